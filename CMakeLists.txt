@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(hone VERSION 0.1.0 LANGUAGES C CXX)
+
+option(HONE_TESTS "Build the tests" OFF)
+option(HONE_WERROR "Treat warnings as errors" OFF)
+set(HONE_CUDA AUTO CACHE STRING "Build the CUDA trainer: ON, OFF, or AUTO when a toolkit is found")
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(common)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(worker/agent)
+add_subdirectory(worker/trainer)
+add_subdirectory(cli)
+
+if(HONE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+// CMake builds the precompiled header through this empty file.

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace hone {
+
+// Why something failed. The class alone decides what hone does next; nothing is recognised by its text.
+enum class FailureClass {
+  preempted,
+  worker_lost,
+  crash,
+  network,
+  hang,
+  hardware_fault,
+  gpu_oom,
+  host_oom,
+  unsupported_hardware,
+  storage,
+  checkpoint,
+  diverged,
+  bad_data,
+  bad_config,
+  environment,
+  software_bug,
+  unknown,
+};
+
+std::string_view to_string(FailureClass failure_class);
+std::optional<FailureClass> parse_failure_class(std::string_view name);
+
+// An expected failure, in words for the person who must act on it. Broken invariants assert instead.
+class Error : public std::runtime_error {
+ public:
+  // `cause` names the place (file and line, or key) and what is wrong there; `fix` says what to do.
+  // Each is one sentence with no full stop. what() joins them.
+  Error(FailureClass failure_class, std::string cause, std::string fix = {});
+
+  FailureClass failure_class() const { return failure_class_; }
+  const std::string& cause() const { return cause_; }
+  const std::string& fix() const { return fix_; }
+
+  // The same failure with "place: " before its cause.
+  [[nodiscard]] Error at(std::string_view place) const;
+
+ private:
+  FailureClass failure_class_;
+  std::string cause_;
+  std::string fix_;
+};
+
+// "cause. Fix." as one line.
+std::string explain(std::string_view cause, std::string_view fix);
+
+// Exit codes of every hone program.
+inline constexpr int exit_done = 0;
+inline constexpr int exit_failed = 1;
+inline constexpr int exit_bad_input = 2;
+inline constexpr int exit_stopped = 75;  // Stopped with a checkpoint: run it again.
+
+int exit_code(FailureClass failure_class);
+
+}  // namespace hone

@@ -1,0 +1,54 @@
+#include "common/hash.hpp"
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+
+#include <array>
+#include <vector>
+
+#include "common/error.hpp"
+#include "common/files.hpp"
+
+namespace hone {
+
+Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  if (!context_ || EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) != 1) {
+    throw Error(FailureClass::environment, "OpenSSL offers no SHA-256", "check its installation and configuration");
+  }
+}
+
+Sha256& Sha256::update(std::string_view bytes) {
+  EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
+  return *this;
+}
+
+std::string Sha256::finish() {
+  std::array<unsigned char, 32> digest{};
+  EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+std::string sha256(std::string_view bytes) { return Sha256().update(bytes).finish(); }
+
+std::string sha256_of_file(const std::filesystem::path& path) {
+  const File file = File::open(path);
+  std::vector<char> block(size_t{1} << 20);
+  Sha256 hash;
+  uint64_t offset = 0;
+  while (const size_t count = file.read_at(offset, block)) {
+    hash.update({block.data(), count});
+    offset += count;
+  }
+  return hash.finish();
+}
+
+std::string random_hex(size_t bytes) {
+  std::vector<unsigned char> random(bytes);
+  if (RAND_bytes(random.data(), static_cast<int>(bytes)) != 1) {
+    throw Error(FailureClass::environment, "the system gave no random bytes", "check OpenSSL's installation");
+  }
+  return fmt::format("{:02x}", fmt::join(random, ""));
+}
+
+}  // namespace hone

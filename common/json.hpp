@@ -1,0 +1,59 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/error.hpp"
+
+namespace hone {
+
+// Objects keep their order, because chat templates print them. Look-ups are linear: not for large maps.
+using Json = nlohmann::ordered_json;
+
+// Deeper documents are refused, since copying and printing one recurses.
+inline constexpr int json_depth_max = 100;
+
+// Throws Error(on_error), naming the line and column of a syntax error.
+Json parse_json(std::string_view text, FailureClass on_error = FailureClass::bad_config);
+
+// Never throws: bytes that are not UTF-8 become U+FFFD. A negative indent gives one line.
+std::string dump_json(const Json& value, int indent = -1);
+
+void to_json(Json& json, FailureClass failure_class);
+void from_json(const Json& json, FailureClass& failure_class);
+
+template <class T>
+void read_json_field(const Json& json, const char* key, T& field) {
+  if (const auto found = json.find(key); found != json.end()) found->get_to(field);
+}
+
+}  // namespace hone
+
+template <class T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  static void to_json(hone::Json& json, const std::optional<T>& value) { json = value ? hone::Json(*value) : nullptr; }
+  static void from_json(const hone::Json& json, std::optional<T>& value) {
+    value = json.is_null() ? std::nullopt : std::optional<T>(json.get<T>());
+  }
+};
+
+// Maps a struct's fields to JSON keys of the same names: DECLARE beside the struct, DEFINE in its .cpp.
+// Missing keys keep their defaults and unknown ones are ignored, so that programs of different releases can talk.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names of types and fields.
+#define HONE_DECLARE_JSON(Type)                        \
+  void to_json(::hone::Json& json, const Type& value); \
+  void from_json(const ::hone::Json& json, Type& value)
+#define HONE_JSON_WRITE(field) json[#field] = value.field;
+#define HONE_JSON_READ(field) ::hone::read_json_field(json, #field, value.field);
+#define HONE_DEFINE_JSON(Type, ...)                                         \
+  void to_json(::hone::Json& json, const Type& value) {                     \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_JSON_WRITE, __VA_ARGS__)) \
+  }                                                                         \
+  void from_json(const ::hone::Json& json, Type& value) {                   \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_JSON_READ, __VA_ARGS__))  \
+  }                                                                         \
+  static_assert(true)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -1,0 +1,7 @@
+#include "proto/hardware/device.hpp"
+
+namespace hone {
+
+HONE_DEFINE_JSON(Device, accelerator, index, name, memory_bytes, threads, capability, precisions);
+
+}  // namespace hone

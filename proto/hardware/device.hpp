@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/json.hpp"
+
+namespace hone {
+
+// Something that runs one rank: a GPU, or a share of a machine's cores.
+struct Device {
+  std::string accelerator = "cpu";  // cpu or cuda.
+  int index = 0;                    // For cuda, the ordinal among the GPUs that the process can see.
+  std::string name;
+  uint64_t memory_bytes = 0;            // 0 when unknown.
+  int threads = 1;                      // CPU threads that its trainer may use.
+  std::string capability;               // "9.0" for a GPU, the vector instruction set for a CPU.
+  std::vector<std::string> precisions;  // Best first.
+};
+HONE_DECLARE_JSON(Device);
+
+}  // namespace hone

@@ -1,0 +1,21 @@
+#include "proto/messages/pipe.hpp"
+
+namespace hone::piped {
+
+HONE_DEFINE_JSON(LocalFile, path, name);
+HONE_DEFINE_JSON(LocalJob, spec, model_folder, model_id, model_revision, train_files, eval_files, template_file,
+                 init_adapter_folder, cache_folder, device);
+HONE_DEFINE_JSON(Check, job, samples);
+HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from);
+HONE_DEFINE_JSON(Probed, devices);
+HONE_DEFINE_JSON(Checked, report);
+HONE_DEFINE_JSON(Phase, name);
+HONE_DEFINE_JSON(Started, step, total_steps, plan, inexact_because);
+HONE_DEFINE_JSON(Stepped, metrics);
+HONE_DEFINE_JSON(Evaluated, metrics);
+HONE_DEFINE_JSON(Saved, step, folder);
+HONE_DEFINE_JSON(Finished, adapter_folder, selected_step);
+HONE_DEFINE_JSON(Stopped, step);
+HONE_DEFINE_JSON(Failed, failure);
+
+}  // namespace hone::piped

@@ -1,0 +1,145 @@
+#pragma once
+
+// What the runner and a trainer say to each other: one tagged JSON object a line, over a socket pair.
+//
+// The trainer takes no arguments. Its first message down says what to do: Probe, Check or Train. Its last message up is
+// Probed, Checked, Finished, Stopped or Failed; an exit without one is a crash. Standard error is its log. It exits at
+// once when the runner's end closes, and ignores SIGINT, SIGTERM and SIGUSR1, which are the runner's to act on.
+
+#include <string_view>
+#include <variant>
+
+#include "proto/hardware/device.hpp"
+#include "proto/messages/records.hpp"
+#include "proto/messages/tagged.hpp"
+
+namespace hone::piped {
+
+// The trainer's end of the socket pair.
+inline constexpr int descriptor = 3;
+
+struct LocalFile {
+  std::string path;
+  std::string name;  // What its owner calls it: used in messages, and its extension tells the format.
+};
+HONE_DECLARE_JSON(LocalFile);
+
+// A job with everything that it points at present on this machine. The trainer opens no path from the spec itself.
+struct LocalJob {
+  Json spec;
+  std::string model_folder;
+  std::string model_id;  // The hub id, or else the folder as the spec has it.
+  std::optional<std::string> model_revision;
+  std::vector<LocalFile> train_files;
+  std::vector<LocalFile> eval_files;
+  std::optional<LocalFile> template_file;
+  std::optional<std::string> init_adapter_folder;
+  std::string cache_folder;  // For token files; jobs may share it.
+  Device device;
+};
+HONE_DECLARE_JSON(LocalJob);
+
+// Down.
+
+// Lists the devices that this trainer can use. The CPU trainer reports the whole machine as one.
+struct Probe {
+  static constexpr std::string_view type = "probe";
+};
+
+// Preflight. It needs no weights and never touches the device, so the CPU trainer answers for any.
+struct Check {
+  static constexpr std::string_view type = "check";
+  LocalJob job;
+  int samples = 0;
+};
+HONE_DECLARE_JSON(Check);
+
+struct Train {
+  static constexpr std::string_view type = "train";
+  LocalJob job;
+  std::string attempt_folder;              // The trainer writes only here and in the cache.
+  std::optional<std::string> resume_from;  // A checkpoint folder. One of another job fails as bad_config.
+};
+HONE_DECLARE_JSON(Train);
+
+// Finish the step, save a checkpoint, and answer Stopped.
+struct Stop {
+  static constexpr std::string_view type = "stop";
+};
+
+using Down = std::variant<Probe, Check, Train, Stop>;
+
+// Up.
+
+struct Probed {
+  static constexpr std::string_view type = "probed";
+  std::vector<Device> devices;
+};
+HONE_DECLARE_JSON(Probed);
+
+struct Checked {
+  static constexpr std::string_view type = "checked";
+  Preflight report;
+};
+HONE_DECLARE_JSON(Checked);
+
+struct Phase {
+  static constexpr std::string_view type = "phase";
+  std::string name;  // tokenizing, loading, training, evaluating or saving.
+};
+HONE_DECLARE_JSON(Phase);
+
+// The model is loaded. Metrics that follow are for steps after `step`, or the evaluation of a fresh run at step 0.
+struct Started {
+  static constexpr std::string_view type = "started";
+  int64_t step = 0;  // The checkpoint's, or 0.
+  int64_t total_steps = 0;
+  Json plan;                                   // Everything that was `auto` or that moves bits.
+  std::optional<std::string> inexact_because;  // Why a resume cannot repeat the uninterrupted run's bits.
+};
+HONE_DECLARE_JSON(Started);
+
+struct Stepped {
+  static constexpr std::string_view type = "step";
+  StepMetrics metrics;
+};
+HONE_DECLARE_JSON(Stepped);
+
+struct Evaluated {
+  static constexpr std::string_view type = "eval";
+  EvalMetrics metrics;
+};
+HONE_DECLARE_JSON(Evaluated);
+
+// A complete checkpoint (see manifest.hpp), sent after every metric of its step. The folder now belongs to the sink.
+struct Saved {
+  static constexpr std::string_view type = "checkpoint";
+  int64_t step = 0;
+  std::string folder;
+};
+HONE_DECLARE_JSON(Saved);
+
+// The result: a flat folder that PEFT loads, which now belongs to the sink. A checkpoint of the last step precedes it,
+// and resuming from that one gives the result again with no further step.
+struct Finished {
+  static constexpr std::string_view type = "finished";
+  std::string adapter_folder;
+  int64_t selected_step = 0;
+};
+HONE_DECLARE_JSON(Finished);
+
+struct Stopped {
+  static constexpr std::string_view type = "stopped";
+  int64_t step = 0;
+};
+HONE_DECLARE_JSON(Stopped);
+
+struct Failed {
+  static constexpr std::string_view type = "failed";
+  Failure failure;
+};
+HONE_DECLARE_JSON(Failed);
+
+using Up = std::variant<Probed, Checked, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped, Failed>;
+
+}  // namespace hone::piped

@@ -1,0 +1,82 @@
+#pragma once
+
+// What a run produces. These pass unchanged from the trainer to the API and the output folder.
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/json.hpp"
+
+namespace hone {
+
+struct StepMetrics {
+  int64_t step = 0;  // From 1.
+  double loss = 0;
+  double grad_norm = 0;  // Before clipping.
+  double learning_rate = 0;
+  int64_t tokens = 0;
+  double tokens_per_second = 0;
+  uint64_t memory_bytes = 0;
+};
+HONE_DECLARE_JSON(StepMetrics);
+
+struct EvalMetrics {
+  int64_t step = 0;  // The steps done before it: 0 at the start.
+  double eval_loss = 0;
+};
+HONE_DECLARE_JSON(EvalMetrics);
+
+struct Failure {
+  FailureClass failure_class = FailureClass::unknown;  // "class" in JSON.
+  std::string cause;
+  std::string fix;
+
+  // Keeps an Error's class; any other exception is out of memory, storage or a bug.
+  static Failure from(const std::exception& exception);
+  Error to_error() const { return {failure_class, cause, fix}; }
+};
+HONE_DECLARE_JSON(Failure);
+
+struct DataCounts {
+  int64_t rows = 0;  // Without the dropped ones.
+  int64_t tokens = 0;
+  int64_t supervised_tokens = 0;
+  int64_t longest_row = 0;
+  int64_t rows_cut = 0;
+  int64_t rows_dropped = 0;
+  int64_t rows_without_targets = 0;
+};
+HONE_DECLARE_JSON(DataCounts);
+
+struct Sample {
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;  // Unshifted; -100 where there is no loss.
+  // The row in pieces that are alternately unsupervised and supervised, starting with an unsupervised one, which may
+  // be empty. There are none for rows given as tokens.
+  std::vector<std::string> pieces;
+};
+HONE_DECLARE_JSON(Sample);
+
+// The report of `hone check` and of a dry run. In JSON the fields of `train` stand at the top level.
+struct Preflight {
+  DataCounts train;
+  std::optional<DataCounts> eval;
+  std::string model_type;
+  int64_t parameters = 0;
+  int64_t trainable_parameters = 0;
+  int64_t total_steps = 0;
+  std::string accelerator;  // The rest is the plan for the device that preflight was given.
+  std::string precision;
+  int64_t micro_batch_tokens = 0;
+  bool recompute = false;
+  uint64_t memory_bytes = 0;
+  uint64_t least_memory_bytes = 0;  // With every `auto` at its most frugal.
+  std::vector<std::string> warnings;
+  std::vector<Sample> samples;
+};
+HONE_DECLARE_JSON(Preflight);
+
+}  // namespace hone

@@ -1,0 +1,48 @@
+#pragma once
+
+// A variant of messages as one JSON object: its fields, and "type" from the alternative's `type` constant.
+
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "common/json.hpp"
+
+namespace hone {
+
+template <class... Messages>
+Json to_tagged(const std::variant<Messages...>& message) {
+  return std::visit(
+      []<class Message>(const Message& alternative) {
+        Json json = {{"type", Message::type}};
+        if constexpr (!std::is_empty_v<Message>) json.update(Json(alternative));
+        return json;
+      },
+      message);
+}
+
+// Empty for a type that this release does not know. Throws Json::exception for a malformed message.
+template <class Variant, size_t index = 0>
+std::optional<Variant> from_tagged(const Json& json) {
+  if constexpr (index == std::variant_size_v<Variant>) {
+    return std::nullopt;
+  } else {
+    using Message = std::variant_alternative_t<index, Variant>;
+    if (json.at("type").get_ref<const std::string&>() != Message::type) return from_tagged<Variant, index + 1>(json);
+    if constexpr (std::is_empty_v<Message>) {
+      return Message{};
+    } else {
+      return json.get<Message>();
+    }
+  }
+}
+
+// For std::visit with one lambda an alternative.
+template <class... Lambdas>
+struct Overloaded : Lambdas... {
+  using Lambdas::operator()...;
+};
+template <class... Lambdas>
+Overloaded(Lambdas...) -> Overloaded<Lambdas...>;
+
+}  // namespace hone

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/json.hpp"
+
+namespace hone {
+
+// A checked job spec. keys.cpp holds each field's default, range and meaning. An empty optional is `auto` or null.
+struct DataSpec {
+  std::vector<std::string> train;
+  std::vector<std::string> eval;
+  double eval_fraction = 0;
+  std::map<std::string, std::string> columns;  // hone's name for a column, to the file's.
+  std::string chat_template;                   // auto, none, chatml, or a file.
+  Json template_args = Json::object();
+  std::optional<std::string> prompt_template;
+  std::string train_on;  // assistant, last or all.
+  int64_t max_length = 0;
+  std::string overlong;  // cut, drop or error.
+  bool shuffle = true;
+};
+
+struct AdapterSpec {
+  int64_t rank = 0;
+  double alpha = 0;
+  double dropout = 0;
+  std::vector<std::string> targets;  // Empty means all-linear.
+  std::optional<std::string> init_from;
+};
+
+struct TrainSpec {
+  double epochs = 0;
+  std::optional<int64_t> steps;
+  int64_t batch_size = 0;
+  std::optional<int64_t> micro_batch_tokens;
+  std::optional<bool> recompute;
+  double learning_rate = 0;
+  std::string schedule;  // cosine, linear or constant.
+  double warmup_ratio = 0;
+  std::optional<int64_t> warmup_steps;
+  double min_lr_ratio = 0;
+  std::array<double, 2> betas{};
+  double weight_decay = 0;
+  double max_grad_norm = 0;
+  std::optional<int64_t> eval_every_steps;
+};
+
+struct CheckpointSpec {
+  std::optional<double> every_seconds;
+  std::optional<int64_t> every_steps;
+  int64_t keep = 0;
+  std::string select;  // last or best.
+};
+
+struct ResourcesSpec {
+  std::string accelerator;  // auto, cpu or cuda.
+  int64_t devices = 0;
+  int64_t priority = 0;
+};
+
+struct RecoverySpec {
+  int64_t max_restarts = 0;
+};
+
+struct JobSpec {
+  std::optional<std::string> name;
+  std::vector<std::string> tags;
+  std::string model;
+  std::string precision;  // auto, fp32 or bf16.
+  int64_t seed = 0;
+  DataSpec data;
+  AdapterSpec adapter;
+  TrainSpec train;
+  CheckpointSpec checkpoint;
+  ResourcesSpec resources;
+  RecoverySpec recovery;
+
+  // The same values with every key present. This is what is stored and sent; parse_spec reads it back unchanged.
+  Json document;
+};
+
+struct SpecProblem {
+  std::string key;  // "train.batch_size"; empty when the text as a whole is at fault.
+  std::string message;
+};
+
+// A bad_config Error that lists everything wrong with a spec, a line each.
+class SpecError : public Error {
+ public:
+  explicit SpecError(std::vector<SpecProblem> problems);
+  const std::vector<SpecProblem>& problems() const { return problems_; }
+
+ private:
+  std::vector<SpecProblem> problems_;
+};
+
+// Checks a document against the table of keys and fills in defaults. Throws SpecError.
+JobSpec parse_spec(const Json& document);
+
+// Reads YAML or JSON into a document, unchecked. Throws SpecError with the line of a syntax error.
+Json read_spec_text(std::string_view text);
+
+// Applies one `key.path=value` of --set to a document; the value is YAML. Throws SpecError.
+void apply_override(Json& document, std::string_view assignment);
+
+// What a string in a spec points at.
+enum class Reference {
+  model,    // A folder or a hub id.
+  file,     // A path or an uploaded file's id: data sets and templates.
+  adapter,  // A folder.
+};
+
+// Calls `visit` on every string of a document that points at something, with its key; it may rewrite the string.
+void visit_references(Json& document, const std::function<void(std::string_view key, Reference, std::string&)>& visit);
+
+}  // namespace hone

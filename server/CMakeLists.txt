@@ -1,0 +1,1 @@
+hone_library(hone_server LINKS hone_proto)

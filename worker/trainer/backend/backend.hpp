@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "proto/hardware/device.hpp"
+#include "worker/trainer/backend/ops.hpp"
+
+namespace hone::trainer {
+
+// What a run will ask of a back end, so that it can set up its plans and workspaces before the first step.
+struct Workload {
+  DType dtype = DType::f32;
+  std::vector<AttentionShape> attention;  // Each distinct one.
+  int64_t tokens_max = 0;                 // In one micro-batch.
+  int64_t rows_max = 0;
+  int64_t row_length_max = 0;
+};
+
+// Runs operations on one device, in call order, from one thread. The same calls give the same bits.
+// Only allocate, prepare and download wait for the device. Failures throw Error.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
+  virtual void* allocate(size_t bytes) = 0;
+  // Called once, before any attention.
+  virtual void prepare(const Workload& workload) = 0;
+  // The most device memory held so far, workspaces included.
+  virtual uint64_t peak_bytes() const = 0;
+  // Everything of the back end's that moves bits, by name: instruction set, threads, libraries, attention path.
+  virtual std::map<std::string, std::string> identity() const = 0;
+
+  // These two take contiguous tensors and convert nothing. `from` may be reused as soon as upload returns.
+  virtual void upload(const void* from, const Tensor& to) = 0;
+  virtual void download(const Tensor& from, void* to) = 0;
+  virtual void zero(const Tensor& contiguous) = 0;
+
+  // The lengths of the rows that the following attention calls find packed in their N tokens; none is 0.
+  virtual void set_rows(std::span<const int32_t> lengths) = 0;
+
+  virtual void run(const Copy& op) = 0;
+  virtual void run(const Matmul& op) = 0;
+  virtual void run(const Gather& op) = 0;
+  virtual void run(const Scatter& op) = 0;
+  virtual void run(const NormForward& op) = 0;
+  virtual void run(const NormBackward& op) = 0;
+  virtual void run(const Rotary& op) = 0;
+  virtual void run(const AttentionForward& op) = 0;
+  virtual void run(const AttentionBackward& op) = 0;
+  virtual void run(const ActivationForward& op) = 0;
+  virtual void run(const ActivationBackward& op) = 0;
+  virtual void run(const Dropout& op) = 0;
+  virtual void run(const CrossEntropy& op) = 0;
+  virtual void run(const Sum& op) = 0;
+  virtual void run(const AdamW& op) = 0;
+};
+
+// What sets one trainer program apart from the other.
+struct Platform {
+  // The usable devices, with the memory that is free on each. Throws Error saying why there are none.
+  std::vector<Device> (*probe)();
+  std::unique_ptr<Backend> (*open)(const Device& device);
+};
+
+}  // namespace hone::trainer

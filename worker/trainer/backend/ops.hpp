@@ -1,0 +1,161 @@
+#pragma once
+
+// The operations that a back end runs. N is the number of tokens in a micro-batch.
+//
+// A tensor has the run's activation type (f32, or bf16 on a GPU) unless its comment says otherwise. Sums are always
+// taken in f32 or better. Any matrix may be a column range of a wider one, with no promise of alignment; vectors are
+// contiguous. Outputs overlap inputs only where it says so.
+
+#include <cstdint>
+#include <span>
+
+#include "worker/trainer/backend/tensor.hpp"
+
+namespace hone::trainer {
+
+// to = from, rounding to nearest even if their types differ.
+struct Copy {
+  Tensor from;  // f32 or bf16
+  Tensor to;    // f32 or bf16, the same shape
+};
+
+// out = alpha * op(a) op(b) + addend + bias
+struct Matmul {
+  Tensor a;  // [M, K], or [K, M] when transposed
+  Tensor b;  // [K, N], or [N, K] when transposed; a's type
+  bool transpose_a = false;
+  bool transpose_b = false;
+  float alpha = 1;
+  Tensor addend;  // [M, N] of out's type, optional; may be `out` itself
+  Tensor bias;    // [1, N] of out's type, optional
+  Tensor out;     // [M, N], a's type or f32
+};
+
+// out[i] = table[indices[i]], or += when accumulating.
+struct Gather {
+  Tensor table;    // [any, C]
+  Tensor indices;  // [1, M] i32
+  Tensor out;      // [M, C]
+  bool accumulate = false;
+};
+
+// out[indices[i]] = rows[i]; no index repeats.
+struct Scatter {
+  Tensor rows;     // [M, C]
+  Tensor indices;  // [1, M] i32
+  Tensor out;      // [any, C]
+};
+
+// Normalises each run of W columns on its own: a whole row, or one attention head.
+struct Norm {
+  bool centered = false;  // LayerNorm subtracts the mean; RMSNorm does not.
+  float epsilon = 0;
+  Tensor weight;  // [1, W] f32
+  Tensor bias;    // [1, W] f32, optional
+};
+
+struct NormForward {
+  Norm norm;
+  Tensor x;  // [N, a multiple of W]
+  Tensor y;  // May be x.
+};
+
+struct NormBackward {
+  Norm norm;
+  Tensor x;
+  Tensor dy;
+  Tensor dx;  // Overwritten, and then it may be dy; or added to.
+  bool accumulate = false;
+};
+
+// Turns each head in place: element i pairs with element i + R/2, for the first R elements.
+struct Rotary {
+  Tensor x;  // [N, a multiple of head_size]
+  int64_t head_size = 0;
+  Tensor positions;      // [1, N] i32
+  Tensor angles;         // [positions, R] f32: R/2 cosines, then R/2 sines
+  bool inverse = false;  // Turns back, which is the backward pass.
+};
+
+// Causal attention within each packed row. H query heads share KV key and value heads, in groups of neighbours.
+struct AttentionShape {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;  // D
+  int64_t window = 0;     // A token sees itself and window - 1 before it; 0 means all before it.
+  float scale = 0;
+};
+
+struct AttentionForward {
+  AttentionShape shape;
+  Tensor qkv;       // [N, (H + 2 KV) D] contiguous: all queries, then keys, then values
+  Tensor out;       // [N, H D] contiguous
+  Tensor log_sums;  // [N, H] f32 contiguous: log of each softmax's denominator, for the backward pass
+};
+
+struct AttentionBackward {
+  AttentionForward forward;  // All read only.
+  Tensor d_out;              // As out.
+  Tensor d_qkv;              // As qkv; overwritten.
+};
+
+enum class ActivationKind { silu, gelu_tanh, gelu_erf, relu };
+
+// y = f(x); or, when x is twice as wide as y, y = f(left half of x) * (right half of x).
+struct ActivationForward {
+  ActivationKind kind = ActivationKind::silu;
+  Tensor x;
+  Tensor y;
+};
+
+struct ActivationBackward {
+  ActivationKind kind = ActivationKind::silu;
+  Tensor x;
+  Tensor dy;
+  Tensor dx;  // As x; overwritten.
+};
+
+// out = x / (1 - rate) where dropout_keeps (dropout.hpp) and 0 elsewhere, or += when accumulating.
+struct Dropout {
+  Tensor x;           // [N, C]
+  Tensor token_keys;  // [1, N] i32
+  uint32_t site = 0;  // Tells one module's masks from another's.
+  float rate = 0;
+  Tensor out;  // [N, C]
+  bool accumulate = false;
+};
+
+// losses[i] = -log softmax(logits[i])[targets[i]]
+struct CrossEntropy {
+  Tensor logits;             // [M, V]; becomes gradient_scale * (softmax - one hot), unless that scale is 0
+  Tensor targets;            // [1, M] i32
+  Tensor losses;             // [1, M] f32
+  float gradient_scale = 0;  // With 0, logits are left undefined.
+};
+
+// total += the sum of the values, or of their squares.
+struct Sum {
+  Tensor values;  // [1, any] f32
+  bool squares = false;
+  Tensor total;  // [1, 1] f32
+};
+
+// One step of PyTorch's AdamW on gradients clipped as clip_grad_norm_ does; then the gradients are zeroed.
+// When the norm is not finite, only the zeroing happens.
+struct AdamW {
+  Tensor weights;  // These four: [1, P] f32
+  Tensor gradients;
+  Tensor first_moments;
+  Tensor second_moments;
+  Tensor squared_norm;  // [1, 1] f32, of all gradients
+  float max_norm = 0;   // Gradients are scaled by min(1, max_norm / (norm + 1e-6)); 0 turns that off.
+  float learning_rate = 0;
+  float beta1 = 0;
+  float beta2 = 0;
+  float epsilon = 0;
+  float weight_decay = 0;
+  float correction1 = 0;  // 1 - beta1^t
+  float correction2 = 0;  // 1 - beta2^t
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "proto/messages/records.hpp"
+
+namespace hone::trainer {
+
+// One row, valid while its data set lives.
+struct Row {
+  std::span<const int32_t> ids;
+  // For each token, 1 if the model learns to predict it. A row's first token has nothing before it and never counts.
+  std::span<const uint8_t> supervised;
+};
+
+// Tokenized rows in file order. Rows with nothing to learn keep their place.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual const DataCounts& counts() const = 0;
+  virtual Row row(int64_t index) const = 0;
+  // A hash of every id and label, in order, and of nothing else.
+  virtual std::string fingerprint() const = 0;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/messages/pipe.hpp"
+#include "proto/spec/spec.hpp"
+#include "worker/trainer/data/dataset.hpp"
+
+namespace hone::trainer {
+
+struct ModelLimits {
+  int64_t vocabulary = 0;  // Rows of the embedding table.
+  int64_t context = 0;
+};
+
+struct PreparedData {
+  std::unique_ptr<Dataset> train;            // At least one row has something to learn.
+  std::unique_ptr<Dataset> eval;             // Null when there is nothing to evaluate.
+  std::optional<std::string> chat_template;  // The source of the template used, if any was.
+  std::vector<Sample> samples;               // The first training rows.
+  std::vector<std::string> warnings;         // Rows cut, dropped or left with nothing to learn.
+};
+
+// Reads, renders and tokenizes a job's files, or maps the cached result. Throws Error naming the file and line.
+PreparedData prepare_data(const piped::LocalJob& job, const JobSpec& spec, const ModelLimits& limits, int samples);
+
+}  // namespace hone::trainer
