@@ -1,0 +1,194 @@
+#include "proto/spec/keys.hpp"
+
+#include <fmt/format.h>
+
+namespace hone {
+namespace {
+
+using enum KeyType;
+using enum OnResume;
+
+// clang-format off
+const std::vector<Key>& key_table() {
+  static const std::vector<Key> table{
+    {.path = "name", .fallback = "null", .help = "A name to show in lists."},
+    {.path = "tags", .type = texts, .fallback = "[]", .help = "Labels to find the job by."},
+    {.path = "model", .reference = Reference::model,
+     .help = "A Hugging Face model: a folder, or a hub id with an optional `@revision`. An id is pinned to a commit when first fetched."},
+    {.path = "task", .type = choice, .fallback = R"("sft")", .choices = {"sft"}, .on_resume = refused,
+     .help = "What is learned. `sft` predicts the next token."},
+    {.path = "precision", .type = choice, .fallback = R"("auto")", .choices = {"auto", "fp32", "bf16"}, .on_resume = inexact,
+     .help = "The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."},
+    {.path = "quantize", .type = choice, .fallback = R"("none")", .choices = {"none"}, .on_resume = inexact,
+     .help = "How the frozen weights are held."},
+    {.path = "seed", .type = integer, .fallback = "42", .most = 4294967295, .on_resume = refused,
+     .help = "Decides the adapter's first weights, the order of rows, the evaluation split and dropout."},
+
+    {.path = "data.train", .type = texts, .reference = Reference::file,
+     .help = "The rows to train on: uploaded files' ids, or paths. In a spec file, a path is relative to that file."},
+    {.path = "data.eval", .type = texts, .fallback = "null", .reference = Reference::file,
+     .help = "The rows to evaluate on."},
+    {.path = "data.eval_fraction", .type = number, .fallback = "0", .most = 0.9,
+     .help = "Instead of `eval`, the share of training rows to hold out."},
+    {.path = "data.columns", .type = text_map, .fallback = "{}",
+     .help = "Which column plays which part, as in `{prompt: question, completion: answer}`. Usual names are found unaided."},
+    {.path = "data.chat_template", .fallback = R"("auto")", .reference = Reference::file,
+     .help = "`auto` is the model's own template; or `none`, `chatml`, or a Jinja file."},
+    {.path = "data.template_args", .type = mapping, .fallback = "{}",
+     .help = "Further variables for the chat template, such as `enable_thinking`."},
+    {.path = "data.prompt_template", .fallback = "null", .help = "Jinja over a row's columns that writes its prompt."},
+    {.path = "data.train_on", .type = choice, .fallback = R"("assistant")", .choices = {"assistant", "last", "all"},
+     .help = "Where the loss falls: on every assistant turn, on the last, or on all tokens."},
+    {.path = "data.max_length", .type = integer, .fallback = "2048", .least = 2, .most = 1048576,
+     .help = "The most tokens in a row; the model's context applies if it is less."},
+    {.path = "data.overlong", .type = choice, .fallback = R"("cut")", .choices = {"cut", "drop", "error"},
+     .help = "What becomes of a longer row."},
+    {.path = "data.shuffle", .type = boolean, .fallback = "true", .on_resume = refused,
+     .help = "Whether each epoch takes the rows in a new order."},
+
+    {.path = "adapter.type", .type = choice, .fallback = R"("lora")", .choices = {"lora"}, .on_resume = refused,
+     .help = "The kind of adapter."},
+    {.path = "adapter.rank", .type = integer, .fallback = "16", .least = 1, .most = 1024, .on_resume = refused,
+     .help = "LoRA's rank."},
+    {.path = "adapter.alpha", .type = number, .fallback = "32", .least = 0.001, .most = 65536, .on_resume = refused,
+     .help = "The adapter's output is scaled by `alpha / rank`."},
+    {.path = "adapter.dropout", .type = number, .fallback = "0", .most = 0.99, .on_resume = inexact,
+     .help = "The share of the adapter's inputs that are dropped in training."},
+    {.path = "adapter.targets", .type = texts, .fallback = R"("all-linear")",
+     .help = "The modules to adapt, by PEFT's names, such as `[q_proj, v_proj]`. `all-linear` is every projection but the head."},
+    {.path = "adapter.modules_to_save", .type = texts, .fallback = "[]", .default_only = true,
+     .help = "Modules to train whole."},
+    {.path = "adapter.init_from", .fallback = "null", .reference = Reference::adapter,
+     .help = "A PEFT adapter folder to take the first weights from. Its rank, alpha and targets must be this job's."},
+
+    {.path = "train.epochs", .type = number, .fallback = "1", .least = 0.001, .most = 100000, .on_resume = inexact,
+     .help = "Passes over the data."},
+    {.path = "train.steps", .type = integer, .fallback = "null", .least = 1, .most = 1e9, .on_resume = inexact,
+     .help = "Optimizer steps to take; overrides `epochs`."},
+    {.path = "train.batch_size", .type = integer, .fallback = "8", .least = 1, .most = 65536, .on_resume = refused,
+     .help = "Rows in one optimizer step."},
+    {.path = "train.micro_batch_tokens", .type = integer, .fallback = R"("auto")", .least = 1, .most = 1048576, .on_resume = inexact,
+     .help = "The most tokens in one pass through the model; a longer row goes alone. It changes memory, speed and rounding only."},
+    {.path = "train.recompute", .type = boolean, .fallback = R"("auto")",
+     .help = "Whether the backward pass rebuilds each layer's activations instead of keeping them. `auto` does when they would not fit."},
+    {.path = "train.learning_rate", .type = number, .fallback = "0.0002", .most = 10, .on_resume = inexact,
+     .help = "The peak learning rate."},
+    {.path = "train.schedule", .type = choice, .fallback = R"("cosine")", .choices = {"cosine", "linear", "constant"}, .on_resume = inexact,
+     .help = "How the rate falls after the warm-up."},
+    {.path = "train.warmup_ratio", .type = number, .fallback = "0.03", .most = 1, .on_resume = inexact,
+     .help = "The share of steps over which the rate rises from zero."},
+    {.path = "train.warmup_steps", .type = integer, .fallback = "null", .most = 1e9, .on_resume = inexact,
+     .help = "The warm-up in steps; overrides `warmup_ratio`."},
+    {.path = "train.min_lr_ratio", .type = number, .fallback = "0", .most = 1, .on_resume = inexact,
+     .help = "The rate at the end, as a share of the peak."},
+    {.path = "train.betas", .type = number_pair, .fallback = "[0.9, 0.999]", .most = 0.999999, .on_resume = inexact,
+     .help = "AdamW's decay rates for its two moments."},
+    {.path = "train.weight_decay", .type = number, .fallback = "0", .most = 100, .on_resume = inexact,
+     .help = "AdamW's decoupled weight decay."},
+    {.path = "train.max_grad_norm", .type = number, .fallback = "1", .most = 1e9, .on_resume = inexact,
+     .help = "Gradients are clipped to this global norm; 0 turns that off."},
+    {.path = "train.eval_every_steps", .type = integer, .fallback = R"("auto")", .least = 1, .most = 1e9,
+     .help = "Steps between evaluations; `auto` is a tenth of the run. The start and the end are always evaluated."},
+
+    {.path = "checkpoint.every_seconds", .type = number, .fallback = R"("auto")", .least = 0.001, .most = 1e9,
+     .help = "Time between checkpoints. `auto` is 60, stretched to keep saving under 1% of the run."},
+    {.path = "checkpoint.every_steps", .type = integer, .fallback = "null", .least = 1, .most = 1e9,
+     .help = "Steps between checkpoints; overrides `every_seconds`."},
+    {.path = "checkpoint.keep", .type = integer, .fallback = "3", .least = 1, .most = 10000,
+     .help = "How many of the newest checkpoints are kept."},
+    {.path = "checkpoint.select", .type = choice, .fallback = R"("last")", .choices = {"last", "best"},
+     .help = "Which weights are the result: the last, or those with the lowest evaluation loss."},
+    {.path = "checkpoint.dir", .fallback = "null", .default_only = true, .help = "Shared storage for checkpoints."},
+
+    {.path = "resources.accelerator", .type = choice, .fallback = R"("auto")", .choices = {"auto", "cpu", "cuda"},
+     .help = "Where to train. `auto` prefers a GPU."},
+    {.path = "resources.devices", .type = integer, .fallback = "1", .least = 1, .most = 65536, .default_only = true,
+     .help = "Devices that the job runs on."},
+    {.path = "resources.sharding", .type = choice, .fallback = R"("none")", .choices = {"none"},
+     .help = "What is split between devices."},
+    {.path = "resources.priority", .type = integer, .fallback = "0", .least = -1000, .most = 1000,
+     .help = "Higher leaves the queue first."},
+    {.path = "resources.slurm", .type = mapping, .fallback = "null", .default_only = true, .help = "Options for sbatch."},
+
+    {.path = "recovery.max_restarts", .type = integer, .fallback = "5", .most = 1000,
+     .help = "How often in a row, without progress, the server resumes a job whose trainer or worker died; 0 turns that off."},
+    {.path = "recovery.hang_seconds", .type = number, .fallback = R"("auto")", .least = 0.001, .most = 1e9, .default_only = true,
+     .help = "Silence after which a run counts as hung."},
+  };
+  return table;
+}
+// clang-format on
+
+std::string describe_type(const Key& key) {
+  const std::string range = fmt::format("from {} to {}", key.least, key.most);
+  switch (key.type) {
+    case text:
+      return "text";
+    case texts:
+      return "text or a list of texts";
+    case choice:
+      return fmt::format("{}{}", key.choices.size() > 1 ? "one of " : "only ", fmt::join(key.choices, ", "));
+    case integer:
+      return "a whole number " + range;
+    case number:
+      return "a number " + range;
+    case number_pair:
+      return "a list of two numbers " + range;
+    case boolean:
+      return "true or false";
+    case text_map:
+      return "a mapping of names to text";
+    case mapping:
+      return "a mapping";
+  }
+  return {};
+}
+
+}  // namespace
+
+std::span<const Key> spec_keys() { return key_table(); }
+
+Json Key::default_value() const { return required() ? Json() : Json::parse(fallback); }
+
+std::optional<std::string> Key::word() const {
+  const Json value = default_value();
+  if (!value.is_string() || type == text || type == choice) return std::nullopt;
+  return value.get<std::string>();
+}
+
+std::string_view Key::section() const {
+  const size_t dot = path.find('.');
+  return dot == std::string_view::npos ? std::string_view() : path.substr(0, dot);
+}
+
+std::string_view Key::name() const { return section().empty() ? path : path.substr(section().size() + 1); }
+
+const Json* find_value(const Json& document, const Key& key) {
+  const auto child = [](const Json* parent, std::string_view name) -> const Json* {
+    if (parent == nullptr || !parent->is_object()) return nullptr;
+    const auto found = parent->find(std::string(name));
+    return found == parent->end() || found->is_null() ? nullptr : &*found;
+  };
+  return child(key.section().empty() ? &document : child(&document, key.section()), key.name());
+}
+
+std::string describe_values(const Key& key) {
+  if (key.default_only) {
+    const Json value = key.default_value();
+    return "only " + (value.is_string() ? value.get<std::string>() : dump_json(value));
+  }
+  const std::optional<std::string> word = key.word();
+  return word ? fmt::format("{}, or {}", describe_type(key), *word) : describe_type(key);
+}
+
+Json settings(const JobSpec& spec, OnResume kind) {
+  Json values = Json::object();
+  for (const Key& key : spec_keys()) {
+    if (key.on_resume != kind) continue;
+    const Json* value = find_value(spec.document, key);
+    values[std::string(key.path)] = value == nullptr ? Json() : *value;
+  }
+  return values;
+}
+
+}  // namespace hone

@@ -1,0 +1,93 @@
+#include "proto/spec/schema.hpp"
+
+#include <fmt/format.h>
+
+#include "proto/spec/keys.hpp"
+
+namespace hone {
+namespace {
+
+Json bound(double value) {
+  const auto whole = static_cast<int64_t>(value);
+  return static_cast<double>(whole) == value ? Json(whole) : Json(value);
+}
+
+Json type_schema(const Key& key) {
+  Json text = {{"type", "string"}, {"minLength", 1}};
+  Json number = {{"type", key.type == KeyType::integer ? "integer" : "number"},
+                 {"minimum", bound(key.least)},
+                 {"maximum", bound(key.most)}};
+  switch (key.type) {
+    case KeyType::text:
+      return text;
+    case KeyType::texts:
+      return {{"type", Json::array({"string", "array"})}, {"items", text}};
+    case KeyType::choice:
+      return {{"enum", key.choices}};
+    case KeyType::integer:
+    case KeyType::number:
+      return number;
+    case KeyType::number_pair:
+      return {{"type", "array"}, {"items", number}, {"minItems", 2}, {"maxItems", 2}};
+    case KeyType::boolean:
+      return {{"type", "boolean"}};
+    case KeyType::text_map:
+      return {{"type", "object"}, {"additionalProperties", text}};
+    case KeyType::mapping:
+      return {{"type", "object"}};
+  }
+  return {};
+}
+
+Json key_schema(const Key& key) {
+  Json schema = type_schema(key);
+  const Json fallback = key.default_value();
+  if (key.default_only) {
+    schema = {{"const", fallback}};
+  } else if (!key.required() && (fallback.is_null() || key.word())) {
+    schema = {{"anyOf", Json::array({schema, Json{{"const", fallback}}})}};
+  }
+  if (!key.required()) schema["default"] = fallback;
+  schema["description"] = key.help;
+  return schema;
+}
+
+Json empty_mapping_schema() { return {{"type", "object"}, {"additionalProperties", false}}; }
+
+std::string_view resume_cell(OnResume on_resume) {
+  return on_resume == OnResume::refused ? "refused" : on_resume == OnResume::inexact ? "inexact" : "";
+}
+
+}  // namespace
+
+Json spec_schema() {
+  Json root = empty_mapping_schema();
+  for (const Key& key : spec_keys()) {
+    const std::string section(key.section());
+    if (key.required() && !section.empty()) root["required"].push_back(section);
+    Json& parent = section.empty() ? root : root["properties"][section];
+    if (parent.is_null()) parent = empty_mapping_schema();
+    if (key.required()) parent["required"].push_back(key.name());
+    parent["properties"][std::string(key.name())] = key_schema(key);
+  }
+  return root;
+}
+
+std::string spec_reference() {
+  std::string page;
+  std::optional<std::string_view> section;
+  for (const Key& key : spec_keys()) {
+    if (section != key.section()) {
+      section = key.section();
+      page += fmt::format("\n### {}\n\n| Key | Default | Takes | If changed | Meaning |\n|---|---|---|---|---|\n",
+                          section->empty() ? "Top level" : fmt::format("`{}`", *section));
+    }
+    std::string fallback = key.required() ? "required" : fmt::format("`{}`", key.fallback);
+    std::erase(fallback, '"');
+    page += fmt::format("| `{}` | {} | {} | {} | {}{} |\n", key.name(), fallback, describe_values(key),
+                        resume_cell(key.on_resume), key.default_only ? "Reserved. " : "", key.help);
+  }
+  return page;
+}
+
+}  // namespace hone

@@ -1,0 +1,171 @@
+#include "proto/spec/spec.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+#include "proto/spec/keys.hpp"
+#include "proto/spec/values.hpp"
+
+namespace hone {
+namespace {
+
+using Problems = std::vector<SpecProblem>;
+
+std::string list_problems(const Problems& problems) {
+  std::vector<std::string> lines;
+  for (const SpecProblem& problem : problems) {
+    lines.push_back(problem.key.empty() ? problem.message : fmt::format("{}: {}", problem.key, problem.message));
+  }
+  if (lines.size() == 1) return lines.front();
+  return fmt::format("the spec has {} problems:\n  {}", lines.size(), fmt::join(lines, "\n  "));
+}
+
+bool is_section(std::string_view name) {
+  return !name.empty() && std::ranges::count(spec_keys(), name, &Key::section) > 0;
+}
+
+// The known key nearest to a name in a section. The right name in the wrong section is nearest of all.
+std::optional<std::string> nearest_key(std::string_view section, std::string_view name) {
+  std::vector<std::string> neighbours;
+  for (const Key& key : spec_keys()) {
+    if (key.name() == name) return std::string(key.path);
+    if (key.section() == section) neighbours.emplace_back(key.name());
+    if (section.empty() && !key.section().empty()) neighbours.emplace_back(key.section());
+  }
+  // Other tools' names often hold ours: num_epochs, lora_alpha, max_steps.
+  const auto within = std::ranges::find_if(neighbours, [&](const std::string& known) { return name.ends_with(known); });
+  const auto found = within != neighbours.end() ? *within : nearest(name, neighbours);
+  if (!found || section.empty()) return found;
+  return fmt::format("{}.{}", section, *found);
+}
+
+std::string advise_on_unknown(std::string_view section, std::string_view name) {
+  if (std::ranges::count(spec_keys(), name, &Key::path) > 0 && name.find('.') != std::string_view::npos) {
+    return "nest it under its section instead of joining the names with a dot";
+  }
+  if (const std::optional<std::string> known = nearest_key(section, name)) return fmt::format("use {}", *known);
+  std::vector<std::string_view> names;
+  for (const Key& key : spec_keys()) {
+    const std::string_view known = section.empty() && !key.section().empty() ? key.section() : key.name();
+    if ((section.empty() || key.section() == section) && (names.empty() || names.back() != known)) {
+      names.push_back(known);
+    }
+  }
+  return fmt::format("the keys here are {}", fmt::join(names, ", "));
+}
+
+void find_unknown_keys(const Json& mapping, std::string_view section, Problems& problems) {
+  for (const auto& [name, value] : mapping.items()) {
+    const std::string path = section.empty() ? name : fmt::format("{}.{}", section, name);
+    const auto is_this = [&, &known = name](const Key& key) { return key.section() == section && key.name() == known; };
+    if (section.empty() && is_section(name)) {
+      if (value.is_object()) find_unknown_keys(value, name, problems);
+      if (!value.is_object() && !value.is_null()) {
+        problems.push_back({path, fmt::format("is a section, not a value; {}", advise_on_unknown(name, ""))});
+      }
+    } else if (std::ranges::none_of(spec_keys(), is_this)) {
+      problems.push_back({path.substr(0, 200), fmt::format("unknown key; {}", advise_on_unknown(section, name))});
+    }
+  }
+}
+
+Json checked_value(const Key& key, const Json* given, Problems& problems) {
+  const std::string path(key.path);
+  if (given == nullptr) {
+    if (key.required()) problems.push_back({path, fmt::format("is missing; give {}", describe_values(key))});
+    return key.default_value();
+  }
+  const std::optional<Json> value = normalise_value(key, *given);
+  if (value && (!key.default_only || *value == key.default_value())) return *value;
+
+  const std::string shown = given->is_string()       ? excerpt(given->get<std::string>())
+                            : given->is_structured() ? fmt::format("this {}", given->is_array() ? "list" : "mapping")
+                                                     : dump_json(*given);
+  problems.push_back({path, fmt::format("{} is not accepted; it takes {}", shown, describe_values(key))});
+  return key.default_value();
+}
+
+void find_conflicts(const JobSpec& spec, Problems& problems) {
+  if (!spec.data.eval.empty() && spec.data.eval_fraction > 0) {
+    problems.push_back({"data.eval_fraction", "conflicts with data.eval; give one of them"});
+  }
+  if (spec.checkpoint.select == "best" && spec.data.eval.empty() && spec.data.eval_fraction == 0) {
+    problems.push_back({"checkpoint.select", "best needs an evaluation loss; give data.eval or data.eval_fraction"});
+  }
+  if (spec.precision == "bf16" && spec.resources.accelerator == "cpu") {
+    problems.push_back({"precision", "a CPU trains in fp32 only; use auto or fp32"});
+  }
+}
+
+// Reads a checked section. Null and a key's word leave an optional or a list empty.
+struct SectionReader {
+  const Json& section;
+
+  template <class T>
+  void operator()(const char* name, T& field) const {
+    const Json& value = section.at(name);
+    constexpr bool holds_text = std::is_convertible_v<std::string, T> && !std::is_same_v<T, Json>;
+    if (!value.is_null() && (holds_text || !value.is_string())) value.get_to(field);
+  }
+};
+
+#define HONE_SPEC_FIELD(field) read(#field, part.field);
+#define HONE_SPEC_SECTION(target, source, ...)                              \
+  {                                                                         \
+    auto& part = target;                                                    \
+    const SectionReader read{source};                                       \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_SPEC_FIELD, __VA_ARGS__)) \
+  }
+
+JobSpec typed_spec(const Json& document) {
+  JobSpec spec{.document = document};
+  HONE_SPEC_SECTION(spec, document, name, tags, model, precision, seed)
+  HONE_SPEC_SECTION(spec.data, document["data"], train, eval, eval_fraction, columns, chat_template, template_args,
+                    prompt_template, train_on, max_length, overlong, shuffle)
+  HONE_SPEC_SECTION(spec.adapter, document["adapter"], rank, alpha, dropout, targets, init_from)
+  HONE_SPEC_SECTION(spec.train, document["train"], epochs, steps, batch_size, micro_batch_tokens, recompute,
+                    learning_rate, schedule, warmup_ratio, warmup_steps, min_lr_ratio, betas, weight_decay,
+                    max_grad_norm, eval_every_steps)
+  HONE_SPEC_SECTION(spec.checkpoint, document["checkpoint"], every_seconds, every_steps, keep, select)
+  HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, priority)
+  HONE_SPEC_SECTION(spec.recovery, document["recovery"], max_restarts)
+  return spec;
+}
+
+Json& value_slot(Json& document, const Key& key) {
+  return (key.section().empty() ? document : document[std::string(key.section())])[std::string(key.name())];
+}
+
+}  // namespace
+
+SpecError::SpecError(std::vector<SpecProblem> problems)
+    : Error(FailureClass::bad_config, list_problems(problems)), problems_(std::move(problems)) {}
+
+JobSpec parse_spec(const Json& document) {
+  if (!document.is_object()) throw SpecError(Problems{{"", "a spec is a mapping; give at least model and data.train"}});
+  Problems problems;
+  find_unknown_keys(document, "", problems);
+  Json checked = Json::object();
+  for (const Key& key : spec_keys()) value_slot(checked, key) = checked_value(key, find_value(document, key), problems);
+
+  JobSpec spec = typed_spec(checked);
+  find_conflicts(spec, problems);
+  if (!problems.empty()) throw SpecError(std::move(problems));
+  return spec;
+}
+
+void visit_references(Json& document, const std::function<void(std::string_view key, Reference, std::string&)>& visit) {
+  for (const Key& key : spec_keys()) {
+    if (!key.reference || find_value(document, key) == nullptr) continue;
+    // Iterating over a string gives the string itself, so one file and a list of them are alike.
+    for (Json& value : value_slot(document, key)) {
+      const bool built_in =
+          key.path == "data.chat_template" && (value == "auto" || value == "none" || value == "chatml");
+      if (value.is_string() && !built_in) visit(key.path, *key.reference, value.get_ref<std::string&>());
+    }
+  }
+}
+
+}  // namespace hone

@@ -1,0 +1,134 @@
+// Turns the text of a spec, or of one --set, into a document.
+
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+#include "proto/spec/keys.hpp"
+#include "proto/spec/spec.hpp"
+
+namespace hone {
+namespace {
+
+constexpr size_t spec_bytes_max = size_t{1} << 20;
+// Aliases can multiply a small text, so what they expand to is bounded too.
+constexpr size_t spec_values_max = 10'000;
+constexpr int spec_depth_max = 32;
+
+SpecError text_error(std::string message) { return SpecError(std::vector<SpecProblem>{{"", std::move(message)}}); }
+
+// A plain scalar becomes a number only if that loses nothing: a name like 1.10 stays text, and keys that take numbers
+// read text anyway.
+Json scalar_value(const YAML::Node& node) {
+  const std::string& text = node.Scalar();
+  if (node.Tag() != "?") return text;
+  if (text == "true" || text == "True" || text == "TRUE") return true;
+  if (text == "false" || text == "False" || text == "FALSE") return false;
+  if (text.size() < 32) {
+    if (Json number = Json::parse(text, nullptr, false); number.is_number() && dump_json(number) == text) return number;
+  }
+  return text;
+}
+
+class YamlConverter {
+ public:
+  Json convert(const YAML::Node& node, int depth = 0) {
+    bytes_ += node.IsScalar() ? node.Scalar().size() : 0;
+    if (++values_ > spec_values_max || bytes_ > spec_bytes_max || depth > spec_depth_max) {
+      throw text_error(fmt::format("line {}: the spec is too large or too deeply nested; simplify it", line(node)));
+    }
+    if (node.IsScalar()) return scalar_value(node);
+    if (node.IsMap()) return convert_map(node, depth);
+    if (!node.IsSequence()) return nullptr;
+    Json list = Json::array();
+    for (const YAML::Node& element : node) list.push_back(convert(element, depth + 1));
+    return list;
+  }
+
+ private:
+  static int line(const YAML::Node& node) { return node.Mark().line + 1; }
+
+  Json convert_map(const YAML::Node& node, int depth) {
+    Json map = Json::object();
+    for (const auto& entry : node) {
+      if (!entry.first.IsScalar()) {
+        throw text_error(fmt::format("line {}: a key must be a name; put text with braces in quotes", line(node)));
+      }
+      const std::string& name = entry.first.Scalar();
+      if (map.contains(name)) {
+        throw text_error(fmt::format("line {}: {} is given twice; keep one", line(entry.first), excerpt(name)));
+      }
+      bytes_ += name.size();
+      map[name] = convert(entry.second, depth + 1);
+    }
+    return map;
+  }
+
+  size_t values_ = 0;
+  size_t bytes_ = 0;
+};
+
+Json read_yaml(std::string_view text) {
+  try {
+    return YamlConverter().convert(YAML::Load(std::string(text)));
+  } catch (const YAML::Exception& error) {
+    throw text_error(fmt::format("line {}, column {}: not valid YAML or JSON ({}); correct the syntax there",
+                                 error.mark.line + 1, error.mark.column + 1, error.msg));
+  }
+}
+
+// Counting commas bounds the members, for which a Json object takes quadratic time.
+std::optional<Json> read_if_json(std::string_view text) {
+  if (static_cast<size_t>(std::ranges::count(text, ',')) > spec_values_max) return std::nullopt;
+  try {
+    return std::make_optional(parse_json(text));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// Text keys take what was typed, which need not be valid YAML: a template starts with a brace.
+Json override_value(std::string_view path, std::string_view text) {
+  const auto key = std::ranges::find(spec_keys(), path, &Key::path);
+  const bool literal = key != spec_keys().end() && key->type == KeyType::text && !text.empty() && text != "null";
+  if (literal) return text;
+  try {
+    return read_yaml(text);
+  } catch (const SpecError& error) {
+    throw SpecError(std::vector<SpecProblem>{{std::string(path), error.problems().front().message}});
+  }
+}
+
+}  // namespace
+
+Json read_spec_text(std::string_view text) {
+  if (text.size() > spec_bytes_max) {
+    throw text_error(fmt::format("the spec is over {}; check that it is the right file", format_bytes(spec_bytes_max)));
+  }
+  // YAML reads nearly all JSON, but not its escapes of characters beyond U+FFFF.
+  if (std::optional<Json> json = read_if_json(text)) return std::move(*json);
+  return read_yaml(text);
+}
+
+void apply_override(Json& document, std::string_view assignment) {
+  const size_t equals = assignment.find('=');
+  const std::string_view path = assignment.substr(0, equals);
+  if (equals == std::string_view::npos || path.empty() || std::ranges::count(path, '.') > spec_depth_max) {
+    throw text_error(fmt::format("{} is no setting; write key=value, as in train.epochs=3", excerpt(assignment)));
+  }
+  Json* slot = &document;
+  for (size_t start = 0; start <= path.size();) {
+    const size_t end = std::min(path.find('.', start), path.size());
+    if (!slot->is_object() && !slot->is_null()) {
+      const std::string_view parent = start == 0 ? "the spec" : path.substr(0, start - 1);
+      throw SpecError(std::vector<SpecProblem>{{std::string(path), fmt::format("{} is not a mapping", parent)}});
+    }
+    slot = &(*slot)[std::string(path.substr(start, end - start))];
+    start = end + 1;
+  }
+  *slot = override_value(path, assignment.substr(equals + 1));
+}
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_test(spec_test LINKS hone_proto)
