@@ -1,0 +1,66 @@
+#include "proto/messages/worker.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+namespace hone::wire {
+namespace {
+
+template <class Message>
+std::optional<Message> decode_message(std::string_view text) {
+  try {
+    return from_tagged<Message>(parse_json(text, FailureClass::network));
+  } catch (const Json::exception& error) {
+    throw Error(FailureClass::network,
+                fmt::format("a message between worker and server is malformed ({})", error.what()),
+                "run the same release of hone on both");
+  }
+}
+
+}  // namespace
+
+bool is_file_id(std::string_view reference) {
+  constexpr std::string_view prefix = "file-";
+  return reference.starts_with(prefix) && reference.size() == prefix.size() + 24 &&
+         reference.find_first_not_of("0123456789abcdef", prefix.size()) == std::string_view::npos;
+}
+
+bool is_worker_name(std::string_view name) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_'; };
+  return !name.empty() && name.size() <= 100 && std::ranges::all_of(name, allowed);
+}
+
+HONE_DEFINE_JSON(Declined, failure);
+HONE_DEFINE_JSON(Downloading, name, bytes, total_bytes);
+HONE_DEFINE_JSON(Pinned, model_revision);
+HONE_DEFINE_JSON(Spawned, pids);
+HONE_DEFINE_JSON(Log, rank, lines);
+HONE_DEFINE_JSON(Checkpoint, step, files);
+HONE_DEFINE_JSON(Finished, selected_step, files);
+HONE_DEFINE_JSON(Heartbeat, leaving);
+HONE_DEFINE_JSON(Hello, protocol, version, name, instance, devices, builtin, holding);
+HONE_DEFINE_JSON(Reports, reports);
+HONE_DEFINE_JSON(Welcome, version, heartbeat_seconds, silence_seconds);
+HONE_DEFINE_JSON(Refused, failure, retry);
+HONE_DEFINE_JSON(Assignment, id, job, attempt, spec, files, model_revision, device, device_slot, samples, resume_from);
+HONE_DEFINE_JSON(Assignments, assignments);
+HONE_DEFINE_JSON(Acknowledged, through);
+
+void to_json(Json& json, const NumberedReport& value) {
+  json = {{"assignment", value.assignment}, {"number", value.number}};
+  json["report"] = value.report ? to_tagged(*value.report) : Json();
+}
+
+void from_json(const Json& json, NumberedReport& value) {
+  json.at("assignment").get_to(value.assignment);
+  json.at("number").get_to(value.number);
+  const Json& report = json.at("report");
+  value.report = report.is_null() ? std::nullopt : from_tagged<Report>(report);
+}
+
+std::string encode(const Up& message) { return dump_json(to_tagged(message)); }
+std::string encode(const Down& message) { return dump_json(to_tagged(message)); }
+std::optional<Up> decode_up(std::string_view text) { return decode_message<Up>(text); }
+std::optional<Down> decode_down(std::string_view text) { return decode_message<Down>(text); }
+
+}  // namespace hone::wire

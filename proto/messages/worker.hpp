@@ -1,0 +1,232 @@
+#pragma once
+
+// What a worker and the server say to each other.
+//
+// The worker opens a WebSocket at `socket_path` with `Authorization: Bearer TOKEN`; a bad token gets HTTP 401. Each
+// text message is one tagged JSON object, and either side skips a type that it does not know.
+//
+//   worker: Hello        server: Welcome and Assignments, or Refused and a close
+//   worker: Heartbeat    server: Heartbeat
+//   worker: Reports      server: Acknowledged, once they are on disk
+//                        server: Assignments, whenever the set changes
+//
+// State, not commands. Assignments is the whole set that the worker should be running. The worker starts those that
+// are new to it, and kills and forgets those that it holds but are not listed, with their unacknowledged reports. It
+// waits for a killed attempt to exit before it starts another on that device. A lost connection changes nothing: the
+// worker carries on, reconnects, and sends again every report that was not acknowledged.
+//
+// Fencing. An assignment's id is never used twice, and only the job's newest attempt is ever in a set. Reports and
+// uploads for any other are dropped, so a worker that was given up for lost can do no harm when it returns.
+//
+// Files travel by hash over HTTP, with the same token, at blob_path(assignment, sha256):
+//   GET   200 and the bytes; 404 if the server has none.
+//   PUT   The bytes as the body; 200 once they are verified and on disk; 400 if they do not match the hash.
+// Both answer 409 when the assignment is no longer current. Upload a file before the report that lists it. One that
+// the attempt's previous Checkpoint listed need not be uploaded again.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/folder_digest.hpp"
+#include "proto/hardware/device.hpp"
+#include "proto/messages/pipe.hpp"
+#include "proto/messages/records.hpp"
+#include "proto/messages/tagged.hpp"
+
+namespace hone::wire {
+
+// Raised only for a change that an older peer would misread. New fields and new types do not count.
+inline constexpr int protocol_version = 1;
+
+inline constexpr std::string_view socket_path = "/v1/worker/socket";
+
+// A longer message ends the connection, so a backlog of reports goes in several.
+inline constexpr size_t message_bytes_max = 16 << 20;
+
+inline std::string blob_path(std::string_view assignment, std::string_view sha256) {
+  return fmt::format("/v1/worker/assignments/{}/blobs/{}", assignment, sha256);
+}
+
+// Whether a string in a spec is an uploaded file's id ("file-" and 24 hexadecimal digits) and so not a path.
+bool is_file_id(std::string_view reference);
+
+// Whether a worker may be called this: 1 to 100 letters, digits, dots, dashes and underscores.
+bool is_worker_name(std::string_view name);
+
+// Reports: what happened to an assignment.
+
+// The worker can open every path in the spec. An attempt's first report but for Log; it makes the job `running`.
+struct Accepted {
+  static constexpr std::string_view type = "accepted";
+};
+
+// Instead of Accepted: a path in the spec is missing here or outside the allowed roots. It ends the assignment, counts
+// against nobody, and the server tries its other workers. If all decline a preflight, the job fails with this failure.
+struct Declined {
+  static constexpr std::string_view type = "declined";
+  Failure failure;
+};
+HONE_DECLARE_JSON(Declined);
+
+// Progress of the phase "downloading". At most a few a second.
+struct Downloading {
+  static constexpr std::string_view type = "downloading";
+  std::string name;  // A model's id or a file's name.
+  uint64_t bytes = 0;
+  uint64_t total_bytes = 0;  // 0 when unknown.
+};
+HONE_DECLARE_JSON(Downloading);
+
+// The commit that a hub model resolved to. The first one reported is in every later assignment of the job.
+struct Pinned {
+  static constexpr std::string_view type = "pinned";
+  std::string model_revision;
+};
+HONE_DECLARE_JSON(Pinned);
+
+// The trainer's processes, by rank.
+struct Spawned {
+  static constexpr std::string_view type = "spawned";
+  std::vector<int64_t> pids;
+};
+HONE_DECLARE_JSON(Spawned);
+
+// Lines of a trainer's standard error, without their line ends.
+struct Log {
+  static constexpr std::string_view type = "log";
+  int rank = 0;
+  std::vector<std::string> lines;
+};
+HONE_DECLARE_JSON(Log);
+
+// Every file of a checkpoint's folder, its manifest too, already uploaded. It follows the metrics of its step; later
+// steps' may come before it.
+struct Checkpoint {
+  static constexpr std::string_view type = "checkpoint";
+  int64_t step = 0;
+  std::vector<FileDigest> files;
+};
+HONE_DECLARE_JSON(Checkpoint);
+
+// Every file of the adapter's folder, already uploaded.
+struct Finished {
+  static constexpr std::string_view type = "finished";
+  int64_t selected_step = 0;
+  std::vector<FileDigest> files;
+};
+HONE_DECLARE_JSON(Finished);
+
+// The last report of a preflight is Checked, Declined or Failed; of an attempt, Finished, Declined or Failed. A worker
+// that is told to stop sends its Checkpoint and then Failed with the class `preempted`.
+using Report = std::variant<Accepted, Declined, Downloading, Pinned, Spawned, Log, Checkpoint, Finished, piped::Checked,
+                            piped::Phase, piped::Started, piped::Stepped, piped::Evaluated, piped::Failed>;
+
+// An assignment's reports are numbered 1, 2, 3 and sent in order. The server skips a number that it already has.
+struct NumberedReport {
+  std::string assignment;
+  int64_t number = 0;
+  std::optional<Report> report;  // Empty when read with a type that this release does not know.
+};
+HONE_DECLARE_JSON(NumberedReport);
+
+// Either way.
+
+// The worker sends one every Welcome::heartbeat_seconds, and the server answers each.
+struct Heartbeat {
+  static constexpr std::string_view type = "heartbeat";
+  // From a worker that is shutting down; send it at once, before the reports of the attempts that it stops. It gets no
+  // more work, and what it has not yet accepted goes to others.
+  bool leaving = false;
+};
+HONE_DECLARE_JSON(Heartbeat);
+
+// Up.
+
+struct Hello {
+  static constexpr std::string_view type = "hello";
+  int protocol = protocol_version;
+  std::string version;   // hone's release.
+  std::string name;      // See is_worker_name. The same after a restart, and unique in the fleet.
+  std::string instance;  // Random, and new each time the worker's process starts.
+  std::vector<Device> devices;
+  // The server's own agent, which has no devices. It is the first choice for preflights and is not listed as a worker.
+  bool builtin = false;
+  // The assignments that it is running or has unacknowledged reports of. One that is missing here and that was given
+  // to an earlier instance, or was accepted, is lost.
+  std::vector<std::string> holding;
+};
+HONE_DECLARE_JSON(Hello);
+
+struct Reports {
+  static constexpr std::string_view type = "reports";
+  std::vector<NumberedReport> reports;
+};
+HONE_DECLARE_JSON(Reports);
+
+using Up = std::variant<Hello, Heartbeat, Reports>;
+
+// Down.
+
+struct Welcome {
+  static constexpr std::string_view type = "welcome";
+  std::string version;
+  double heartbeat_seconds = 1;
+  double silence_seconds = 15;  // Either side drops a connection that has been silent for this long.
+};
+HONE_DECLARE_JSON(Welcome);
+
+struct Refused {
+  static constexpr std::string_view type = "refused";
+  Failure failure;
+  bool retry = false;  // True when the name is taken: its holder may be this worker's own dead predecessor.
+};
+HONE_DECLARE_JSON(Refused);
+
+// A preflight or an attempt. Nothing in it changes while it is in the set but for `model_revision`.
+struct Assignment {
+  std::string id;  // Letters, digits and dashes, so it can name a folder.
+  std::string job;
+  int64_t attempt = 0;  // From 1; 0 for a preflight, which occupies no device and needs no weights.
+  Json spec;            // JobSpec::document.
+  // Each uploaded file that the spec names, by its id. `name` is what its owner called it: for messages and for its
+  // extension, never for a path.
+  std::map<std::string, FileDigest> files;
+  std::optional<std::string> model_revision;
+  Device device;                          // One of Hello::devices; for a preflight, any device to plan for.
+  int device_slot = 0;                    // For an attempt, the device's position in Hello::devices.
+  int samples = 0;                        // For a preflight: piped::Check::samples.
+  std::optional<Checkpoint> resume_from;  // For an attempt.
+
+  bool is_preflight() const { return attempt == 0; }
+};
+HONE_DECLARE_JSON(Assignment);
+
+// An assignment stays in the set until the server has its last report, so the worker remembers one that has ended
+// until it leaves the set, and does not start it again.
+struct Assignments {
+  static constexpr std::string_view type = "assignments";
+  std::vector<Assignment> assignments;
+};
+HONE_DECLARE_JSON(Assignments);
+
+struct Acknowledged {
+  static constexpr std::string_view type = "acknowledged";
+  std::map<std::string, int64_t> through;  // For each assignment, the worker may forget reports up to this number.
+};
+HONE_DECLARE_JSON(Acknowledged);
+
+using Down = std::variant<Welcome, Refused, Heartbeat, Assignments, Acknowledged>;
+
+// Messages as text. The decoders give nothing for an unknown type, and throw Error(network) for a malformed message.
+std::string encode(const Up& message);
+std::string encode(const Down& message);
+std::optional<Up> decode_up(std::string_view text);
+std::optional<Down> decode_down(std::string_view text);
+
+}  // namespace hone::wire

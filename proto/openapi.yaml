@@ -1,0 +1,590 @@
+openapi: 3.1.0
+info:
+  title: hone
+  version: "1"
+  description: >-
+    Fine-tunes language models on your own machines. Times are Unix seconds. Later releases may add fields, event
+    types and phases, so ignore the ones that you do not know.
+  license: {name: MIT, identifier: MIT}
+security:
+  - token: []
+paths:
+  /healthz:
+    get:
+      operationId: getHealth
+      summary: Says that the server is up
+      x-role: anyone
+      security: []
+      responses:
+        "200":
+          description: It is.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}
+  /openapi.json:
+    get:
+      operationId: getOpenApi
+      summary: This document
+      x-role: anyone
+      security: []
+      responses:
+        "200":
+          description: The document.
+          content: {application/json: {schema: {type: object}}}
+  /v1/files:
+    post:
+      operationId: uploadFile
+      summary: Uploads a data set or a chat template
+      x-role: member
+      requestBody:
+        required: true
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              required: [file]
+              properties:
+                file: {type: string, contentMediaType: application/octet-stream, description: Its name's extension tells the format.}
+                purpose: {type: string, default: fine-tune}
+      responses:
+        "200": {$ref: "#/components/responses/File"}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listFiles
+      summary: Lists files, newest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+        - {name: purpose, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: A page of files.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/File"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/files/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getFile
+      summary: Describes a file
+      x-role: viewer
+      responses:
+        "200": {$ref: "#/components/responses/File"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteFile
+      summary: Deletes a file; 409 while an unfinished job uses it
+      x-role: member
+      responses:
+        "200":
+          description: It is gone.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Deleted"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/files/{id}/content:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getFileContent
+      summary: Downloads a file
+      x-role: viewer
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs:
+    post:
+      operationId: createJob
+      summary: Submits a job
+      description: The body is read as YAML or JSON whatever its Content-Type. A 400 lists every problem in `error.problems`.
+      x-role: member
+      parameters:
+        - name: dry_run
+          in: query
+          description: Waits for preflight and returns its report; no job is kept. A job that would be refused gets 400.
+          schema: {type: boolean, default: false}
+        - name: samples
+          in: query
+          description: With dry_run, how many tokenized rows the report shows.
+          schema: {type: integer, minimum: 0, maximum: 20, default: 0}
+        - name: Idempotency-Key
+          in: header
+          description: Sending the same key and spec again returns the first job. The same key with another spec gets 409.
+          schema: {type: string, minLength: 1, maxLength: 200}
+      requestBody:
+        required: true
+        content:
+          application/yaml: {schema: {$ref: "#/components/schemas/JobSpec"}}
+          application/json: {schema: {$ref: "#/components/schemas/JobSpec"}}
+      responses:
+        "201": {$ref: "#/components/responses/Job"}
+        "200":
+          description: The report of a dry run.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Preflight"}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listJobs
+      summary: Lists jobs, newest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+        - {name: status, in: query, schema: {$ref: "#/components/schemas/Status"}}
+        - {name: tag, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: A page of jobs.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Job"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getJob
+      summary: Describes a job
+      x-role: viewer
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: cancelJob
+      summary: Cancels a job; harmless to repeat, and 409 for one that succeeded or failed
+      x-role: member
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/metrics:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listMetrics
+      summary: Lists steps and evaluations, oldest first
+      description: >-
+        Each step appears once. A resume from step N removes the later ones, which return with new ids, so a client
+        that follows the list sees the step fall back.
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of metrics.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Metric"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/events:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listEvents
+      summary: Lists what happened to a job, oldest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of events.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Event"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/logs:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listLogs
+      summary: Lists the trainer's log lines, oldest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of lines.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/LogLine"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/checkpoints:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listCheckpoints
+      summary: Lists the checkpoints that are kept, oldest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of checkpoints.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Checkpoint"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/failures:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listFailures
+      summary: Lists a job's failures and what was done about each, oldest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of failures.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/JobFailure"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/artifacts:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listArtifacts
+      summary: Lists the files of the result and of the checkpoints, by path
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of artifacts.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Artifact"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/artifacts/{path}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - name: path
+        in: path
+        required: true
+        description: >-
+          A listed path, such as `adapter/adapter_model.safetensors`, or a folder and `.tar`, such as `adapter.tar` or
+          `checkpoints/step-40.tar`. An archive unpacks to one folder, `adapter/` or `step-40/`.
+        schema: {type: string}
+    get:
+      operationId: getArtifact
+      summary: Downloads a file or a folder
+      x-role: viewer
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/workers:
+    get:
+      operationId: listWorkers
+      summary: Lists workers, by name
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of workers.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Worker"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/worker/socket:
+    get:
+      operationId: connectWorker
+      summary: For workers; opens the WebSocket that proto/messages/worker.hpp describes
+      x-role: worker
+      responses:
+        "101": {description: The connection is now a WebSocket.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/worker/assignments/{id}/blobs/{sha256}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - {name: sha256, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getBlob
+      summary: For workers; downloads a file by its hash
+      x-role: worker
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: putBlob
+      summary: For workers; uploads a file of a checkpoint or a result
+      x-role: worker
+      requestBody:
+        required: true
+        content: {application/octet-stream: {}}
+      responses:
+        "200":
+          description: It is verified and on disk.
+          content: {application/json: {schema: {type: object, properties: {sha256: {type: string}, bytes: {type: integer}}}}}
+        default: {$ref: "#/components/responses/Error"}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    after: {name: after, in: query, description: The id of the last item of the previous page., schema: {type: string}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
+    order:
+      name: order
+      in: query
+      description: Oldest first (asc) or newest first (desc).
+      schema: {type: string, enum: [asc, desc]}
+  responses:
+    Error:
+      description: Something is wrong; the message gives the cause and the fix.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    File:
+      description: The file.
+      content: {application/json: {schema: {$ref: "#/components/schemas/File"}}}
+    Job:
+      description: The job.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+    Bytes:
+      description: The bytes.
+      content: {application/octet-stream: {}}
+  schemas:
+    Error:
+      type: object
+      required: [error]
+      properties:
+        error:
+          type: object
+          required: [message, type, param, code]
+          properties:
+            message: {type: string}
+            type: {type: string, enum: [invalid_request_error, authentication_error, permission_error, server_error]}
+            param: {type: [string, "null"], description: The parameter or the first spec key at fault.}
+            code: {type: [string, "null"], description: "A stable name, such as not_found, bad_spec or a failure class."}
+            problems:
+              type: array
+              description: Everything that is wrong with a spec.
+              items:
+                type: object
+                required: [key, message]
+                properties: {key: {type: string}, message: {type: string}}
+    List:
+      type: object
+      required: [object, data, has_more, first_id, last_id]
+      properties:
+        object: {const: list}
+        data: {type: array}
+        has_more: {type: boolean}
+        first_id: {type: [string, integer, "null"]}
+        last_id: {type: [string, integer, "null"], description: The next page's `after`; null when this page is empty.}
+    Health:
+      type: object
+      required: [status, version]
+      properties: {status: {const: ok}, version: {type: string}}
+    File:
+      type: object
+      required: [id, object, bytes, created_at, filename, purpose, status, sha256, owner]
+      properties:
+        id: {type: string}
+        object: {const: file}
+        bytes: {type: integer}
+        created_at: {type: integer}
+        filename: {type: string}
+        purpose: {type: string}
+        status: {const: processed}
+        sha256: {type: string}
+        owner: {type: string}
+    Deleted:
+      type: object
+      required: [id, object, deleted]
+      properties: {id: {type: string}, object: {const: file}, deleted: {const: true}}
+    Status:
+      type: string
+      enum: [validating, queued, running, paused, succeeded, failed, cancelled]
+    Job:
+      type: object
+      required: [id, object, name, tags, owner, status, reason, phase, download, step, total_steps, loss,
+                 tokens_per_second, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
+                 finished_at, model_revision, attempts, preflight, error, spec]
+      properties:
+        id: {type: string}
+        object: {const: job}
+        name: {type: [string, "null"]}
+        tags: {type: array, items: {type: string}}
+        owner: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        reason: {type: string, description: "What the job is doing or waiting for, or how it ended, in one sentence."}
+        phase:
+          type: [string, "null"]
+          description: "While a worker has the job: downloading, tokenizing, loading, training, evaluating or saving."
+        download:
+          type: [object, "null"]
+          description: Progress of the phase `downloading`.
+          required: [name, bytes, total_bytes]
+          properties: {name: {type: string}, bytes: {type: integer}, total_bytes: {type: integer, description: 0 when unknown.}}
+        step: {type: integer, description: Steps done.}
+        total_steps: {type: [integer, "null"], description: Null until preflight ends.}
+        loss: {type: [number, "null"], description: Of the latest step.}
+        tokens_per_second: {type: [number, "null"], description: Of the latest step.}
+        seconds_left: {type: [number, "null"], description: "While running, from the recent steps' times."}
+        first_eval_loss: {type: [number, "null"], description: Before training.}
+        eval_loss: {type: [number, "null"], description: "The latest; once the job has succeeded, that of its result."}
+        selected_step: {type: [integer, "null"], description: The step whose weights are the result.}
+        created_at: {type: integer}
+        started_at: {type: [integer, "null"]}
+        finished_at: {type: [integer, "null"]}
+        model_revision: {type: [string, "null"], description: The hub commit that the model is pinned to.}
+        attempts: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
+        preflight: {anyOf: [{$ref: "#/components/schemas/Preflight"}, {type: "null"}]}
+        error: {anyOf: [{$ref: "#/components/schemas/Failure"}, {type: "null"}], description: Why a failed job failed.}
+        spec: {type: object, description: The JobSpec with every default filled in.}
+    Attempt:
+      type: object
+      required: [number, status, workers, pids, accelerator, start_step, started_at, finished_at, exact, inexact_because, plan]
+      properties:
+        number: {type: integer}
+        status: {type: string, enum: [running, succeeded, failed, cancelled]}
+        workers: {type: array, items: {type: string}}
+        pids: {type: array, items: {type: integer}}
+        accelerator: {type: string}
+        start_step: {type: integer, description: "The step of the checkpoint that it resumed from, or 0."}
+        started_at: {type: integer}
+        finished_at: {type: [integer, "null"]}
+        exact: {type: boolean, description: Whether it repeats the bits of an uninterrupted run.}
+        inexact_because: {type: [string, "null"]}
+        plan: {type: [object, "null"], description: Every setting that was `auto` or that moves bits.}
+    Failure:
+      type: object
+      required: [class, cause, fix, message]
+      properties:
+        class: {type: string, description: "Such as bad_data, bad_config, crash or worker_lost."}
+        cause: {type: string}
+        fix: {type: string}
+        message: {type: string, description: The cause and the fix together.}
+    JobFailure:
+      $ref: "#/components/schemas/Failure"
+      required: [id, created_at, attempt, worker, step, action]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        attempt: {type: integer, description: 0 for preflight.}
+        worker: {type: string}
+        step: {type: integer}
+        action: {type: string, enum: [resume, stop]}
+    DataCounts:
+      type: object
+      required: [rows, tokens, supervised_tokens, longest_row, rows_cut, rows_dropped, rows_without_targets]
+      properties:
+        rows: {type: integer}
+        tokens: {type: integer}
+        supervised_tokens: {type: integer}
+        longest_row: {type: integer}
+        rows_cut: {type: integer}
+        rows_dropped: {type: integer}
+        rows_without_targets: {type: integer}
+    Preflight:
+      $ref: "#/components/schemas/DataCounts"
+      description: The counts at the top level are those of the training data.
+      required: [eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision,
+                 micro_batch_tokens, recompute, memory_bytes, least_memory_bytes, warnings, samples]
+      properties:
+        eval: {anyOf: [{$ref: "#/components/schemas/DataCounts"}, {type: "null"}]}
+        model_type: {type: string}
+        parameters: {type: integer}
+        trainable_parameters: {type: integer}
+        total_steps: {type: integer}
+        accelerator: {type: string, description: The kind of device that this plan is for.}
+        precision: {type: string}
+        micro_batch_tokens: {type: integer}
+        recompute: {type: boolean}
+        memory_bytes: {type: integer}
+        least_memory_bytes: {type: integer, description: With every `auto` at its most frugal.}
+        warnings: {type: array, items: {type: string}}
+        samples:
+          type: array
+          items:
+            type: object
+            required: [input_ids, labels, pieces]
+            properties:
+              input_ids: {type: array, items: {type: integer}}
+              labels: {type: array, items: {type: integer}, description: Unshifted; -100 where there is no loss.}
+              pieces: {type: array, items: {type: string}, description: "The text, alternately unsupervised and supervised."}
+    Metric:
+      type: object
+      description: A step has `loss` and the fields after it; an evaluation has `eval_loss` instead.
+      required: [id, created_at, attempt, step]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        attempt: {type: integer}
+        step: {type: integer}
+        eval_loss: {type: number}
+        loss: {type: number}
+        grad_norm: {type: number, description: Before clipping.}
+        learning_rate: {type: number}
+        tokens: {type: integer}
+        tokens_per_second: {type: number}
+        memory_bytes: {type: integer}
+    Event:
+      type: object
+      required: [id, created_at, level, type, message]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        level: {type: string, enum: [info, warn, error]}
+        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure` or `warning`."}
+        message: {type: string}
+    LogLine:
+      type: object
+      required: [id, created_at, attempt, rank, text]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        attempt: {type: integer, description: 0 for preflight.}
+        rank: {type: integer}
+        text: {type: string}
+    Checkpoint:
+      type: object
+      required: [id, created_at, attempt, step, path, bytes]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        attempt: {type: integer}
+        step: {type: integer}
+        path: {type: string, description: Its folder among the artifacts.}
+        bytes: {type: integer}
+    Artifact:
+      type: object
+      required: [id, path, bytes, sha256]
+      properties:
+        id: {type: string, description: The same as `path`.}
+        path: {type: string}
+        bytes: {type: integer}
+        sha256: {type: string}
+    Worker:
+      type: object
+      required: [id, object, name, status, version, last_seen_at, devices]
+      properties:
+        id: {type: string, description: The same as `name`.}
+        object: {const: worker}
+        name: {type: string}
+        status: {type: string, enum: [online, leaving, offline]}
+        version: {type: string}
+        last_seen_at: {type: integer}
+        devices:
+          type: array
+          items:
+            type: object
+            required: [accelerator, index, name, memory_bytes, threads, capability, precisions, job]
+            properties:
+              accelerator: {type: string}
+              index: {type: integer}
+              name: {type: string}
+              memory_bytes: {type: integer}
+              threads: {type: integer}
+              capability: {type: string}
+              precisions: {type: array, items: {type: string}}
+              job: {type: [string, "null"], description: The id of the job that it runs.}
+    # The rest is generated from the table of spec keys: run the tests with HONE_UPDATE_GENERATED=1.
+    JobSpec: {}
