@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "worker/trainer/backend/tensor.hpp"
+
+namespace hone::trainer {
+
+// Lays tensors out in one block of device memory. With no block it only measures, so the code that lays a run out is
+// also the code that predicts its size.
+class Arena {
+ public:
+  Arena() = default;
+  explicit Arena(void* block) : block_(static_cast<std::byte*>(block)) {}
+
+  Tensor matrix(DType dtype, int64_t rows, int64_t cols) {
+    constexpr uint64_t alignment = 256;
+    const Tensor tensor{block_ == nullptr ? nullptr : block_ + bytes_, dtype, rows, cols, cols};
+    bytes_ += (static_cast<uint64_t>(rows * cols * size_of(dtype)) + alignment - 1) / alignment * alignment;
+    return tensor;
+  }
+
+  Tensor vector(DType dtype, int64_t size) { return matrix(dtype, 1, size); }
+
+  uint64_t bytes() const { return bytes_; }
+
+ private:
+  std::byte* block_ = nullptr;
+  uint64_t bytes_ = 0;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,212 @@
+#include "worker/trainer/backend/cpu/cpu.hpp"
+
+#include <fmt/format.h>
+#include <malloc.h>
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "common/words.hpp"
+#include "worker/trainer/backend/cpu/attention.hpp"
+#include "worker/trainer/backend/cpu/gemm.hpp"
+#include "worker/trainer/backend/cpu/machine.hpp"
+#include "worker/trainer/backend/cpu/parallel.hpp"
+#include "worker/trainer/backend/cpu/row_kernels.hpp"
+#include "worker/trainer/backend/dropout.hpp"
+
+namespace hone::trainer {
+namespace cpu {
+namespace {
+
+float* floats(const Tensor& tensor, int64_t row = 0) { return tensor.row<float>(row); }
+int32_t integer(const Tensor& vector, int64_t index) { return vector.row<int32_t>(0)[index]; }
+
+size_t dense_bytes(const Tensor& tensor) {
+  assert(tensor.contiguous());
+  return tensor.size() * size_of(tensor.dtype);
+}
+
+template <class Body>
+void for_rows(const Tensor& tensor, const Body& body) {
+  parallel_rows(tensor.rows, tensor.cols, body);
+}
+
+// Calls body(row, column) at the start of each run of `width` columns.
+template <class Body>
+void for_runs(const Tensor& tensor, int64_t width, const Body& body) {
+  assert(tensor.cols % width == 0);
+  for_rows(tensor, [&](int64_t i) {
+    for (int64_t at = 0; at < tensor.cols; at += width) body(i, at);
+  });
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const Device& device) : threads_(device.threads) {
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads_);
+    // oneDNN allocates its packing buffers in every product. Keeping them in the heap spares their page faults.
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  }
+  CpuBackend(const CpuBackend&) = delete;
+  CpuBackend& operator=(const CpuBackend&) = delete;
+  ~CpuBackend() override {
+    for (const std::span<std::byte> block : blocks_) munmap(block.data(), block.size());
+  }
+
+  void* allocate(size_t bytes) override {
+    bytes = std::max<size_t>(bytes, 1);
+    void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) {
+      throw Error(FailureClass::host_oom, fmt::format("the machine cannot give {} of memory", format_bytes(bytes)),
+                  "lower train.micro_batch_tokens, set train.recompute to true, or use a smaller model");
+    }
+    madvise(block, bytes, MADV_HUGEPAGE);
+    blocks_.emplace_back(static_cast<std::byte*>(block), bytes);
+    allocated_ += bytes;
+    return block;
+  }
+
+  void prepare(const Workload& workload) override { attention_.prepare(workload, threads_); }
+  uint64_t peak_bytes() const override { return allocated_ + attention_.workspace_bytes(); }
+
+  std::map<std::string, std::string> identity() const override {
+    return {{"threads", std::to_string(threads_)},
+            {"instruction_set", kernels_.instruction_set},
+            {"blas", gemm_identity()}};
+  }
+
+  void upload(const void* from, const Tensor& to) override { std::memcpy(to.data, from, dense_bytes(to)); }
+  void download(const Tensor& from, void* to) override { std::memcpy(to, from.data, dense_bytes(from)); }
+  void zero(const Tensor& contiguous) override { std::memset(contiguous.data, 0, dense_bytes(contiguous)); }
+  void set_rows(std::span<const int32_t> lengths) override { attention_.set_rows(lengths); }
+
+  void run(const Copy& op) override {
+    for_rows(op.to, [&](int64_t i) { std::copy_n(floats(op.from, i), op.to.cols, floats(op.to, i)); });
+  }
+
+  void run(const Matmul& op) override {
+    if (!op.addend.empty() && op.addend.data != op.out.data) run(Copy{op.addend, op.out});
+    gemm(op.alpha, {op.a, op.transpose_a}, {op.b, op.transpose_b}, op.addend.empty() ? 0 : 1, op.out);
+    if (op.bias.empty()) return;
+    for_rows(op.out, [&](int64_t i) { kernels_.add(floats(op.out, i), floats(op.bias), op.out.cols); });
+  }
+
+  void run(const Gather& op) override {
+    for_rows(op.out, [&](int64_t i) {
+      const float* source = floats(op.table, integer(op.indices, i));
+      if (op.accumulate) {
+        kernels_.add(floats(op.out, i), source, op.out.cols);
+      } else {
+        std::copy_n(source, op.out.cols, floats(op.out, i));
+      }
+    });
+  }
+
+  void run(const Scatter& op) override {
+    for_rows(op.rows,
+             [&](int64_t i) { std::copy_n(floats(op.rows, i), op.rows.cols, floats(op.out, integer(op.indices, i))); });
+  }
+
+  void run(const NormForward& op) override {
+    for_runs(op.x, op.norm.weight.cols, [&](int64_t i, int64_t at) {
+      kernels_.norm_forward(op.norm, floats(op.x, i) + at, floats(op.y, i) + at);
+    });
+  }
+
+  void run(const NormBackward& op) override {
+    for_runs(op.x, op.norm.weight.cols, [&](int64_t i, int64_t at) {
+      kernels_.norm_backward(op.norm, floats(op.x, i) + at, floats(op.dy, i) + at, floats(op.dx, i) + at,
+                             op.accumulate);
+    });
+  }
+
+  void run(const Rotary& op) override {
+    for_runs(op.x, op.head_size, [&](int64_t i, int64_t at) {
+      const float* angles = floats(op.angles, integer(op.positions, i));
+      kernels_.rotate(floats(op.x, i) + at, angles, op.angles.cols / 2, op.inverse ? -1 : 1);
+    });
+  }
+
+  void run(const AttentionForward& op) override { attention_.forward(op); }
+  void run(const AttentionBackward& op) override { attention_.backward(op); }
+
+  void run(const ActivationForward& op) override {
+    for_rows(op.x, [&](int64_t i) {
+      kernels_.activation_forward(op.kind, op.x.cols != op.y.cols, floats(op.x, i), floats(op.y, i), op.y.cols);
+    });
+  }
+
+  void run(const ActivationBackward& op) override {
+    const bool gated = op.x.cols != op.dy.cols;
+    for_rows(op.x, [&](int64_t i) {
+      kernels_.activation_backward(op.kind, gated, floats(op.x, i), floats(op.dy, i), floats(op.dx, i), op.dy.cols);
+    });
+  }
+
+  void run(const Dropout& op) override {
+    for_rows(op.x, [&](int64_t i) {
+      const uint32_t key = dropout_row_key(integer(op.token_keys, i), op.site);
+      kernels_.dropout(floats(op.x, i), floats(op.out, i), op.x.cols, key, op.rate, op.accumulate);
+    });
+  }
+
+  void run(const CrossEntropy& op) override {
+    for_rows(op.logits, [&](int64_t i) {
+      float* logits = floats(op.logits, i);
+      float& target = logits[integer(op.targets, i)];
+      const float target_logit = target;
+      floats(op.losses)[i] = kernels_.softmax(logits, op.logits.cols, op.gradient_scale) - target_logit;
+      target -= op.gradient_scale;
+    });
+  }
+
+  void run(const Sum& op) override {
+    double total = *floats(op.total);
+    for (const double value : std::span(floats(op.values), op.values.cols)) total += op.squares ? value * value : value;
+    *floats(op.total) = static_cast<float>(total);
+  }
+
+  void run(const AdamW& op) override {
+    const float norm = std::sqrt(*floats(op.squared_norm));
+    if (!std::isfinite(norm)) return zero(op.gradients);
+    const float clip = op.max_norm > 0 ? std::min(1.0F, op.max_norm / (norm + 1e-6F)) : 1;
+    const float decay = 1 - op.learning_rate * op.weight_decay;
+    const float step_size = op.learning_rate / op.correction1;
+    const float root_correction = std::sqrt(op.correction2);
+    float* weights = floats(op.weights);
+    float* gradients = floats(op.gradients);
+    float* first = floats(op.first_moments);
+    float* second = floats(op.second_moments);
+    parallel_rows(op.weights.cols, 1, [&](int64_t i) {
+      const float gradient = std::exchange(gradients[i], 0.0F) * clip;
+      first[i] = op.beta1 * first[i] + (1 - op.beta1) * gradient;
+      second[i] = op.beta2 * second[i] + (1 - op.beta2) * gradient * gradient;
+      weights[i] = weights[i] * decay - step_size * first[i] / (std::sqrt(second[i]) / root_correction + op.epsilon);
+    });
+  }
+
+ private:
+  int threads_;
+  const RowKernels& kernels_ = row_kernels();
+  Attention attention_;
+  std::vector<std::span<std::byte>> blocks_;
+  uint64_t allocated_ = 0;
+};
+
+}  // namespace
+}  // namespace cpu
+
+Platform cpu_platform() {
+  return {.probe = [] { return std::vector{cpu::describe_machine()}; },
+          .open = [](const Device& device) -> std::unique_ptr<Backend> {
+            return std::make_unique<cpu::CpuBackend>(device);
+          }};
+}
+
+}  // namespace hone::trainer

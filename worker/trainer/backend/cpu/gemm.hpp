@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "worker/trainer/backend/tensor.hpp"
+
+namespace hone::trainer::cpu {
+
+struct Operand {
+  Tensor tensor;
+  bool transposed = false;
+};
+
+// out = alpha * a b + beta * out. It uses every thread, or only the caller's inside a parallel loop.
+void gemm(float alpha, const Operand& a, const Operand& b, float beta, const Tensor& out);
+
+// The library behind gemm, its version and the instruction set that it chose.
+std::string gemm_identity();
+
+}  // namespace hone::trainer::cpu

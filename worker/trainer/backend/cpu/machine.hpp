@@ -1,0 +1,10 @@
+#pragma once
+
+#include "proto/hardware/device.hpp"
+
+namespace hone::trainer::cpu {
+
+// This machine's cores and free memory as one device, within the process's affinity mask and control group.
+Device describe_machine();
+
+}  // namespace hone::trainer::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+
+namespace hone::trainer::cpu {
+
+// Below this many elements, waking the other threads costs more than they save.
+inline constexpr int64_t parallel_elements_min = 16384;
+
+// Calls body(i) for each i below count. Items must not share outputs, so who runs which changes no bits.
+template <class Body>
+void parallel_rows(int64_t count, int64_t elements_each, const Body& body) {
+#pragma omp parallel for schedule(static) if (count * elements_each >= parallel_elements_min)
+  for (int64_t i = 0; i < count; ++i) body(i);
+}
+
+// The same for items of uneven size, which may throw.
+template <class Body>
+void parallel_tasks(int64_t count, const Body& body) {
+  std::exception_ptr failure;
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t i = 0; i < count; ++i) {
+    try {
+      body(i);
+    } catch (...) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace hone::trainer::cpu

@@ -1,0 +1,254 @@
+#include "worker/trainer/backend/cpu/row_kernels.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "worker/trainer/backend/dropout.hpp"
+
+// Processors without AVX2 get the scalar build: they are too slow to train on either way.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/trainer/backend/cpu/row_kernels.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace hone::trainer::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::ScalableTag<float>;
+using Floats = hn::Vec<Tag>;
+using Spill = std::array<float, hn::MaxLanes(Tag())>;
+
+HWY_INLINE Floats all(float value) { return hn::Set(Tag(), value); }
+HWY_INLINE float total(Floats v) { return hn::GetLane(hn::SumOfLanes(Tag(), v)); }
+
+// One vector's worth of a run. Only the last is `partial`; its spare lanes load as `fill`.
+template <bool partial>
+struct Slice {
+  int64_t at;
+  int64_t count;
+
+  HWY_INLINE Floats load(const float* run, float fill = 0) const {
+    if constexpr (!partial) return hn::LoadU(Tag(), run + at);
+    Spill spill;
+    spill.fill(fill);
+    std::copy_n(run + at, count, spill.data());
+    return hn::LoadU(Tag(), spill.data());
+  }
+
+  HWY_INLINE void store(Floats v, float* run) const {
+    if constexpr (!partial) return hn::StoreU(v, Tag(), run + at);
+    Spill spill;
+    hn::StoreU(v, Tag(), spill.data());
+    std::copy_n(spill.data(), count, run + at);
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_slices(int64_t n, const Body& body) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  int64_t at = 0;
+  for (; at + lanes <= n; at += lanes) body(Slice<false>{at, lanes});
+  if (at < n) body(Slice<true>{at, n - at});
+}
+
+// Flushes what is too small to matter, because denormal numbers slow the products that follow many times over.
+HWY_INLINE Floats exp_or_zero(Floats x) { return hn::IfThenZeroElse(hn::Lt(x, all(-50)), hn::Exp(Tag(), x)); }
+
+float softmax(float* x, int64_t n, float gain) {
+  constexpr float lowest = std::numeric_limits<float>::lowest();
+  Floats peaks = all(lowest);
+  for_slices(n, [&](auto s) HWY_ATTR { peaks = hn::Max(peaks, s.load(x, lowest)); });
+  const Floats peak = hn::MaxOfLanes(Tag(), peaks);
+  Floats sums = all(0);
+  Floats invalid = all(0);
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats shifted = hn::Sub(s.load(x, -1e30F), peak);
+    const Floats e = exp_or_zero(shifted);
+    sums = hn::Add(sums, e);
+    invalid = hn::MulAdd(shifted, all(0), invalid);  // Max and Exp may swallow a NaN, which must reach the loss.
+    s.store(e, x);
+  });
+  const float sum = total(hn::Add(sums, invalid));
+  for_slices(n, [&](auto s) HWY_ATTR { s.store(hn::Mul(s.load(x), all(gain / sum)), x); });
+  return hn::GetLane(peak) + std::log(sum);
+}
+
+void softmax_backward(float* scores, float* gradients, int64_t n, float log_sum, float mean_gradient) {
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats p = exp_or_zero(hn::Sub(s.load(scores, log_sum), all(log_sum)));
+    s.store(p, scores);
+    s.store(hn::Mul(p, hn::Sub(s.load(gradients), all(mean_gradient))), gradients);
+  });
+}
+
+float dot(const float* a, const float* b, int64_t n) {
+  Floats sums = all(0);
+  for_slices(n, [&](auto s) HWY_ATTR { sums = hn::MulAdd(s.load(a), s.load(b), sums); });
+  return total(sums);
+}
+
+void add(float* to, const float* x, int64_t n) {
+  for_slices(n, [&](auto s) HWY_ATTR { s.store(hn::Add(s.load(to), s.load(x)), to); });
+}
+
+struct Moments {
+  float mean = 0;
+  float inverse_deviation = 0;
+
+  template <class S>
+  HWY_INLINE Floats normalised(S s, const float* x) const {
+    return hn::Mul(hn::Sub(s.load(x, mean), all(mean)), all(inverse_deviation));
+  }
+};
+
+Moments moments_of(const Norm& norm, const float* x) {
+  const int64_t n = norm.weight.cols;
+  Floats sums = all(0);
+  if (norm.centered) for_slices(n, [&](auto s) HWY_ATTR { sums = hn::Add(sums, s.load(x)); });
+  const float mean = total(sums) / static_cast<float>(n);
+  Floats squares = all(0);
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats centered = hn::Sub(s.load(x, mean), all(mean));
+    squares = hn::MulAdd(centered, centered, squares);
+  });
+  return {mean, 1 / std::sqrt(total(squares) / static_cast<float>(n) + norm.epsilon)};
+}
+
+void norm_forward(const Norm& norm, const float* x, float* y) {
+  const Moments moments = moments_of(norm, x);
+  const float* weight = norm.weight.row<float>(0);
+  const float* bias = norm.bias.empty() ? nullptr : norm.bias.row<float>(0);
+  for_slices(norm.weight.cols, [&](auto s) HWY_ATTR {
+    s.store(hn::MulAdd(moments.normalised(s, x), s.load(weight), bias == nullptr ? all(0) : s.load(bias)), y);
+  });
+}
+
+// With g = dy * weight and u the normalised x: dx = (g - mean(g) - u * mean(g * u)) / deviation.
+// RMSNorm has no mean(g) term.
+void norm_backward(const Norm& norm, const float* x, const float* dy, float* dx, bool accumulate) {
+  const int64_t n = norm.weight.cols;
+  const Moments moments = moments_of(norm, x);
+  const float* weight = norm.weight.row<float>(0);
+  Floats g_sums = all(0);
+  Floats gu_sums = all(0);
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats g = hn::Mul(s.load(dy), s.load(weight));
+    g_sums = hn::Add(g_sums, g);
+    gu_sums = hn::MulAdd(g, moments.normalised(s, x), gu_sums);
+  });
+  const Floats g_mean = all(norm.centered ? total(g_sums) / static_cast<float>(n) : 0);
+  const Floats gu_mean = all(total(gu_sums) / static_cast<float>(n));
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats g = hn::MulSub(s.load(dy), s.load(weight), g_mean);
+    const Floats projected = hn::NegMulAdd(moments.normalised(s, x), gu_mean, g);
+    s.store(hn::MulAdd(projected, all(moments.inverse_deviation), accumulate ? s.load(dx) : all(0)), dx);
+  });
+}
+
+void rotate(float* x, const float* angles, int64_t half, float direction) {
+  for_slices(half, [&](auto s) HWY_ATTR {
+    const Floats cosine = s.load(angles);
+    const Floats sine = hn::Mul(s.load(angles + half), all(direction));
+    const Floats first = s.load(x);
+    const Floats second = s.load(x + half);
+    s.store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), x);
+    s.store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), x + half);
+  });
+}
+
+HWY_INLINE Floats sigmoid(Floats x) {
+  return hn::Div(all(1), hn::Add(all(1), hn::Exp(Tag(), hn::Min(hn::Neg(x), all(50)))));
+}
+
+// Every activation is x * gate(x). Returns the gate and sets its derivative.
+HWY_INLINE Floats gate_of(ActivationKind kind, Floats x, Floats& derivative) {
+  if (kind == ActivationKind::relu) {
+    derivative = all(0);
+    return hn::IfThenElseZero(hn::Gt(x, all(0)), all(1));
+  }
+  const Floats square = hn::Mul(x, x);
+  if (kind == ActivationKind::gelu_erf) {
+    derivative = hn::Mul(all(0.39894228F), exp_or_zero(hn::Mul(square, all(-0.5F))));
+    Spill spill{};
+    hn::StoreU(x, Tag(), spill.data());
+    for (float& value : spill) value = 0.5F * std::erfc(-0.70710678F * value);
+    return hn::LoadU(Tag(), spill.data());
+  }
+  // sigmoid(a x + b x^3): SiLU, or the tanh form of GELU, as (1 + tanh u) / 2 is sigmoid(2u).
+  const float a = kind == ActivationKind::silu ? 1 : 1.59576912F;
+  const float b = kind == ActivationKind::silu ? 0 : a * 0.044715F;
+  const Floats gate = sigmoid(hn::Mul(x, hn::MulAdd(square, all(b), all(a))));
+  derivative = hn::Mul(hn::NegMulAdd(gate, gate, gate), hn::MulAdd(square, all(3 * b), all(a)));
+  return gate;
+}
+
+void activation_forward(ActivationKind kind, bool gated, const float* x, float* y, int64_t n) {
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats input = s.load(x);
+    Floats derivative = all(0);
+    const Floats value = hn::Mul(input, gate_of(kind, input, derivative));
+    s.store(gated ? hn::Mul(value, s.load(x + n)) : value, y);
+  });
+}
+
+void activation_backward(ActivationKind kind, bool gated, const float* x, const float* dy, float* dx, int64_t n) {
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats input = s.load(x);
+    Floats derivative = all(0);
+    const Floats gate = gate_of(kind, input, derivative);
+    const Floats d_input = hn::Mul(s.load(dy), hn::MulAdd(input, derivative, gate));
+    s.store(gated ? hn::Mul(d_input, s.load(x + n)) : d_input, dx);
+    if (gated) s.store(hn::Mul(s.load(dy), hn::Mul(input, gate)), dx + n);
+  });
+}
+
+// The compiler vectorises this loop for each target, which keeps the mask's one definition in use.
+void dropout(const float* x, float* out, int64_t n, uint32_t row_key, float rate, bool accumulate) {
+  const uint32_t threshold = dropout_threshold(rate);
+  const float gain = 1 / (1 - rate);
+  if (!accumulate) std::fill_n(out, n, 0.0F);
+#pragma omp simd
+  for (int i = 0; i < static_cast<int>(n); ++i) {
+    out[i] += x[i] * gain * static_cast<float>(static_cast<int>(dropout_keeps(row_key, i, threshold)));
+  }
+}
+
+}  // namespace
+
+RowKernels kernels_for_target() {
+  return {hwy::TargetName(HWY_TARGET),
+          softmax,
+          softmax_backward,
+          dot,
+          add,
+          norm_forward,
+          norm_backward,
+          rotate,
+          activation_forward,
+          activation_backward,
+          dropout};
+}
+
+}  // namespace hone::trainer::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace hone::trainer::cpu {
+
+HWY_EXPORT(kernels_for_target);
+
+const RowKernels& row_kernels() {
+  static const RowKernels kernels = HWY_DYNAMIC_DISPATCH(kernels_for_target)();
+  return kernels;
+}
+
+}  // namespace hone::trainer::cpu
+#endif

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/trainer/backend/ops.hpp"
+
+namespace hone::trainer::cpu {
+
+// Vectorised work on one run of n floats, built for several instruction sets. ops.hpp says what each computes.
+struct RowKernels {
+  const char* instruction_set;
+
+  // x = gain * softmax(x). Returns the log of the denominator.
+  float (*softmax)(float* x, int64_t n, float gain);
+  // Turns scores into the probabilities that softmax gave, and the probabilities' gradients into the scores'.
+  void (*softmax_backward)(float* scores, float* gradients, int64_t n, float log_sum, float mean_gradient);
+  float (*dot)(const float* a, const float* b, int64_t n);
+  void (*add)(float* to, const float* x, int64_t n);
+
+  void (*norm_forward)(const Norm& norm, const float* x, float* y);
+  void (*norm_backward)(const Norm& norm, const float* x, const float* dy, float* dx, bool accumulate);
+  // Turns the pairs (x[i], x[half + i]); a direction of -1 turns them back.
+  void (*rotate)(float* x, const float* angles, int64_t half, float direction);
+
+  // When gated, x and dx hold 2n floats.
+  void (*activation_forward)(ActivationKind kind, bool gated, const float* x, float* y, int64_t n);
+  void (*activation_backward)(ActivationKind kind, bool gated, const float* x, const float* dy, float* dx, int64_t n);
+  void (*dropout)(const float* x, float* out, int64_t n, uint32_t row_key, float rate, bool accumulate);
+};
+
+// The best that this processor runs.
+const RowKernels& row_kernels();
+
+}  // namespace hone::trainer::cpu
