@@ -1,0 +1,52 @@
+#pragma once
+
+// What is worth a warning about a row, though it does not stop the job.
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace hone::trainer {
+
+enum class Notice {
+  cut,
+  dropped,
+  no_targets,
+  empty_answer,
+  tool_calls_left_out,
+  tools_left_out,
+  message_left_out,
+  no_end_token,
+  constant_prompt,
+};
+inline constexpr size_t notice_kinds = static_cast<size_t>(Notice::constant_prompt) + 1;
+
+class Notices {
+ public:
+  void add(Notice notice, bool applies = true) { bits_[static_cast<size_t>(notice)] = has(notice) || applies; }
+  bool has(Notice notice) const { return bits_[static_cast<size_t>(notice)]; }
+
+ private:
+  std::bitset<notice_kinds> bits_;
+};
+
+// Counts notices over rows, and keeps where each was first met.
+class NoticeTally {
+ public:
+  void add(const Notices& notices, std::string_view file_name, int64_t line);
+  int64_t rows(Notice notice) const { return entries_.at(static_cast<size_t>(notice)).rows; }
+
+  // A warning, with its fix, for each kind of notice met.
+  std::vector<std::string> warnings(int64_t max_length) const;
+
+ private:
+  struct Entry {
+    int64_t rows = 0;
+    std::string first_place;
+  };
+  std::array<Entry, notice_kinds> entries_;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,106 @@
+#include "worker/trainer/data/prepare.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/hash.hpp"
+#include "common/words.hpp"
+#include "worker/trainer/data/encoder.hpp"
+#include "worker/trainer/data/selection.hpp"
+#include "worker/trainer/data/token_cache.hpp"
+#include "worker/trainer/data/tokenize.hpp"
+
+namespace hone::trainer {
+namespace {
+
+using LocalFiles = std::span<const piped::LocalFile>;
+
+// Names count too: they tell the format, and warnings repeat them.
+std::string token_key(LocalFiles files, const Encoder& encoder, const RowLimits& limits) {
+  Json parts = Json::array({HONE_VERSION, encoder.identity(), limits.vocabulary, limits.max_length, limits.overlong});
+  for (const piped::LocalFile& file : files) parts.push_back(Json::array({file.name, sha256_of_file(file.path)}));
+  return sha256(dump_json(parts));
+}
+
+std::string file_names(LocalFiles files) {
+  std::vector<std::string_view> names;
+  for (const piped::LocalFile& file : files) names.push_back(file.name);
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+void require_targets(const TokenFile& tokens, LocalFiles files, int64_t max_length) {
+  int64_t too_long = tokens.summary().rows_dropped;
+  for (int64_t index = 0; index < tokens.rows(); ++index) {
+    if (count_targets(tokens.row(index)) > 0) return;
+    too_long += tokens.flags(index).cut ? 1 : 0;
+  }
+  const std::string cause = fmt::format("{}: no row has anything to learn", file_names(files));
+  if (too_long > 0) {
+    throw Error(FailureClass::bad_data,
+                fmt::format("{} once the limit of {} tokens is applied to {}", cause, max_length,
+                            counted(too_long, "longer row")),
+                "raise data.max_length, up to the model's context, or shorten the rows");
+  }
+  throw Error(FailureClass::bad_data, cause,
+              "give each row an assistant turn that the chat template writes, a completion, or labels other than "
+              "-100; or set data.train_on to all");
+}
+
+std::shared_ptr<const TokenFile> load_tokens(const piped::LocalJob& job, LocalFiles files, const Encoder& encoder,
+                                             const RowLimits& limits) {
+  const std::string key = token_key(files, encoder, limits);
+  auto tokens = TokenCache{.folder = job.cache_folder}.get(key, [&](const fs::path& path) {
+    TokenWriter writer(path);
+    const TokenSummary summary = tokenize_files(files, encoder, limits, job.device.threads, writer);
+    if (token_key(files, encoder, limits) != key) {
+      throw Error(FailureClass::bad_data, fmt::format("{} changed while it was read", file_names(files)),
+                  "start the job again once the data is complete");
+    }
+    writer.commit(summary);
+  });
+  require_targets(*tokens, files, limits.max_length);
+  return tokens;
+}
+
+Sample make_sample(const Selection& data, int64_t index, const Encoder& encoder) {
+  const Row row = data.row(index);
+  Sample sample{.input_ids = {row.ids.begin(), row.ids.end()}};
+  for (size_t at = 0; at < row.ids.size(); ++at) sample.labels.push_back(row.supervised[at] != 0 ? row.ids[at] : -100);
+  if (!data.flags(index).from_text) return sample;
+  for (size_t begin = 0, end = 0; begin < row.ids.size(); begin = end) {
+    while (end < row.ids.size() && row.supervised[end] == row.supervised[begin]) ++end;
+    sample.pieces.push_back(encoder.decode(row.ids.subspan(begin, end - begin), begin == 0));
+  }
+  return sample;
+}
+
+}  // namespace
+
+PreparedData prepare_data(const piped::LocalJob& job, const JobSpec& spec, const ModelLimits& limits, int samples) {
+  const Encoder encoder(job, spec.data);
+  const RowLimits row_limits{limits.vocabulary, std::min(spec.data.max_length, limits.context), spec.data.overlong};
+  const auto tokens = load_tokens(job, job.train_files, encoder, row_limits);
+  TokenSummary summary = tokens->summary();
+  RowSplit split = split_rows(*tokens, job.eval_files.empty() ? spec.data.eval_fraction : 0, spec.seed);
+  auto train = std::make_unique<Selection>(tokens, std::move(split.train), summary.rows_dropped);
+
+  PreparedData data{.warnings = summary.warnings};
+  if (!job.eval_files.empty()) {
+    const auto held = load_tokens(job, job.eval_files, encoder, row_limits);
+    data.eval = std::make_unique<Selection>(held, split_rows(*held, 0, 0).train, held->summary().rows_dropped);
+    for (const std::string& warning : held->summary().warnings) data.warnings.push_back("data.eval: " + warning);
+    summary.used_default_template |= held->summary().used_default_template;
+    summary.used_tool_template |= held->summary().used_tool_template;
+  } else if (!split.eval.empty()) {
+    data.eval = std::make_unique<Selection>(tokens, std::move(split.eval), 0);
+  }
+  data.chat_template = encoder.template_source(summary.used_default_template, summary.used_tool_template);
+  for (int64_t index = 0; index < std::min<int64_t>(samples, train->counts().rows); ++index) {
+    data.samples.push_back(make_sample(*train, index, encoder));
+  }
+  data.train = std::move(train);
+  return data;
+}
+
+}  // namespace hone::trainer

@@ -1,0 +1,170 @@
+#include "worker/trainer/data/records.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "common/words.hpp"
+#include "worker/trainer/data/characters.hpp"
+#include "worker/trainer/data/table.hpp"
+#include "worker/trainer/text/unicode.hpp"
+
+namespace hone::trainer {
+namespace {
+
+using namespace std::string_view_literals;
+
+class JsonReader : public RecordReader {
+ public:
+  JsonReader(std::string name, Characters input) : name_(std::move(name)), input_(std::move(input)) {
+    const std::string_view start = input_.ahead();
+    if (input_.take('[')) {
+      layout_ = Layout::array;
+    } else if (!trim(start.substr(0, start.find('\n'))).ends_with('}')) {
+      layout_ = Layout::objects;
+    }
+  }
+
+  std::optional<Record> next() override {
+    try {
+      if (!reach_record()) return std::nullopt;
+      Record record{.line = line_};
+      if (layout_ == Layout::lines) {
+        while (input_.peek() != Characters::end && input_.peek() != '\n') move_one(record.json);
+      } else {
+        read_value(record.json);
+      }
+      return record;
+    } catch (const Error& error) {
+      throw error.at(row_place(name_, line_));
+    }
+  }
+
+ private:
+  enum class Layout { lines, objects, array };  // `objects` follow each other, but may take several lines each.
+
+  void skip_blanks() {
+    input_.skip_blanks();
+    line_ = input_.line();
+  }
+
+  bool reach_record() {
+    skip_blanks();
+    if (layout_ != Layout::array) return input_.peek() != Characters::end;
+    const bool separated = std::exchange(first_, false) || input_.take(',');
+    skip_blanks();
+    if (input_.take(']')) {
+      skip_blanks();
+      if (input_.peek() == Characters::end) return false;
+      throw Error(FailureClass::bad_data, "text follows the end of the JSON array",
+                  "keep one array of rows in the file, or write one JSON object a line");
+    }
+    if (input_.peek() == Characters::end) {
+      throw Error(FailureClass::bad_data, "the file ends before its JSON array does",
+                  "check that it was copied whole, and that it ends in ]");
+    }
+    if (!separated) throw Error(FailureClass::bad_data, "a comma is missing before this row", "add it");
+    return true;
+  }
+
+  int move_one(std::string& text) {
+    if (text.size() == record_bytes_max) throw oversized_record();
+    text += static_cast<char>(input_.next());
+    return text.back();
+  }
+
+  // Follows brackets and strings only. Whatever else is wrong, the parser says.
+  void read_value(std::string& text) {
+    int64_t depth = 0;
+    bool in_string = false;
+    bool escaped = false;
+    while (input_.peek() != Characters::end) {
+      if (depth == 0 && !in_string && !text.empty() && ",]\n"sv.find(input_.ahead()[0]) != std::string::npos) return;
+      const int c = move_one(text);
+      if (in_string) {
+        if (c == '\n') return;
+        in_string = escaped || c != '"';
+        escaped = !escaped && c == '\\';
+      } else if (c == '"') {
+        in_string = true;
+      } else if (c == '{' || c == '[') {
+        ++depth;
+      } else if ((c == '}' || c == ']') && --depth <= 0) {
+        return;
+      }
+    }
+  }
+
+  std::string name_;
+  Characters input_;
+  Layout layout_ = Layout::lines;
+  bool first_ = true;
+  int64_t line_ = 1;
+};
+
+struct ForeignFormat {
+  std::string_view magic;
+  std::string_view what;
+  std::string_view fix;
+};
+
+constexpr std::array foreign_formats{
+    ForeignFormat{"\x1f\x8b", "compressed with gzip", "unpack it first"},
+    ForeignFormat{"\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it first"},
+    ForeignFormat{"PK\x03\x04", "a zip archive or a spreadsheet", "unpack it, or save the sheet as CSV in UTF-8"},
+    ForeignFormat{"PAR1", "a Parquet file", "convert it to JSON Lines"},
+    ForeignFormat{"ARROW1", "an Arrow file", "convert it to JSON Lines"},
+    ForeignFormat{"version https://git-lfs", "a Git LFS pointer, not the data", "run `git lfs pull`"},
+};
+
+void refuse_foreign_format(std::string_view name, std::string_view start) {
+  for (const ForeignFormat& format : foreign_formats) {
+    if (!start.starts_with(format.magic)) continue;
+    throw Error(FailureClass::bad_data, fmt::format("{} is {}", name, format.what), std::string(format.fix));
+  }
+  if (start.substr(0, 16).find('\0') != std::string_view::npos) {
+    throw Error(FailureClass::bad_data, fmt::format("{} is not UTF-8 text", name),
+                "save it as JSON Lines, a JSON array, CSV or TSV, in UTF-8");
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<RecordReader> open_records(const piped::LocalFile& file) {
+  Characters input(file.path);
+  refuse_foreign_format(file.name, input.ahead());
+  input.skip_blanks();
+  const std::string extension = ascii_lowercase(fs::path(file.name).extension().string());
+  if (extension == ".csv") return open_table(file, ',');
+  if (extension == ".tsv") return open_table(file, '\t');
+  // JSON Lines are often saved as .json, so the content decides between the kinds of JSON.
+  const bool is_json = extension == ".json" || extension == ".jsonl" || extension == ".ndjson" || input.peek() == '{' ||
+                       input.peek() == '[';
+  if (is_json) return std::make_unique<JsonReader>(file.name, std::move(input));
+  return open_table(file, ',');
+}
+
+Json parse_record(const Record& record) {
+  Json row;
+  try {
+    row = parse_json(record.json, FailureClass::bad_data);
+  } catch (const Error&) {
+    if (!is_utf8(record.json)) throw Error(FailureClass::bad_data, "the text is not UTF-8", "save the file as UTF-8");
+    // Fails again, now with the file's line numbers.
+    row = parse_json(std::string(record.line - 1, '\n') + record.json, FailureClass::bad_data);
+  }
+  if (!row.is_object()) {
+    throw Error(FailureClass::bad_data, fmt::format("the row is a JSON {}, not an object", row.type_name()),
+                R"(write rows such as {"prompt": "...", "completion": "..."})");
+  }
+  return row;
+}
+
+std::string row_place(std::string_view file_name, int64_t line) { return fmt::format("{} line {}", file_name, line); }
+
+Error oversized_record() {
+  return {FailureClass::bad_data, fmt::format("the row is larger than {}", format_bytes(record_bytes_max)),
+          "split it, or close the quote or bracket that is left open"};
+}
+
+}  // namespace hone::trainer

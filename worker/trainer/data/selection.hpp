@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "worker/trainer/data/dataset.hpp"
+#include "worker/trainer/data/token_file.hpp"
+
+namespace hone::trainer {
+
+// Some rows of a token file, in its order.
+class Selection : public Dataset {
+ public:
+  Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped);
+
+  const DataCounts& counts() const override { return counts_; }
+  Row row(int64_t index) const override { return file_->row(rows_.at(index)); }
+  RowFlags flags(int64_t index) const { return file_->flags(rows_.at(index)); }
+  std::string fingerprint() const override;
+
+ private:
+  std::shared_ptr<const TokenFile> file_;
+  std::vector<int64_t> rows_;
+  DataCounts counts_;
+  mutable std::once_flag hashed_;
+  mutable std::string fingerprint_;
+};
+
+struct RowSplit {
+  std::vector<int64_t> train;
+  std::vector<int64_t> eval;
+};
+
+// Holds out `fraction` of the rows that have something to learn: if it is not 0, at least one, and never all.
+RowSplit split_rows(const TokenFile& file, double fraction, int64_t seed);
+
+int64_t count_targets(const Row& row);
+
+}  // namespace hone::trainer

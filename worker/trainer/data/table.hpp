@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/trainer/data/records.hpp"
+
+namespace hone::trainer {
+
+// Reads CSV or TSV with a header line. The header shows the separator; `usual_separator` settles a doubt.
+std::unique_ptr<RecordReader> open_table(const piped::LocalFile& file, char usual_separator);
+
+}  // namespace hone::trainer

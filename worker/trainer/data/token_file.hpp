@@ -1,0 +1,71 @@
+#pragma once
+
+// Tokenized rows on disk. A file is its rows, a JSON summary, the summary's length, and the SHA-256 of all that.
+// A row is its length, its flags, its ids and a byte for each id, padded to four bytes.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/files.hpp"
+#include "common/hash.hpp"
+#include "worker/trainer/data/dataset.hpp"
+
+namespace hone::trainer {
+
+struct RowFlags {
+  bool cut = false;
+  bool from_text = false;  // As opposed to given as tokens.
+};
+
+// What reading the rows found out, beyond the rows themselves.
+struct TokenSummary {
+  int64_t rows_dropped = 0;
+  std::vector<std::string> warnings;
+  bool used_default_template = false;
+  bool used_tool_template = false;
+};
+HONE_DECLARE_JSON(TokenSummary);
+
+class TokenWriter {
+ public:
+  explicit TokenWriter(const fs::path& path) : file_(path) {}
+
+  void add(const Row& row, RowFlags flags);
+  // Until this returns, nothing is under the file's name.
+  void commit(const TokenSummary& summary);
+
+ private:
+  void flush();
+
+  AtomicFile file_;
+  Sha256 checksum_;
+  std::string buffer_;
+};
+
+// A token file, mapped. It stays readable when the file is deleted or replaced.
+class TokenFile {
+ public:
+  // Null if the file is missing or damaged.
+  static std::shared_ptr<const TokenFile> open(const fs::path& path);
+
+  explicit TokenFile(const File& file);
+  TokenFile(const TokenFile&) = delete;
+  TokenFile& operator=(const TokenFile&) = delete;
+  ~TokenFile();
+
+  int64_t rows() const { return std::ssize(offsets_); }
+  Row row(int64_t index) const;
+  RowFlags flags(int64_t index) const;
+  const TokenSummary& summary() const { return summary_; }
+
+ private:
+  bool load();
+
+  std::span<char> bytes_;
+  std::vector<uint64_t> offsets_;
+  TokenSummary summary_;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,156 @@
+#include "worker/trainer/data/tokenize.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+
+#include "worker/trainer/data/records.hpp"
+#include "worker/trainer/data/selection.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// A batch is all that is in memory at once. These are for each thread.
+constexpr size_t batch_rows = 512;
+constexpr size_t batch_bytes = size_t{1} << 20;
+
+struct PendingRow {
+  Record record;
+  EncodedRow encoded;
+  std::exception_ptr error;
+};
+
+void check_ids(const EncodedRow& row, int64_t vocabulary) {
+  const auto found = std::ranges::find_if(row.tokens.ids, [&](int32_t id) { return id < 0 || id >= vocabulary; });
+  if (found == row.tokens.ids.end()) return;
+  throw Error(FailureClass::bad_data,
+              fmt::format("token id {} at position {} is outside the model's embedding table of {} rows", *found,
+                          found - row.tokens.ids.begin(), vocabulary),
+              row.from_text ? "use the model's own tokenizer, or resize its embeddings for the added tokens"
+                            : "tokenize the rows with this model's tokenizer");
+}
+
+void fit_row(EncodedRow& row, const RowLimits& limits) {
+  Tokens& tokens = row.tokens;
+  if (std::ssize(tokens.ids) > limits.max_length) {
+    if (limits.overlong == "error") {
+      throw Error(FailureClass::bad_data,
+                  fmt::format("the row has {} tokens and the limit is {}", tokens.ids.size(), limits.max_length),
+                  "raise data.max_length, up to the model's context, or set data.overlong to cut or drop");
+    }
+    if (limits.overlong == "drop") {
+      row = {};
+      row.notices.add(Notice::dropped);
+      return;
+    }
+    tokens.ids.resize(limits.max_length);
+    tokens.supervised.resize(limits.max_length);
+    row.notices.add(Notice::cut);
+  }
+  check_ids(row, limits.vocabulary);
+  if (!tokens.supervised.empty()) tokens.supervised.front() = 0;
+  row.notices.add(Notice::no_targets, count_targets({tokens.ids, tokens.supervised}) == 0);
+}
+
+class Tokenizing {
+ public:
+  Tokenizing(const Encoder& encoder, const RowLimits& limits, int threads, TokenWriter& writer)
+      : encoder_(encoder), limits_(limits), caches_(std::max(threads, 1)), writer_(writer) {}
+
+  void add_file(const piped::LocalFile& file) {
+    const std::unique_ptr<RecordReader> reader = open_records(file);
+    std::vector<PendingRow> batch = read_batch(*reader);
+    if (batch.empty()) {
+      throw Error(FailureClass::bad_data, fmt::format("{} has no rows", file.name),
+                  "give it one JSON object a line, a JSON array, or a header and rows of CSV");
+    }
+    for (; !batch.empty(); batch = read_batch(*reader)) {
+      encode_batch(batch, file.name);
+      for (const PendingRow& row : batch) store(row, file.name);
+    }
+  }
+
+  TokenSummary finish() {
+    summary_.rows_dropped = tally_.rows(Notice::dropped);
+    summary_.warnings = tally_.warnings(limits_.max_length);
+    return summary_;
+  }
+
+ private:
+  // A reader's error waits its turn, so that the first fault in the file is the one reported.
+  std::vector<PendingRow> read_batch(RecordReader& reader) const {
+    std::vector<PendingRow> batch;
+    try {
+      for (size_t bytes = 0; batch.size() < batch_rows * caches_.size() && bytes < batch_bytes * caches_.size();) {
+        std::optional<Record> record = reader.next();
+        if (!record) break;
+        bytes += record->json.size();
+        batch.push_back({.record = std::move(*record)});
+      }
+    } catch (const Error&) {
+      batch.push_back({.error = std::current_exception()});
+    }
+    return batch;
+  }
+
+  void encode_row(PendingRow& row, std::string_view file_name, WordCache& cache) const {
+    try {
+      row.encoded = encoder_.encode(parse_record(row.record), cache);
+      fit_row(row.encoded, limits_);
+    } catch (const Error& error) {
+      // A fault in the model's files or in the spec is not the row's.
+      const bool in_row = error.failure_class() == FailureClass::bad_data;
+      row.error = std::make_exception_ptr(in_row ? error.at(row_place(file_name, row.record.line)) : error);
+    } catch (...) {
+      row.error = std::current_exception();
+    }
+  }
+
+  // Rows are taken in order, so every row before a failed one is finished.
+  void encode_batch(std::vector<PendingRow>& batch, std::string_view file_name) {
+    std::atomic<size_t> next = 0;
+    const auto work = [&](WordCache& cache) {
+      for (size_t at = next++; at < batch.size(); at = next++) {
+        if (!batch[at].error) encode_row(batch[at], file_name, cache);
+        if (batch[at].error) next = batch.size();
+      }
+    };
+    std::vector<std::jthread> helpers;
+    for (size_t thread = 1; thread < std::min(caches_.size(), batch.size()); ++thread) {
+      helpers.emplace_back(work, std::ref(caches_[thread]));
+    }
+    work(caches_.front());
+  }
+
+  void store(const PendingRow& pending, std::string_view file_name) {
+    if (pending.error) std::rethrow_exception(pending.error);
+    const EncodedRow& row = pending.encoded;
+    tally_.add(row.notices, file_name, pending.record.line);
+    if (row.notices.has(Notice::dropped)) return;
+    summary_.used_default_template |= row.used_default_template;
+    summary_.used_tool_template |= row.used_tool_template;
+    writer_.add({row.tokens.ids, row.tokens.supervised},
+                {.cut = row.notices.has(Notice::cut), .from_text = row.from_text});
+  }
+
+  const Encoder& encoder_;
+  const RowLimits& limits_;
+  std::vector<WordCache> caches_;  // One for each thread.
+  TokenWriter& writer_;
+  NoticeTally tally_;
+  TokenSummary summary_;
+};
+
+}  // namespace
+
+TokenSummary tokenize_files(std::span<const piped::LocalFile> files, const Encoder& encoder, const RowLimits& limits,
+                    int threads, TokenWriter& writer) {
+  Tokenizing tokenizing(encoder, limits, threads, writer);
+  for (const piped::LocalFile& file : files) tokenizing.add_file(file);
+  return tokenizing.finish();
+}
+
+}  // namespace hone::trainer

@@ -1,0 +1,91 @@
+#include "worker/trainer/text/unicode.hpp"
+
+#include <utf8proc.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+namespace hone::trainer {
+namespace {
+
+constexpr Character invalid_byte{.code = 0xfffd, .bytes = 1};
+
+const uint8_t* unsigned_bytes(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
+
+}  // namespace
+
+Character first_character(std::string_view text) {
+  if (const auto byte = static_cast<uint8_t>(text.front()); byte < 0x80) return {.code = byte, .bytes = 1};
+  int32_t code = 0;
+  const auto bytes = utf8proc_iterate(unsigned_bytes(text), std::ssize(text), &code);
+  if (bytes <= 0) return invalid_byte;
+  return {.code = static_cast<char32_t>(code), .bytes = static_cast<size_t>(bytes)};
+}
+
+Character last_character(std::string_view text) {
+  size_t bytes = 1;
+  while (bytes < 4 && bytes < text.size() && (text[text.size() - bytes] & 0xc0) == 0x80) ++bytes;
+  const Character last = first_character(text.substr(text.size() - bytes));
+  return last.bytes == bytes ? last : invalid_byte;
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    if (character.code == invalid_byte.code && character.bytes == invalid_byte.bytes) return false;
+    text.remove_prefix(character.bytes);
+  }
+  return true;
+}
+
+std::string to_utf8(char32_t code) {
+  std::array<uint8_t, 4> bytes{};
+  const auto count = utf8proc_encode_char(static_cast<int32_t>(code), bytes.data());
+  return {bytes.begin(), bytes.begin() + count};
+}
+
+bool is_white_space(char32_t code) {
+  if (code <= 0x85) return code == ' ' || (code >= '\t' && code <= '\r') || code == 0x85;
+  const auto category = utf8proc_category(static_cast<int32_t>(code));
+  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+bool is_word_character(char32_t code) {
+  const auto category = utf8proc_category(static_cast<int32_t>(code));
+  const bool joiner = code == 0x200c || code == 0x200d;
+  // Letters, marks, decimal digits and letter numbers are consecutive categories.
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) || category == UTF8PROC_CATEGORY_PC ||
+         joiner;
+}
+
+std::string_view trim_left(std::string_view text) {
+  while (!text.empty() && is_white_space(first_character(text).code)) text.remove_prefix(first_character(text).bytes);
+  return text;
+}
+
+std::string_view trim_right(std::string_view text) {
+  while (!text.empty() && is_white_space(last_character(text).code)) text.remove_suffix(last_character(text).bytes);
+  return text;
+}
+
+std::string ascii_lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
+  return lower;
+}
+
+std::string compose(std::string_view text) {
+  uint8_t* bytes = nullptr;
+  const auto count = utf8proc_map(unsigned_bytes(text), std::ssize(text), &bytes,
+                                  static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  if (count < 0) throw std::bad_alloc();
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
+  return {bytes, bytes + count};
+}
+
+}  // namespace hone::trainer
