@@ -70,9 +70,18 @@ Column Columns::find(std::string_view role, std::initializer_list<std::string_vi
     const auto claims = [&](const auto& rename) { return named(rename.second).value == column.value; };
     return column && std::ranges::none_of(renames_, claims) ? column : Column{};
   };
-  Column column = unclaimed(role);
-  for (const auto* name = other_names.begin(); !column && name != other_names.end(); ++name) column = unclaimed(*name);
-  return column;
+  Column found = unclaimed(role);
+  if (found) return found;
+  for (const std::string_view name : other_names) {
+    const Column column = unclaimed(name);
+    if (column && found) {
+      throw Error(FailureClass::bad_data,
+                  fmt::format("both {} and {} could be the {}", excerpt(found.name), excerpt(column.name), role),
+                  fmt::format("choose one, as in data.columns: {{{}: {}}}", role, name));
+    }
+    if (column) found = column;
+  }
+  return found;
 }
 
 std::string Columns::describe() const {

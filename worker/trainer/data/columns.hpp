@@ -27,16 +27,16 @@ class Columns {
   // Throws Error(bad_data) if the row lacks a required column that `renames`, the spec's data.columns, points at.
   Columns(const Json& row, const std::map<std::string, std::string>& renames);
 
-  // The column that data.columns gives for `role`; or else the one called `role`, or by the first of `other_names`.
+  // The column that data.columns gives for `role`; or else the one called `role`, or by one of `other_names`.
+  // Throws Error(bad_data) if several of those are there.
   Column find(std::string_view role, std::initializer_list<std::string_view> other_names = {}) const;
+  Column named(std::string_view name) const;
   bool is_renamed(std::string_view role) const { return renames_.contains(std::string(role)); }
 
   // The names, for a message.
   std::string describe() const;
 
  private:
-  Column named(std::string_view name) const;
-
   const Json& row_;
   const std::map<std::string, std::string>& renames_;
   std::vector<std::pair<std::string, Column>> columns_;  // By folded name.

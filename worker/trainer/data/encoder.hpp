@@ -1,10 +1,17 @@
 #pragma once
-#include "worker/trainer/data/notices.hpp"
-#include "worker/trainer/data/prepare.hpp"
-#include "worker/trainer/data/ready_tokens.hpp"
-#include "worker/trainer/data/token_file.hpp"
+
+#include <future>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "proto/messages/pipe.hpp"
+#include "proto/spec/spec.hpp"
+#include "worker/trainer/data/example.hpp"
+#include "worker/trainer/text/model_text.hpp"
+
 namespace hone::trainer {
-struct WordCache {};
+
 struct EncodedRow {
   Tokens tokens;
   Notices notices;
@@ -12,14 +19,39 @@ struct EncodedRow {
   bool used_default_template = false;
   bool used_tool_template = false;
 };
+
+// Turns a job's rows into tokens and says which are learned. Safe from several threads.
+//
+// The tokenizer and the templates are loaded when a row first needs them: ready tokens and cached files never do.
 class Encoder {
  public:
-  Encoder(const piped::LocalJob&, const DataSpec& spec) : spec_(spec) {}
-  EncodedRow encode(const Json& row, WordCache&) const { return {read_ready_tokens(Columns(row, spec_.columns))}; }
-  std::string decode(std::span<const int32_t>, bool) const { return {}; }
-  std::optional<std::string> template_source(bool, bool) const { return {}; }
-  Json identity() const { return {}; }
+  // `job` and `spec` must outlive it. Throws Error(bad_config).
+  Encoder(const piped::LocalJob& job, const DataSpec& spec);
+  Encoder(const Encoder&) = delete;
+  Encoder& operator=(const Encoder&) = delete;
+
+  // Throws Error: bad_data for a fault of the row, bad_config for one of the model's files or the spec.
+  EncodedRow encode(const Json& row, WordCache& cache) const;
+  std::string decode(std::span<const int32_t> ids, bool starts_text) const;
+
+  // One template that renders as those that were used did.
+  std::optional<std::string> template_source(bool used_default, bool used_tool) const;
+
+  // Everything but the row that the result of encode() depends on.
+  Json identity() const;
+
  private:
+  ChatTemplate compile(const std::string& source) const;
+  void encode_chat(const Chat& chat, WordCache& cache, EncodedRow& row) const;
+  Tokens encode_passage(const Passage& passage, WordCache& cache) const;
+
+  const piped::LocalJob& job_;
   const DataSpec& spec_;
+  ExampleReader reader_;
+  TemplateSources sources_;
+  std::shared_future<ModelText> text_;
+  std::shared_future<ChatTemplate> default_template_;
+  std::shared_future<ChatTemplate> tool_template_;
 };
-}
+
+}  // namespace hone::trainer

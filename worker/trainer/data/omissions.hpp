@@ -1,0 +1,11 @@
+#pragma once
+
+#include "worker/trainer/data/notices.hpp"
+#include "worker/trainer/text/chat_template.hpp"
+
+namespace hone::trainer {
+
+// Templates pass over what they do not know without a word. This notes what of `chat` did not reach the transcript.
+void note_omissions(const Chat& chat, const Transcript& transcript, Notices& notices);
+
+}  // namespace hone::trainer

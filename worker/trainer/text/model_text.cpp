@@ -1,0 +1,114 @@
+#include "worker/trainer/text/model_text.hpp"
+
+#include <fmt/format.h>
+
+#include "common/hash.hpp"
+
+namespace hone::trainer {
+namespace {
+
+constexpr const char* tokenizer_file = "tokenizer.json";
+constexpr const char* tokenizer_config_file = "tokenizer_config.json";
+constexpr const char* token_map_file = "special_tokens_map.json";
+constexpr const char* usual_template_file = "chat_template.jinja";
+constexpr const char* tool_template_file = "additional_chat_templates/tool_use.jinja";
+constexpr const char* model_config_file = "config.json";
+constexpr const char* generation_config_file = "generation_config.json";
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+Json read_settings(const fs::path& path) {
+  Json settings = is_present(path) ? read_json_file(path) : Json::object();
+  if (settings.is_object()) return settings;
+  throw Error(FailureClass::bad_config, fmt::format("{} is not a JSON object", path.string()), "fetch the model again");
+}
+
+std::optional<std::string> string_at(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? std::optional(found->get<std::string>()) : std::nullopt;
+}
+
+// A token is a string, or an object with its `content`.
+void add_special_tokens(const Json& settings, Json& tokens) {
+  for (auto item = settings.begin(); item != settings.end(); ++item) {
+    if (!item.key().ends_with("_token")) continue;
+    const auto content = item->is_string() ? item->get<std::string>() : string_at(*item, "content").value_or("");
+    if (!content.empty()) tokens[item.key()] = content;
+  }
+}
+
+// The spellings of the id, or list of ids, under `key`.
+std::vector<std::string> spellings_at(const Json& settings, const std::string& key, const Tokenizer& tokenizer) {
+  std::vector<std::string> spellings;
+  for (const Json& id : settings.value(key, Json())) {
+    const std::string_view spelling = id.is_number_unsigned() ? tokenizer.spelling(id.get<int32_t>()) : "";
+    if (!spelling.empty()) spellings.emplace_back(spelling);
+  }
+  return spellings;
+}
+
+Json read_special_tokens(const fs::path& folder, const Json& model_config, const Tokenizer& tokenizer) {
+  Json tokens = Json::object();
+  for (const std::string name : {"bos_token", "eos_token"}) {
+    const std::vector<std::string> spellings = spellings_at(model_config, name + "_id", tokenizer);
+    if (!spellings.empty()) tokens[name] = spellings.front();
+  }
+  // transformers lets the older file win only where the config is older than `added_tokens_decoder`.
+  const Json config = read_settings(folder / tokenizer_config_file);
+  const Json map = read_settings(folder / token_map_file);
+  add_special_tokens(map, tokens);
+  add_special_tokens(config, tokens);
+  if (!config.contains("added_tokens_decoder")) add_special_tokens(map, tokens);
+  return tokens;
+}
+
+}  // namespace
+
+TemplateSources read_chat_templates(const fs::path& folder) {
+  TemplateSources sources;
+  if (is_present(folder / usual_template_file)) sources.usual = read_file(folder / usual_template_file);
+  if (is_present(folder / tool_template_file)) sources.for_tools = read_file(folder / tool_template_file);
+  if (sources.usual || sources.for_tools) return sources;
+
+  const Json given = read_settings(folder / tokenizer_config_file).value("chat_template", Json());
+  if (given.is_string()) return {.usual = given.get<std::string>()};
+  if (given.is_object()) return {string_at(given, "default"), string_at(given, "tool_use")};
+  for (const Json& named : given) {
+    if (string_at(named, "name") == "default") sources.usual = string_at(named, "template");
+    if (string_at(named, "name") == "tool_use") sources.for_tools = string_at(named, "template");
+  }
+  return sources;
+}
+
+ModelText ModelText::load(const fs::path& folder) {
+  if (!is_present(folder / tokenizer_file)) {
+    throw Error(FailureClass::bad_config, fmt::format("{} has no {}", folder.string(), tokenizer_file),
+                "write one with transformers' AutoTokenizer.save_pretrained, or give the rows as input_ids");
+  }
+  ModelText text{.tokenizer = Tokenizer::load(folder / tokenizer_file)};
+  const Json model_config = read_settings(folder / model_config_file);
+  text.special_tokens = read_special_tokens(folder, model_config, text.tokenizer);
+  if (const auto eos = string_at(text.special_tokens, "eos_token")) {
+    text.eos_id = text.tokenizer.find(*eos);
+    text.stop_tokens.push_back(*eos);
+  }
+  for (const Json& settings : {model_config, read_settings(folder / generation_config_file)}) {
+    const std::vector<std::string> spellings = spellings_at(settings, "eos_token_id", text.tokenizer);
+    text.stop_tokens.insert(text.stop_tokens.end(), spellings.begin(), spellings.end());
+  }
+  return text;
+}
+
+std::string digest_text_files(const fs::path& folder) {
+  Sha256 hash;
+  for (const char* name : {tokenizer_file, tokenizer_config_file, token_map_file, usual_template_file,
+                           tool_template_file, model_config_file, generation_config_file}) {
+    hash.update(is_present(folder / name) ? sha256_of_file(folder / name) : "-");
+  }
+  return hash.finish();
+}
+
+}  // namespace hone::trainer

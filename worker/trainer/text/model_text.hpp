@@ -1,0 +1,36 @@
+#pragma once
+
+// What a model's folder says about text, in the forms of transformers 4 and 5.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/files.hpp"
+#include "worker/trainer/text/tokenizer.hpp"
+
+namespace hone::trainer {
+
+struct TemplateSources {
+  std::optional<std::string> usual;
+  std::optional<std::string> for_tools;  // Takes its place for rows with tools.
+};
+
+// The model's own chat templates. Throws Error(bad_config).
+TemplateSources read_chat_templates(const fs::path& folder);
+
+struct ModelText {
+  Tokenizer tokenizer;
+  Json special_tokens;  // bos_token, eos_token and the like, as templates see them.
+  std::optional<int32_t> eos_id;
+  std::vector<std::string> stop_tokens;  // Each at which generation stops.
+
+  // Throws Error(bad_config).
+  static ModelText load(const fs::path& folder);
+};
+
+// A hash of every file that the two above read.
+std::string digest_text_files(const fs::path& folder);
+
+}  // namespace hone::trainer

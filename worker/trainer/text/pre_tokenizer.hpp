@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "worker/trainer/text/aligned.hpp"
+#include "worker/trainer/text/section.hpp"
+
+namespace hone::trainer {
+
+struct Words {
+  Aligned text;
+  std::vector<Range> words;  // In order, and none empty.
+};
+
+// Cuts text into words, which no token reaches across.
+class PreTokenizer {
+ public:
+  explicit PreTokenizer(const Section& section);
+
+  // `text` is not empty.
+  Words apply(Aligned text) const;
+
+ private:
+  void add_step(const Section& step);
+
+  std::vector<std::function<void(Words&)>> steps_;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,147 @@
+#include "worker/trainer/text/tokenizer.hpp"
+
+#include <fmt/format.h>
+
+#include "common/files.hpp"
+#include "common/words.hpp"
+#include "worker/trainer/text/unicode.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// Rewriting makes text longer, and places in it have 32 bits.
+constexpr size_t text_bytes_max = size_t{128} << 20;
+
+void wrap_frame(const Section& processor, Frame& frame) {
+  std::vector<int32_t> before;
+  std::vector<int32_t>* side = &before;
+  for (const Section& item : processor.at("single")) {
+    if (item.contains("Sequence")) {
+      side = &frame.after;
+      continue;
+    }
+    const auto name = item.at("SpecialToken").at("id").get<std::string>();
+    for (const Section& id : processor.at("special_tokens").at(name).at("ids")) side->push_back(read_token_id(id));
+  }
+  frame.before.insert(frame.before.begin(), before.begin(), before.end());
+}
+
+Frame read_frame(const Section& section) {
+  Frame frame;
+  for (const Section* step : steps_of(section, "processors")) {
+    const std::string type = type_of(*step);
+    if (type == "TemplateProcessing") {
+      wrap_frame(*step, frame);
+    } else if (type != "ByteLevel") {  // Which only trims the offsets that the library reports.
+      throw unsupported("the post-processor", type);
+    }
+  }
+  return frame;
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::load(const fs::path& file) {
+  const std::string text = read_file(file);
+  try {
+    return Tokenizer(Section::parse(text));
+  } catch (const Section::exception& error) {
+    const std::string_view reason = error.what();
+    throw Error(FailureClass::bad_config,
+                fmt::format("{} is not a sound tokenizer: {}", file.string(), excerpt(reason.substr(reason.find(' ') + 1))),
+                "fetch the model's tokenizer again");
+  } catch (const Error& error) {
+    throw error.at(file.string());
+  }
+}
+
+// The file's `truncation` and `padding` are left over from whoever saved it; transformers resets them too.
+Tokenizer::Tokenizer(const Section& file)
+    : model_(file.at("model")),
+      normalizer_(member(file, "normalizer")),
+      pre_tokenizer_(member(file, "pre_tokenizer")),
+      frame_(read_frame(member(file, "post_processor"))),
+      decoder_(member(file, "decoder")) {
+  for (const auto& [spelling, id] : model_.vocabulary()) set_spelling(id, spelling, false);
+  read_added_tokens(member(file, "added_tokens"));
+}
+
+void Tokenizer::set_spelling(int32_t id, const std::string& spelling, bool added) {
+  if (std::ssize(entries_) <= id) entries_.resize(id + 1);
+  entries_[id] = {spelling, added};
+}
+
+void Tokenizer::read_added_tokens(const Section& list) {
+  for (const Section& item : list) {
+    const auto content = item.at("content").get<std::string>();
+    AddedToken token{.id = model_.find(content).value_or(read_token_id(item.at("id"))),
+                     .content = content,
+                     .single_word = member_or(item, "single_word", false),
+                     .lstrip = member_or(item, "lstrip", false),
+                     .rstrip = member_or(item, "rstrip", false)};
+    added_ids_[content] = token.id;
+    set_spelling(token.id, content, true);
+    if (member_or(item, "normalized", !member_or(item, "special", false))) {
+      token.content = normalizer_.apply(Aligned::from(content, make_range(0, content.size()))).text;
+      normalized_tokens_.add(std::move(token));
+    } else {
+      raw_tokens_.add(std::move(token));
+    }
+  }
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, WordCache& cache) const {
+  if (text.size() > text_bytes_max || !is_utf8(text)) {
+    throw Error(FailureClass::bad_data, fmt::format("the text is not UTF-8 of at most {}", format_bytes(text_bytes_max)),
+                "save it as UTF-8, in shorter rows");
+  }
+  std::vector<Token> tokens;
+  tokens.reserve(text.size() / 3);
+  for (const Stretch& raw : raw_tokens_.split(text)) {
+    if (raw.token) {
+      tokens.push_back({*raw.token, raw.range});
+      continue;
+    }
+    const Aligned normalized = normalizer_.apply(Aligned::from(text, raw.range));
+    for (const Stretch& stretch : normalized_tokens_.split(normalized.text)) {
+      if (stretch.token) {
+        tokens.push_back({*stretch.token, normalized.source(stretch.range)});
+        continue;
+      }
+      Aligned part;
+      part.append(normalized, stretch.range);
+      encode_words(std::move(part), cache, tokens);
+    }
+  }
+  return tokens;
+}
+
+void Tokenizer::encode_words(Aligned text, WordCache& cache, std::vector<Token>& tokens) const {
+  const Words words = pre_tokenizer_.apply(std::move(text));
+  for (const Range word : words.words) {
+    for (const Token& token : model_.encode(words.text.view(word), cache)) {
+      tokens.push_back({token.id, words.text.source({word.begin + token.source.begin, word.begin + token.source.end})});
+    }
+  }
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool starts_text) const {
+  std::string text;
+  for (const int32_t id : ids) {
+    const std::string spelled(spelling(id));
+    text += spelled.empty() || entries_[id].added ? spelled : decoder_.bytes_of(spelled);
+  }
+  if (starts_text && decoder_.strips_first_space() && text.starts_with(' ')) text.erase(0, 1);
+  return text;
+}
+
+std::optional<int32_t> Tokenizer::find(std::string_view spelling) const {
+  const auto added = added_ids_.find(spelling);
+  return added != added_ids_.end() ? added->second : model_.find(spelling);
+}
+
+std::string_view Tokenizer::spelling(int32_t id) const {
+  return id >= 0 && id < std::ssize(entries_) ? entries_[id].spelling : std::string_view();
+}
+
+}  // namespace hone::trainer

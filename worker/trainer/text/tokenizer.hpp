@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/trainer/text/added_tokens.hpp"
+#include "worker/trainer/text/bpe.hpp"
+#include "worker/trainer/text/decoder.hpp"
+#include "worker/trainer/text/normalizer.hpp"
+#include "worker/trainer/text/pre_tokenizer.hpp"
+
+namespace hone::trainer {
+
+// What the post-processor puts around a plain text, such as BOS.
+struct Frame {
+  std::vector<int32_t> before;
+  std::vector<int32_t> after;
+};
+
+// A tokenizer.json, followed as the `tokenizers` library follows it. Safe from several threads.
+class Tokenizer {
+ public:
+  // Throws Error(bad_config), naming a part that is not supported.
+  static Tokenizer load(const std::filesystem::path& file);
+
+  // The tokens of `text`, with no frame. Throws Error(bad_data) if it is not UTF-8.
+  std::vector<Token> encode(std::string_view text, WordCache& cache) const;
+  const Frame& frame() const { return frame_; }
+
+  // `starts_text` is false for ids that continue others.
+  std::string decode(std::span<const int32_t> ids, bool starts_text = true) const;
+
+  // By its spelling in the file.
+  std::optional<int32_t> find(std::string_view spelling) const;
+  // Empty for an id that names no token.
+  std::string_view spelling(int32_t id) const;
+
+ private:
+  explicit Tokenizer(const Section& file);
+
+  void read_added_tokens(const Section& list);
+  void set_spelling(int32_t id, const std::string& spelling, bool added);
+  void encode_words(Aligned text, WordCache& cache, std::vector<Token>& tokens) const;
+
+  struct Entry {
+    std::string spelling;
+    bool added = false;
+  };
+
+  Bpe model_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  Frame frame_;
+  Decoder decoder_;
+  AddedTokens raw_tokens_;         // Found before normalizing.
+  AddedTokens normalized_tokens_;  // Found after it.
+  StringMap<int32_t> added_ids_;
+  std::vector<Entry> entries_;  // By id.
+};
+
+}  // namespace hone::trainer
