@@ -22,6 +22,15 @@ struct Rendering {
   std::vector<Span> generated;  // What each {% generation %} block wrote.
 };
 
+// What one rendering may use. The defaults leave room for thousands of turns and megabytes of text.
+struct Limits {
+  size_t steps = 100'000'000;               // A step is a statement, an operator, an item visited or a few bytes read.
+  size_t memory_bytes = size_t{512} << 20;  // All the values that it makes, added up.
+  size_t output_bytes = size_t{64} << 20;
+};
+
+struct Program;
+
 // Jinja as transformers runs chat templates. Rendering has bounded time and memory, and is safe from several threads.
 class Template {
  public:
@@ -29,12 +38,11 @@ class Template {
   explicit Template(std::string_view source);
 
   // `variables` is an object. Throws Error(bad_data) with the template's line, also for its raise_exception.
-  Rendering render(const Json& variables) const;
+  Rendering render(const Json& variables, const Limits& limits = {}) const;
 
   bool has_generation_blocks() const;
 
  private:
-  struct Program;
   std::shared_ptr<const Program> program_;
 };
 

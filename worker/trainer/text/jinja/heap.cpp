@@ -1,0 +1,86 @@
+#include "worker/trainer/text/jinja/heap.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+
+namespace hone::jinja {
+namespace {
+
+constexpr size_t block_bytes = 16 << 10;
+constexpr size_t value_size_max = std::numeric_limits<uint32_t>::max();
+
+size_t unit_bytes(const Value& value) {
+  if (value.is(Kind::text)) return 1;
+  return value.is(Kind::dict) ? sizeof(Entry) : sizeof(Value);
+}
+
+bool can_grow_in_place(const Value& value, size_t count) {
+  const size_t unit = unit_bytes(value);
+  return value.spare != nullptr && value.spare->begin == static_cast<const char*>(value.data) + (value.size * unit) &&
+         count * unit <= static_cast<size_t>(value.spare->end - value.spare->begin);
+}
+
+}  // namespace
+
+void Heap::fail_memory() const { fail("rendering needs more than {} bytes of memory", limits_.memory_bytes); }
+
+char* Heap::new_block(size_t bytes) {
+  std::unique_ptr<void, Free> block(std::malloc(bytes));
+  if (!block) throw std::bad_alloc();
+  return static_cast<char*>(blocks_.emplace_back(std::move(block)).get());
+}
+
+void* Heap::allocate(size_t bytes) {
+  bytes = (bytes + alignof(Value) - 1) / alignof(Value) * alignof(Value);
+  if (bytes > bytes_left_) fail_memory();
+  bytes_left_ -= bytes;
+  if (bytes > block_bytes / 8) return new_block(bytes);
+  if (bytes > static_cast<size_t>(free_.end - free_.begin)) {
+    free_.begin = new_block(block_bytes);
+    free_.end = free_.begin + block_bytes;
+  }
+  return std::exchange(free_.begin, free_.begin + bytes);
+}
+
+void Heap::reserve(Value& value, size_t count) {
+  if (count > value_size_max - value.size) fail_memory();
+  if (count == 0 || can_grow_in_place(value, count)) return;
+  const size_t used = value.size * unit_bytes(value);
+  const size_t capacity = used + (count * unit_bytes(value));
+  char* buffer = static_cast<char*>(allocate(capacity));
+  if (used != 0) std::memcpy(buffer, value.data, used);
+  value.data = buffer;
+  value.spare = create(Spare{buffer + used, buffer + capacity});
+}
+
+void Heap::extend(Value& value, const void* more, size_t count) {
+  if (count == 0) return;
+  if (!can_grow_in_place(value, count)) reserve(value, count + value.size + (value.is(Kind::text) ? 48 : 1));
+  const size_t bytes = count * unit_bytes(value);
+  std::memcpy(value.spare->begin, more, bytes);
+  value.spare->begin += bytes;
+  value.size += static_cast<uint32_t>(count);
+}
+
+void Heap::append_repeated(Value& text, std::string_view piece, int64_t times) {
+  if (piece.empty() || times <= 0) return;
+  const auto count = static_cast<size_t>(times);
+  if (count > bytes_left_ / piece.size()) fail_memory();
+  spend(count);
+  for (size_t i = 0; i < count; ++i) append(text, piece);
+}
+
+Value Heap::copy_text(std::string_view text) {
+  Value copy = make_text();
+  reserve(copy, text.size());
+  append(copy, text);
+  return copy;
+}
+
+Value Heap::pair(const Value& first, const Value& second) {
+  return make_value(Kind::tuple, create(std::array{first, second})->data(), 2);
+}
+
+}  // namespace hone::jinja

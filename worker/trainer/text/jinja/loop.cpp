@@ -1,0 +1,51 @@
+#include "worker/trainer/text/jinja/loop.hpp"
+
+#include <limits>
+
+#include "worker/trainer/text/jinja/operators.hpp"
+
+namespace hone::jinja {
+
+Loop::Loop(Heap& heap, const Value& items, const Condition* condition)
+    : heap_(&heap),
+      condition_(condition),
+      accepted_(condition == nullptr ? items : make_value(Kind::list)),
+      candidates_(condition == nullptr ? make_value(Kind::list) : items) {}
+
+bool Loop::reaches(size_t count) {
+  while (accepted_.size < count && tested_ < candidates_.size) {
+    if (condition_ == nullptr) fail("looking ahead in a loop that has ended is not supported");
+    const Value candidate = candidates_.at(tested_++);
+    if ((*condition_)(candidate)) heap_->push(accepted_, candidate);
+  }
+  return accepted_.size >= count;
+}
+
+size_t Loop::length() {
+  reaches(std::numeric_limits<size_t>::max());
+  return accepted_.size;
+}
+
+std::optional<Value> Loop::next() {
+  if (!reaches(visited_ + 1)) return std::nullopt;
+  return accepted_.at(visited_++);
+}
+
+std::optional<Value> Loop::attribute(std::string_view name) {
+  if (name == "index0") return make_count(index());
+  if (name == "index") return make_count(visited_);
+  if (name == "first") return make_boolean(visited_ == 1);
+  if (name == "last") return make_boolean(!reaches(visited_ + 1));
+  if (name == "length") return make_count(length());
+  if (name == "revindex") return make_count(length() - index());
+  if (name == "revindex0") return make_count(length() - visited_);
+  if (name == "previtem" && visited_ > 1) return accepted_.at(index() - 1);
+  if (name == "nextitem" && reaches(visited_ + 1)) return accepted_.at(visited_);
+  if (name == "depth") return make_count(1);
+  if (name == "depth0") return make_count(0);
+  return std::nullopt;
+}
+
+bool Loop::changed(const Value& key) { return !equals(*heap_, std::exchange(last_key_, key), key); }
+
+}  // namespace hone::jinja
