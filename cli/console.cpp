@@ -1,0 +1,125 @@
+#include "cli/console.hpp"
+
+#include <spdlog/sinks/base_sink.h>
+#include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+
+#include "common/environment.hpp"
+#include "common/files.hpp"
+
+namespace hone::cli {
+namespace {
+
+constexpr std::string_view erase_line = "\r\033[K";
+
+std::mutex screen_mutex;
+std::string status_line;
+
+// Call with screen_mutex held.
+void write_above_status(std::string_view text, bool status_was_shown) {
+  const std::string bytes = fmt::format("{}{}{}", status_was_shown ? erase_line : "", text, status_line);
+  std::fwrite(bytes.data(), 1, bytes.size(), stderr);
+}
+
+void write_log(std::string_view text) {
+  const std::scoped_lock lock(screen_mutex);
+  write_above_status(printable(text), !status_line.empty());
+}
+
+class ConsoleSink : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  explicit ConsoleSink(bool with_times) : with_times_(with_times) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    const bool needs_label = !with_times_ && message.level >= spdlog::level::warn;
+    write_log(fmt::format("{}{}", needs_label ? "warning: " : "", fmt::to_string(line)));
+  }
+  void flush_() override {}
+
+  bool with_times_;
+};
+
+// Bytes that continue a UTF-8 character take no column.
+size_t columns_of(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char c) { return (c & 0xc0) != 0x80; });
+}
+
+void write_result(const std::string& text) {
+  show_status("");
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw file_error("write", "standard output", errno);
+  }
+}
+
+}  // namespace
+
+void start_logging(bool with_times) {
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("", std::make_shared<ConsoleSink>(with_times)));
+  spdlog::set_pattern(with_times ? "%Y-%m-%d %H:%M:%S.%e %l: %v" : "%v");
+  const std::string level = variable("HONE_LOG").value_or("");
+  spdlog::set_level(level == "debug"  ? spdlog::level::debug
+                    : level == "warn" ? spdlog::level::warn
+                                      : spdlog::level::info);
+}
+
+int terminal_width() {
+  winsize size{};
+  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || variable("TERM") == "dumb") return 0;
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void show_status(std::string_view line) {
+  const int width = terminal_width();
+  const std::scoped_lock lock(screen_mutex);
+  if (width == 0 || (line.empty() && status_line.empty())) return;
+  status_line = printable(line);
+  // A line that wraps cannot be redrawn.
+  while (std::cmp_greater_equal(columns_of(status_line), width)) status_line.pop_back();
+  write_above_status("", true);
+}
+
+std::string printable(std::string_view text) {
+  std::string safe(text);
+  std::ranges::replace_if(safe, [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f; }, '?');
+  return safe;
+}
+
+void print_error(std::string_view message) {
+  show_status("");
+  write_log(fmt::format("hone: {}\n", message));
+}
+
+void print_line(std::string_view line) { write_result(printable(line) + '\n'); }
+
+void print_json(const Json& value) { write_result(dump_json(value, 2) + '\n'); }
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t at = 0; at < row.size(); ++at) widths[at] = std::max(widths[at], columns_of(row[at]));
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t at = 0; at < row.size(); ++at) line += row[at] + std::string(widths[at] + 2 - columns_of(row[at]), ' ');
+    std::ranges::replace(line, '\n', ' ');
+    print_line(line.erase(line.find_last_not_of(' ') + 1));
+  }
+}
+
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e9));
+  if (whole < 60) return fmt::format("{}s", whole);
+  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
+  if (whole < 86400) return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+  return fmt::format("{}d{:02}h", whole / 86400, whole / 3600 % 24);
+}
+
+}  // namespace hone::cli

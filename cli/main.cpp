@@ -1,0 +1,171 @@
+// The command line's grammar. CLI11 is slow to compile, so only this file sees it.
+
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "proto/messages/records.hpp"
+#include "server/server.hpp"
+
+namespace hone::cli {
+namespace {
+
+using Action = int (*)(const Options&);
+
+class Grammar {
+ public:
+  Grammar() {
+    app_.set_version_flag("--version", "hone " HONE_VERSION);
+    app_.require_subcommand(0, 1);
+    add_local_commands();
+    // add_daemons();
+    // add_client_commands();
+  }
+
+  int run(int count, char** words) {
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      throw Error(FailureClass::bad_config, error.what(), "see --help");
+    }
+    if (action_ == nullptr) {
+      print_line(app_.help());
+      return exit_bad_input;
+    }
+    start_logging(false);  // action_ == up_command || action_ == server_command || action_ == worker_command);
+    return action_(options_);
+  }
+
+ private:
+  CLI::App& add(const char* name, const char* help, Action action) {
+    return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
+  }
+
+  // One value each time, so that the option never swallows the word after it.
+  static void add_repeatable(CLI::App& command, const char* name, std::vector<std::string>& values, const char* shape,
+                             const char* help) {
+    const auto take = [&values](const std::string& value) { values.push_back(value); };
+    command.add_option(name)->description(help)->type_name(shape)->take_all()->each(take);
+  }
+
+  void add_spec(CLI::App& command) {
+    command.add_option("JOB", options_.spec_file, "A job spec in YAML or JSON")->required();
+    add_repeatable(command, "--set", options_.settings, "KEY=VALUE", "Override a key of the spec; may be repeated");
+  }
+
+  void add_json(CLI::App& command) { command.add_flag("--json", options_.json, "Print JSON"); }
+
+  void add_local_commands() {
+    CLI::App& train = add("train", "Train here, with no server; run it again to resume", train_command);
+    add_spec(train);
+    const auto named = [](const std::string& path) { return path.empty() ? "the folder's name is empty" : ""; };
+    train.add_option("--output", options_.output, "The folder for metrics, checkpoints and the adapter")
+        ->required()
+        ->check(named);
+
+    CLI::App& check = add("check", "Read a job's model and data, and predict its memory", check_command);
+    add_spec(check);
+    add_json(check);
+    check.add_option("--show", options_.show, "Show this many tokenized rows")->check(CLI::Range(0, 1'000'000));
+
+    add("fetch", "Download a model from the hub and print its folder", fetch_command)
+        .add_option("MODEL", options_.model, "owner/name or owner/name@revision")
+        ->required();
+  }
+
+  void add_data_dir(CLI::App& command) {
+    command.add_option("--data-dir", options_.data_dir, "hone's own folder [HONE_DATA_DIR, or ~/.local/share/hone]");
+  }
+
+  void add_server_address(CLI::App& command) {
+    command.add_option("--server", options_.server, "The server's URL [HONE_SERVER, or the one on this machine]");
+  }
+
+  CLI::App& add_daemon(const char* name, const char* help, Action action) {
+    CLI::App& command = add(name, help, action);
+    add_data_dir(command);
+    add_repeatable(command, "--allow-path", options_.allowed_paths, "FOLDER", "Let jobs read it; may be repeated");
+    return command;
+  }
+
+  void add_daemons() {
+    CLI::App& up = add_daemon("up", "Run a server and a worker", up_command);
+    CLI::App& server = add_daemon("server", "Run a server", server_command);
+    CLI::App& worker = add_daemon("worker", "Run a server's jobs on this machine", worker_command);
+    options_.listen = server::Options().listen;
+    options_.worker_timeout = server::Options().worker_silence_seconds;
+    for (CLI::App* command : {&up, &server}) {
+      command->add_option("--listen", options_.listen, "HOST:PORT; port 0 takes a free one")->capture_default_str();
+      command
+          ->add_option("--worker-timeout", options_.worker_timeout, "Seconds of silence after which a worker is lost")
+          ->capture_default_str()
+          ->check(CLI::Range(0.5, 86400.0));
+    }
+    add_server_address(worker);
+    for (CLI::App* command : {&up, &worker}) {
+      command->add_option("--name", options_.name, "The worker's name [the host's]");
+      command->add_option("--accelerator", options_.accelerator, "auto takes the GPUs if there are any")
+          ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+      command->add_option("--devices", options_.devices, "Offer this many GPUs, or equal shares of the cores")
+          ->check(CLI::Range(1, 256));
+    }
+  }
+
+  CLI::App& add_client(const char* name, const char* help, Action action) {
+    CLI::App& command = add(name, help, action);
+    add_server_address(command);
+    add_data_dir(command);
+    return command;
+  }
+
+  CLI::App& add_job_client(const char* name, const char* help, Action action) {
+    CLI::App& command = add_client(name, help, action);
+    command.add_option("JOB", options_.job, "A job's id")->required();
+    return command;
+  }
+
+  void add_client_commands() {
+    CLI::App& submit = add_client("submit", "Upload a job's data, queue it and print its id", submit_command);
+    add_spec(submit);
+    add_repeatable(submit, "--sweep", options_.sweeps, "KEY=A,B", "Make one tagged job a value; may be repeated");
+    CLI::Option* follow = submit.add_flag("-f,--follow", options_.follow, "Then wait, as `hone wait` does");
+    submit.add_flag("--dry-run", options_.dry_run, "Print the server's preflight, and queue nothing")->excludes(follow);
+
+    CLI::App& jobs = add_client("jobs", "List jobs, newest first", jobs_command);
+    add_json(jobs);
+    jobs.add_option("--status", options_.status, "Only those with this status");
+    jobs.add_option("--tag", options_.tag, "Only those with this tag");
+    jobs.add_option("--limit", options_.limit, "At most this many")->capture_default_str()->check(CLI::Range(1, 10000));
+
+    add_json(add_job_client("status", "Describe a job", status_command));
+    CLI::App& logs = add_job_client("logs", "Print a job's log", logs_command);
+    logs.add_flag("-f,--follow", options_.follow, "Go on until the job ends");
+    add_client("wait", "Show progress until jobs end; exit 0 if all succeeded", wait_command)
+        .add_option("JOB", options_.jobs, "Jobs' ids")
+        ->required();
+    add_client("cancel", "Cancel jobs", cancel_command).add_option("JOB", options_.jobs, "Jobs' ids")->required();
+    add_job_client("download", "Download a job's adapter and metrics; print the adapter's path", download_command)
+        .add_option("--output", options_.output, "The folder for them [the job's id]");
+    add_json(add_client("workers", "List workers and their devices", workers_command));
+    add_data_dir(add("token", "Print the admin token of the server on this machine", token_command));
+  }
+
+  CLI::App app_{"hone fine-tunes language models on your own machines.", "hone"};
+  Options options_;
+  Action action_ = nullptr;
+};
+
+}  // namespace
+}  // namespace hone::cli
+
+int main(int count, char** words) {
+  try {
+    return hone::cli::Grammar().run(count, words);
+  } catch (const std::exception& exception) {
+    const hone::Error error = hone::Failure::from(exception).to_error();
+    hone::cli::print_error(error.what());
+    return hone::exit_code(error.failure_class());
+  }
+}

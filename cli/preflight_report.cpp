@@ -1,0 +1,54 @@
+#include "cli/preflight_report.hpp"
+
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include "cli/console.hpp"
+#include "common/words.hpp"
+
+namespace hone::cli {
+namespace {
+
+std::string describe_counts(const DataCounts& counts) {
+  return fmt::format("{}, {} ({} supervised), the longest {}", counted(counts.rows, "row"),
+                     counted(counts.tokens, "token"), counts.supervised_tokens, counts.longest_row);
+}
+
+std::string describe_sample(const Sample& sample) {
+  if (sample.pieces.empty()) {
+    return fmt::format("input_ids: {}\nlabels: {}", fmt::join(sample.input_ids, " "), fmt::join(sample.labels, " "));
+  }
+  std::string text;
+  for (size_t at = 0; at < sample.pieces.size(); ++at) {
+    text += at % 2 == 0 ? sample.pieces[at] : fmt::format("«{}»", sample.pieces[at]);
+  }
+  return text;
+}
+
+}  // namespace
+
+void print_preflight(const Preflight& report, bool as_json) {
+  if (as_json) {
+    print_json(report);
+    return;
+  }
+  print_table({
+      {"model", fmt::format("{}, {} parameters; {} are trained", report.model_type, report.parameters,
+                            report.trainable_parameters)},
+      {"train", describe_counts(report.train)},
+      {"eval", report.eval ? describe_counts(*report.eval) : "none"},
+      {"steps", std::to_string(report.total_steps)},
+      {"plan", fmt::format("{}, {}, micro-batches of {}{}", report.accelerator, report.precision,
+                           counted(report.micro_batch_tokens, "token"), report.recompute ? ", recomputing" : "")},
+      {"memory",
+       fmt::format("{}; {} at the least", format_bytes(report.memory_bytes), format_bytes(report.least_memory_bytes))},
+  });
+  for (size_t at = 0; at < report.samples.size(); ++at) {
+    const Sample& sample = report.samples[at];
+    print_line(fmt::format("\nrow {}{}:\n{}", at + 1, sample.pieces.empty() ? "" : ", with what is learned in « »",
+                           describe_sample(sample)));
+  }
+  for (const std::string& warning : report.warnings) spdlog::warn("{}", warning);
+}
+
+}  // namespace hone::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/clock.hpp"
+
+namespace hone::cli {
+
+struct TrainingProgress {
+  int64_t step = 0;
+  int64_t total_steps = 0;
+  std::optional<double> loss;
+  std::optional<double> tokens_per_second;
+  std::optional<double> seconds_left;
+  std::string phase;
+};
+
+// A bar on a terminal; anywhere else, a plain line every few seconds. Call it as often as you like.
+class ProgressBar {
+ public:
+  ProgressBar() = default;
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  // What goes on while there is nothing to count.
+  void note(const std::string& text);
+  void transfer(std::string_view verb, std::string_view name, uint64_t bytes, uint64_t total_bytes);
+  void train(const TrainingProgress& progress);
+
+ private:
+  // A new subject is shown at once, and so is its end.
+  bool is_due(const std::string& subject, bool at_end);
+  void draw(const std::string& head, std::optional<double> fraction, const std::string& tail);
+
+  std::string subject_;
+  std::string plain_line_;
+  Stopwatch since_drawn_;
+};
+
+// The closing words of a run; nothing if it was never evaluated.
+void report_evaluation(std::optional<double> before, std::optional<double> after);
+
+}  // namespace hone::cli

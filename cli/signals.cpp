@@ -1,0 +1,29 @@
+#include "cli/signals.hpp"
+
+#include <pthread.h>
+#include <spdlog/spdlog.h>
+
+namespace hone::cli {
+
+// The signals stay blocked for good, so that a late one cannot change the exit code.
+StopSignals::StopSignals() {
+  std::signal(SIGPIPE, SIG_IGN);  // A closed log must not end a run.
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) ::sigaddset(&signals, number);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  listener_ = std::jthread([this, signals](const std::stop_token& dismissed) {
+    for (int number = 0; ::sigwait(&signals, &number) == 0 && !dismissed.stop_requested();) {
+      source_.request_stop();
+      spdlog::info("stopping; any training is saved first (Ctrl-\\ ends it at once)");
+    }
+  });
+}
+
+StopSignals::~StopSignals() {
+  // The listener can end only after the request, and it is joined only after the signal.
+  listener_.request_stop();
+  ::pthread_kill(listener_.native_handle(), SIGUSR1);
+}
+
+}  // namespace hone::cli

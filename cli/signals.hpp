@@ -1,0 +1,24 @@
+#pragma once
+
+#include <csignal>
+#include <stop_token>
+#include <thread>
+
+namespace hone::cli {
+
+// Turns SIGINT, SIGTERM and SIGUSR1 into a stop request, however often they come. Make it before any other thread.
+class StopSignals {
+ public:
+  StopSignals();
+  StopSignals(const StopSignals&) = delete;
+  StopSignals& operator=(const StopSignals&) = delete;
+  ~StopSignals();
+
+  std::stop_token token() const { return source_.get_token(); }
+
+ private:
+  std::stop_source source_;
+  std::jthread listener_;
+};
+
+}  // namespace hone::cli

@@ -1,0 +1,91 @@
+#include "cli/spec_file.hpp"
+
+#include <fmt/format.h>
+
+#include "common/environment.hpp"
+#include "common/files.hpp"
+#include "common/words.hpp"
+#include "proto/messages/worker.hpp"
+#include "worker/agent/hub/hub_id.hpp"
+
+namespace hone::cli {
+namespace {
+
+constexpr size_t sweep_jobs_max = 1000;
+
+// `under` is a key or a section, or empty for the whole document.
+void anchor_paths(Json& document, const fs::path& folder, const std::string& under) {
+  visit_references(document, [&](std::string_view key, Reference reference, std::string& value) {
+    if (value.empty() || !(under.empty() || key == under || key.starts_with(under + '.'))) return;
+    fs::path path = folder / expand_home(value);
+    // Only "." is dropped: ".." after a link does not lead to where the text says.
+    if (path.native().find("/..") == std::string::npos) path = path.lexically_normal();
+    std::error_code absent;
+    const bool is_id = reference == Reference::model
+                           ? agent::parse_hub_id(value) && !fs::is_directory(path, absent)
+                           : reference == Reference::file && wire::is_file_id(value) && !fs::exists(path, absent);
+    if (!is_id) value = path.string();
+  });
+}
+
+Json read_document(const fs::path& file) {
+  // Enough for any spec, and for the parser to refuse a data set that was named by mistake.
+  std::string text(size_t{2} << 20, '\0');
+  text.resize(File::open(file).read_at(0, text));
+  try {
+    return read_spec_text(text);
+  } catch (const Error& error) {
+    throw error.at(file.string());
+  }
+}
+
+// Splits at the commas that are outside brackets and braces, so that a value may be a list.
+std::vector<std::string> split_values(std::string_view text) {
+  std::vector<std::string> values(1);
+  int depth = 0;
+  for (const char c : text) {
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    if (c == ',' && depth == 0) {
+      values.emplace_back();
+    } else {
+      values.back() += c;
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+JobSpec load_spec(const fs::path& file, const std::vector<std::string>& settings) {
+  Json document = read_document(file);
+  anchor_paths(document, fs::absolute(file).parent_path(), "");
+  for (const std::string& setting : settings) {
+    apply_override(document, setting);
+    anchor_paths(document, fs::current_path(), setting.substr(0, setting.find('=')));
+  }
+  return parse_spec(document);
+}
+
+std::vector<std::vector<std::string>> expand_sweeps(const std::vector<std::string>& sweeps) {
+  std::vector<std::vector<std::string>> jobs(1);
+  for (const std::string& sweep : sweeps) {
+    const size_t first_value = sweep.find('=') + 1;
+    const std::vector<std::string> values = split_values(std::string_view(sweep).substr(first_value));
+    if (first_value <= 1 || std::ranges::count(values, "") > 0) {
+      throw Error(FailureClass::bad_config, fmt::format("--sweep {} lacks a key or a value", excerpt(sweep)),
+                  "write it like train.learning_rate=1e-4,3e-4");
+    }
+    if (jobs.size() * values.size() > sweep_jobs_max) {
+      throw Error(FailureClass::bad_config, fmt::format("the sweep has more than {} jobs", sweep_jobs_max),
+                  "narrow it");
+    }
+    for (const std::vector<std::string>& settings : std::exchange(jobs, {})) {
+      for (const std::string& value : values)
+        jobs.emplace_back(settings).push_back(sweep.substr(0, first_value) + value);
+    }
+  }
+  return jobs;
+}
+
+}  // namespace hone::cli

@@ -1,0 +1,51 @@
+#include "common/allowed_paths.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/files.hpp"
+
+namespace hone {
+
+AllowedPaths::AllowedPaths(std::span<const fs::path> roots) {
+  for (const fs::path& root : roots) {
+    std::error_code error;
+    roots_.push_back(fs::canonical(root, error));
+    if (error) throw file_error("open", root, error.value()).at("--allow-path");
+  }
+}
+
+fs::path AllowedPaths::resolve(const fs::path& path) const {
+  if (!path.is_absolute() || path.native().find('\0') != std::string::npos) {
+    throw Error(FailureClass::bad_config, fmt::format("{} is not an absolute path", dump_json(path.string())),
+                "give the whole path, as the worker sees it");
+  }
+  // A missing path is placed by as much of it as exists, but only to choose between the two refusals.
+  std::error_code missing;
+  std::error_code unplaced;
+  fs::path real = fs::canonical(path, missing);
+  if (missing) real = fs::weakly_canonical(path, unplaced);
+  const auto holds_it = [&](const fs::path& root) { return std::ranges::mismatch(root, real).in1 == root.end(); };
+  if (unplaced || std::ranges::none_of(roots_, holds_it)) {
+    throw Error(FailureClass::bad_config, fmt::format("{} is not under a folder that jobs may read", path.string()),
+                "start hone with --allow-path for the folder that really holds it, or upload a data file instead");
+  }
+  if (missing) throw file_error("open", path, missing.value());
+  return real;
+}
+
+fs::path AllowedPaths::resolve_folder(const fs::path& path) const {
+  fs::path folder = resolve(path);
+  std::error_code error;
+  using enum fs::directory_options;
+  fs::recursive_directory_iterator entry(folder, follow_directory_symlink | skip_permission_denied, error);
+  if (error) throw file_error("open", path, error.value());
+  for (; entry != fs::end(entry); ++entry) {
+    if (entry->is_symlink()) resolve(entry->path());
+    if (entry.depth() == 1) entry.disable_recursion_pending();
+  }
+  return folder;
+}
+
+}  // namespace hone

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+namespace hone {
+
+// The folders that other people's job specs may point into: the values of --allow-path.
+class AllowedPaths {
+ public:
+  // Throws Error(bad_config) for a root that does not exist.
+  explicit AllowedPaths(std::span<const std::filesystem::path> roots);
+
+  // The path with its symbolic links resolved. Throws Error(bad_config) unless that lies under a root; the message is
+  // the same whether or not such a path exists.
+  std::filesystem::path resolve(const std::filesystem::path& path) const;
+
+  // As resolve, for a model's or an adapter's folder: no link in it or in its subfolders may lead outside either.
+  std::filesystem::path resolve_folder(const std::filesystem::path& path) const;
+
+ private:
+  std::vector<std::filesystem::path> roots_;
+};
+
+}  // namespace hone

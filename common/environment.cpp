@@ -1,0 +1,49 @@
+#include "common/environment.hpp"
+
+#include <fmt/format.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "common/files.hpp"
+
+namespace hone {
+namespace {
+
+fs::path folder_under_home(const char* name, const char* fallback) {
+  if (const auto folder = variable(name)) return fs::absolute(*folder);
+  if (const auto home = variable("HOME")) return fs::absolute(*home) / fallback;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> strings{};
+  ::getpwuid_r(::getuid(), &entry, strings.data(), strings.size(), &found);
+  if (found != nullptr) return fs::path(entry.pw_dir) / fallback;
+  throw Error(FailureClass::environment, "this user has no home folder", fmt::format("set HOME or {}", name));
+}
+
+}  // namespace
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+fs::path cache_home() { return folder_under_home("XDG_CACHE_HOME", ".cache"); }
+fs::path data_home() { return folder_under_home("XDG_DATA_HOME", ".local/share"); }
+
+fs::path expand_home(const std::string& path) {
+  const std::optional<std::string> home = variable("HOME");
+  return home && path.starts_with("~/") ? *home + path.substr(1) : path;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+fs::path program_path() { return fs::read_symlink("/proc/self/exe"); }
+
+}  // namespace hone

@@ -1,0 +1,91 @@
+#include "common/http/api_client.hpp"
+
+#include <fmt/format.h>
+
+#include "common/hash.hpp"
+#include "common/http/curl_handle.hpp"
+#include "common/http/retry.hpp"
+#include "common/words.hpp"
+
+namespace hone::http {
+namespace {
+
+Error foreign_answer(const Response& response) {
+  return {FailureClass::network,
+          fmt::format("the answer is not a hone server's (HTTP {}: {})", response.status, excerpt(response.body)),
+          "check the server's address, and any proxy on the way"};
+}
+
+}  // namespace
+
+Error api_error(const Response& response) {
+  if (response.status == 401) {
+    return {FailureClass::bad_config, "the server does not accept this token",
+            "set HONE_TOKEN to what `hone token` prints on the server's machine"};
+  }
+  try {
+    const Json error = parse_json(response.body).at("error");
+    std::string message = error.at("message");
+    if (message.ends_with('.')) message.pop_back();
+    const Json code = error.value("code", Json());
+    const auto named = code.is_string() ? parse_failure_class(code.get<std::string>()) : std::nullopt;
+    return {named.value_or(response.status < 500 ? FailureClass::bad_config : FailureClass::unknown), message};
+  } catch (const std::exception&) {
+    return foreign_answer(response);
+  }
+}
+
+ApiClient::ApiClient(std::string url, std::string token) : url_(std::move(url)), token_(std::move(token)) {
+  if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
+  while (url_.ends_with('/')) url_.pop_back();
+  const std::string host = url_part(url_, CURLUPART_HOST);
+  on_loopback_ = host == "localhost" || host == "[::1]" ||
+                 (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
+// Clusters often set http_proxy with no exception for loopback, which no proxy can reach.
+Request ApiClient::request(std::string method, std::string_view path) const {
+  return {.method = std::move(method), .url = url_ + std::string(path), .token = token_, .bypass_proxy = on_loopback_};
+}
+
+Json ApiClient::call(const Request& request, int tries) {
+  const Response response = send_with_retries(request, tries);
+  if (!response.ok()) throw api_error(response);
+  try {
+    return parse_json(response.body);
+  } catch (const Error&) {
+    throw foreign_answer(response);
+  }
+}
+
+std::string ApiClient::for_each(std::string_view path, const std::function<void(const Json&)>& visit, std::string after,
+                                int tries) const {
+  const char separator = path.find('?') == std::string_view::npos ? '?' : '&';
+  for (bool more = true; more;) {
+    const Json page =
+        get(after.empty() ? std::string(path) : fmt::format("{}{}after={}", path, separator, escape(after)), tries);
+    for (const Json& item : page.at("data")) {
+      visit(item);
+      const Json& id = item.at("id");
+      after = id.is_string() ? id.get<std::string>() : dump_json(id);
+    }
+    more = page.at("has_more") == true && !page.at("data").empty();
+  }
+  return after;
+}
+
+void ApiClient::download(Request request, const FileDigest& digest, const std::filesystem::path& target, int tries,
+                         Progress progress) {
+  http::download({.request = std::move(request),
+                  .file = target,
+                  .bytes = digest.bytes,
+                  .tries = tries,
+                  .progress = std::move(progress),
+                  .refusal = api_error});
+  if (sha256_of_file(target) != digest.sha256) {
+    throw Error(FailureClass::storage, fmt::format("{} came from the server damaged", excerpt(digest.name)),
+                "check the server's disk");
+  }
+}
+
+}  // namespace hone::http

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "common/folder_digest.hpp"
+#include "common/http/client.hpp"
+#include "common/json.hpp"
+
+namespace hone::http {
+
+// The Error for a response of hone's server that is not a success: its own words where it gave any.
+Error api_error(const Response& response);
+
+// The way to one hone server, for commands and workers. Safe from several threads.
+class ApiClient {
+ public:
+  // `url` may lack "http://". Throws Error(bad_config) if it is no address.
+  ApiClient(std::string url, std::string token);
+
+  const std::string& url() const { return url_; }
+  Request request(std::string method, std::string_view path) const;
+
+  // The JSON of a successful response; throws api_error for any other.
+  static Json call(const Request& request, int tries = 1);
+  Json get(std::string_view path, int tries = 1) const { return call(request("GET", path), tries); }
+
+  // Every item of a list, page by page, from the one that follows `after`. Returns the last id seen.
+  std::string for_each(std::string_view path, const std::function<void(const Json&)>& visit, std::string after = {},
+                       int tries = 1) const;
+
+  // Downloads to `target`, which must then match `digest`.
+  static void download(Request request, const FileDigest& digest, const std::filesystem::path& target, int tries,
+                       Progress progress);
+
+ private:
+  std::string url_;
+  std::string token_;
+  bool on_loopback_ = false;
+};
+
+}  // namespace hone::http

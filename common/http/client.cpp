@@ -1,0 +1,141 @@
+#include "common/http/client.hpp"
+
+#include <fmt/format.h>
+
+#include <cctype>
+
+#include "common/files.hpp"
+#include "common/http/curl_handle.hpp"
+#include "common/words.hpp"
+
+namespace hone::http {
+namespace {
+
+constexpr size_t body_bytes_max = size_t{256} << 20;  // For a body that is held in memory.
+
+// One request and its response.
+class Exchange {
+ public:
+  explicit Exchange(const Request& request) : curl_(request) {
+    curl_.set(CURLOPT_FOLLOWLOCATION, request.follow_redirects ? 1L : 0L);
+    curl_.set(CURLOPT_MAXREDIRS, 10L);
+    curl_.set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_.set(CURLOPT_BUFFERSIZE, 512L << 10);
+    curl_.set(CURLOPT_WRITEFUNCTION, on_body);
+    curl_.set(CURLOPT_WRITEDATA, this);
+    set_headers(curl_.request());
+    set_body(curl_.request());
+  }
+
+  Response run() {
+    curl_.perform();
+    response_.status = status();
+    const char* location = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &location);
+    if (location != nullptr) response_.redirect_url = location;
+    for (curl_header* header = nullptr; (header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header));) {
+      std::string name = header->name;
+      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+      response_.headers[name] = header->value;
+    }
+    return std::move(response_);
+  }
+
+ private:
+  void set_headers(const Request& request) {
+    std::vector<std::string> lines = request.headers;
+    // libcurl drops this header when a redirect changes the host, the port or the scheme.
+    if (!request.token.empty()) lines.push_back("Authorization: " + bearer(request.token));
+    for (const std::string& line : lines) headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+    curl_.set(CURLOPT_HTTPHEADER, headers_.get());
+  }
+
+  void set_body(const Request& request) {
+    if (!request.body_file.empty()) {
+      file_ = File::open(request.body_file);
+      curl_.set(CURLOPT_UPLOAD, 1L);
+      curl_.set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(file_->size()));
+      curl_.set(CURLOPT_READFUNCTION, on_read);
+      curl_.set(CURLOPT_READDATA, this);
+    } else if (!request.form_file.empty()) {
+      file_ = File::open(request.form_file);
+      form_.reset(curl_mime_init(curl_.get()));
+      curl_mimepart* part = curl_mime_addpart(form_.get());
+      curl_mime_name(part, "file");
+      curl_mime_filename(part, request.form_file.filename().c_str());
+      curl_mime_data_cb(part, static_cast<curl_off_t>(file_->size()), on_read, nullptr, nullptr, this);
+      curl_.set(CURLOPT_MIMEPOST, form_.get());
+    } else if (request.method == "POST") {
+      curl_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+      curl_.set(CURLOPT_POSTFIELDS, request.body.data());
+    }
+    curl_.set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    if (request.method == "HEAD") curl_.set(CURLOPT_NOBODY, 1L);
+  }
+
+  int status() const {
+    long code = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &code);
+    return static_cast<int>(code);
+  }
+
+  void take(std::string_view bytes) {
+    response_.status = status();
+    if (response_.ok() && curl_.request().on_body) {
+      curl_.request().on_body(response_.status, bytes);
+    } else if (response_.body.size() + bytes.size() <= body_bytes_max) {
+      response_.body += bytes;
+    } else {
+      throw Error(FailureClass::network,
+                  fmt::format("{} answered with over {}", origin(curl_.request().url), format_bytes(body_bytes_max)),
+                  "check the address");
+    }
+  }
+
+  static size_t on_body(char* bytes, size_t /*one*/, size_t count, void* self) {
+    auto& exchange = *static_cast<Exchange*>(self);
+    return exchange.curl_.guard([&] { exchange.take({bytes, count}); }) ? count : 0;
+  }
+
+  static size_t on_read(char* bytes, size_t size, size_t items, void* self) {
+    auto& exchange = *static_cast<Exchange*>(self);
+    size_t count = 0;
+    const bool read =
+        exchange.curl_.guard([&] { count = exchange.file_->read_at(exchange.sent_, {bytes, size * items}); });
+    exchange.sent_ += count;
+    return read ? count : CURL_READFUNC_ABORT;
+  }
+
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
+  std::unique_ptr<curl_mime, void (*)(curl_mime*)> form_{nullptr, curl_mime_free};
+  std::optional<File> file_;
+  uint64_t sent_ = 0;
+  Response response_;
+  CurlHandle curl_;  // Last, so that it goes before what it points at.
+};
+
+}  // namespace
+
+std::optional<std::string> Response::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? std::nullopt : std::optional(found->second);
+}
+
+Response send(const Request& request) { return Exchange(request).run(); }
+
+std::string escape(std::string_view text) {
+  std::string escaped;
+  for (const unsigned char c : text) {
+    const bool plain = std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '~';
+    escaped += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
+  }
+  return escaped;
+}
+
+std::string origin(const std::string& url) {
+  const std::string port = url_part(url, CURLUPART_PORT);
+  return fmt::format("{}://{}{}{}", url_part(url, CURLUPART_SCHEME), url_part(url, CURLUPART_HOST),
+                     port.empty() ? "" : ":", port);
+}
+
+}  // namespace hone::http

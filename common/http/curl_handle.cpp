@@ -1,0 +1,93 @@
+#include "common/http/curl_handle.hpp"
+
+#include <fmt/format.h>
+
+#include "common/environment.hpp"
+#include "common/waiting.hpp"
+#include "common/words.hpp"
+
+namespace hone::http {
+namespace {
+
+CURL* new_handle() {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
+  if (handle == nullptr) throw Error(FailureClass::environment, "libcurl cannot start", "check its installation");
+  return handle;
+}
+
+}  // namespace
+
+std::string url_part(const std::string& url, CURLUPart part) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK || !url.starts_with("http")) {
+    throw Error(FailureClass::bad_config, fmt::format("{} is not an HTTP address", excerpt(url)),
+                "write it like https://host:port");
+  }
+  char* text = nullptr;
+  curl_url_get(parsed.get(), part, &text, 0);
+  const std::unique_ptr<char, void (*)(void*)> owned(text, curl_free);
+  return text != nullptr ? text : "";
+}
+
+std::string bearer(const std::string& token) {
+  if (std::ranges::any_of(token, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+    throw Error(FailureClass::bad_config, "the token holds a space, a line break or a character that is not ASCII",
+                "copy it again");
+  }
+  return "Bearer " + token;
+}
+
+CurlHandle::CurlHandle(Request request) : request_(std::move(request)), handle_(new_handle(), curl_easy_cleanup) {
+  const auto patience = static_cast<long>(request_.patience.count());
+  set(CURLOPT_URL, request_.url.c_str());
+  set(CURLOPT_PROTOCOLS_STR, "http,https");
+  set(CURLOPT_USERAGENT, "hone/" HONE_VERSION);
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_ERRORBUFFER, detail_.data());
+  set(CURLOPT_CONNECTTIMEOUT, std::min(patience, 10L));
+  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  set(CURLOPT_LOW_SPEED_TIME, patience);
+  set(CURLOPT_NOPROGRESS, 0L);
+  set(CURLOPT_XFERINFOFUNCTION, on_progress);
+  set(CURLOPT_XFERINFODATA, this);
+  if (request_.bypass_proxy) set(CURLOPT_NOPROXY, "*");
+  // libcurl reads the proxy variables itself, but none of these. The last one that is set wins.
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+    if (const auto bundle = variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
+  }
+  if (const auto folder = variable("SSL_CERT_DIR")) set(CURLOPT_CAPATH, folder->c_str());
+}
+
+int CurlHandle::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t upload_bytes, curl_off_t uploaded) {
+  auto& handle = *static_cast<CurlHandle*>(self);
+  const bool go_on = handle.guard([&] {
+    if (handle.request_.stop.stop_requested()) throw interruption();
+    if (handle.request_.on_upload && uploaded > 0) handle.request_.on_upload(uploaded, upload_bytes);
+  });
+  return go_on ? 0 : 1;
+}
+
+bool CurlHandle::guard(const std::function<void()>& action) {
+  try {
+    action();
+    return true;
+  } catch (...) {
+    thrown_ = std::current_exception();
+    return false;
+  }
+}
+
+void CurlHandle::perform() {
+  const std::string place = origin(request_.url);
+  const CURLcode code = curl_easy_perform(get());
+  if (thrown_) std::rethrow_exception(thrown_);
+  if (code == CURLE_OK) return;
+  const bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+  throw Error(FailureClass::network,
+              fmt::format("no answer from {} ({})", place, detail_[0] != 0 ? detail_.data() : curl_easy_strerror(code)),
+              untrusted ? "set SSL_CERT_FILE to a file that holds the certificate of its authority"
+                        : "check that it is up, and the network and proxy settings");
+}
+
+}  // namespace hone::http

@@ -1,0 +1,98 @@
+#include "common/http/retry.hpp"
+
+#include <fmt/format.h>
+
+#include "common/files.hpp"
+#include "common/waiting.hpp"
+
+namespace hone::http {
+namespace {
+
+Backoff retry_delays() { return {std::chrono::milliseconds(250), std::chrono::seconds(5)}; }
+
+// Empty when there is no response and another try remains.
+std::optional<Response> try_once(const Request& request, const std::function<bool()>& is_last_try) {
+  try {
+    return send(request);
+  } catch (const Error& error) {
+    if (error.failure_class() != FailureClass::network || is_last_try()) throw;
+    return std::nullopt;
+  }
+}
+
+// The file of a download, across its tries.
+class PartialFile {
+ public:
+  explicit PartialFile(const Download& what) : what_(what), file_(File::append(what.file)), size_(file_.size()) {
+    if (size_ > what.bytes) restart();
+  }
+
+  uint64_t size() const { return size_; }
+  bool whole() const { return what_.bytes > 0 && size_ == what_.bytes; }
+  void sync() { file_.sync(); }
+
+  Request request_for_the_rest() {
+    Request request = what_.request;
+    if (size_ > 0) request.headers.push_back(fmt::format("Range: bytes={}-", size_));
+    request.on_body = [this, first = true](int status, std::string_view bytes) mutable {
+      if (std::exchange(first, false) && status != 206) restart();
+      append(bytes);
+    };
+    return request;
+  }
+
+ private:
+  void restart() {
+    file_ = File::create(what_.file);
+    size_ = 0;
+  }
+
+  void append(std::string_view bytes) {
+    if (what_.bytes > 0 && size_ + bytes.size() > what_.bytes) {
+      restart();
+      throw Error(FailureClass::network, fmt::format("{} sent more than it announced", origin(what_.request.url)),
+                  "try again, and check any proxy on the way");
+    }
+    file_.write(bytes);
+    size_ += bytes.size();
+    if (what_.progress) what_.progress(size_, what_.bytes);
+  }
+
+  const Download& what_;
+  File file_;
+  uint64_t size_;
+};
+
+}  // namespace
+
+Response send_with_retries(const Request& request, int tries) {
+  Backoff delays = retry_delays();
+  for (;; --tries) {
+    std::optional<Response> response = try_once(request, [&] { return tries <= 1; });
+    if (response && (!response->transient() || tries <= 1)) return std::move(*response);
+    if (!delays.wait(request.stop)) throw interruption();
+  }
+}
+
+void download(const Download& what) {
+  PartialFile file(what);
+  Backoff delays = retry_delays();
+  uint64_t furthest = file.size();
+  int tries_left = what.tries;
+  const auto is_last_try = [&] { return tries_left <= 1 && file.size() <= furthest; };
+  while (!file.whole()) {
+    const std::optional<Response> response = try_once(file.request_for_the_rest(), is_last_try);
+    if (response && response->ok()) break;
+    if (response && (!response->transient() || is_last_try())) throw what.refusal(*response);
+    --tries_left;
+    if (file.size() > furthest) {
+      furthest = file.size();
+      tries_left = what.tries;
+      delays.reset();
+    }
+    if (!delays.wait(what.request.stop)) throw interruption();
+  }
+  file.sync();
+}
+
+}  // namespace hone::http

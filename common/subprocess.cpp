@@ -1,0 +1,120 @@
+#include "common/subprocess.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+
+#include "common/error.hpp"
+
+namespace hone {
+namespace {
+
+constexpr int child_channel = 3;
+
+// Everything that the child needs, made before the fork: after it, a process with threads may not allocate.
+struct Launch {
+  std::vector<const char*> arguments;
+  std::vector<const char*> environment;
+  std::string failure_prefix;
+  pid_t parent = ::getpid();
+};
+
+Launch prepare_launch(const Command& command) {
+  Launch launch{.arguments = {command.program.c_str()},
+                .failure_prefix = fmt::format("cannot run {}: ", command.program.string())};
+  for (const std::string& argument : command.arguments) launch.arguments.push_back(argument.c_str());
+  launch.arguments.push_back(nullptr);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (std::ranges::count(command.hidden_variables, name) == 0) launch.environment.push_back(*entry);
+  }
+  launch.environment.push_back(nullptr);
+  return launch;
+}
+
+[[noreturn]] void become_child(const Command& command, const Launch& launch, int channel, int output) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (::getppid() != launch.parent) ::_exit(exit_cannot_run);
+
+  std::signal(SIGPIPE, SIG_DFL);
+  for (const int number : command.ignored_signals) std::signal(number, SIG_IGN);
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+
+  // Either may sit on a number that the other is about to take, so both move out of the way first.
+  channel = ::fcntl(channel, F_DUPFD_CLOEXEC, child_channel + 1);
+  output = ::fcntl(output, F_DUPFD_CLOEXEC, child_channel + 1);
+  ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
+  ::dup2(output, STDOUT_FILENO);
+  ::dup2(output, STDERR_FILENO);
+  ::dup2(channel, child_channel);
+  ::closefrom(child_channel + 1);  // Libraries open sockets without close-on-exec.
+
+  ::execve(launch.arguments[0], const_cast<char**>(launch.arguments.data()),
+           const_cast<char**>(launch.environment.data()));
+  for (const char* text : {launch.failure_prefix.c_str(), ::strerrordesc_np(errno), "\n"}) {
+    if (::write(STDERR_FILENO, text, std::strlen(text)) < 0) break;
+  }
+  ::_exit(exit_cannot_run);
+}
+
+Error start_error(const Command& command) {
+  const std::string reason = std::generic_category().message(errno);
+  return {FailureClass::environment, fmt::format("cannot start {}: {}", command.program.string(), reason),
+          "check this machine's limits on processes, open files and memory"};
+}
+
+}  // namespace
+
+std::string ExitStatus::describe() const {
+  if (signal == 0) return fmt::format("exited with status {}", code);
+  const char* name = ::sigabbrev_np(signal);
+  return name != nullptr ? fmt::format("was killed by SIG{}", name) : fmt::format("was killed by signal {}", signal);
+}
+
+Subprocess::Subprocess(const Command& command) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw start_error(command);
+  channel_ = Descriptor(ends[0]);
+  const Descriptor far_channel(ends[1]);
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw start_error(command);
+  output_ = Descriptor(ends[0]);
+  const Descriptor far_output(ends[1]);
+  for (const int near_end : {channel(), output()}) ::fcntl(near_end, F_SETFL, O_NONBLOCK);
+
+  const Launch launch = prepare_launch(command);
+  pid_ = ::fork();
+  if (pid_ < 0) throw start_error(command);
+  if (pid_ == 0) become_child(command, launch, far_channel.number(), far_output.number());
+}
+
+Subprocess::~Subprocess() {
+  kill();
+  wait();
+}
+
+void Subprocess::kill() {
+  if (!status_) ::kill(pid_, SIGKILL);  // Once it is reaped, the id may be another's.
+}
+
+ExitStatus Subprocess::wait() {
+  if (!status_) {
+    int status = 0;
+    while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+    }
+    status_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)} : ExitStatus{.code = WEXITSTATUS(status)};
+  }
+  return *status_;
+}
+
+}  // namespace hone

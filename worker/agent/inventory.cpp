@@ -1,0 +1,68 @@
+#include "worker/agent/inventory.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/words.hpp"
+#include "worker/agent/runner.hpp"
+
+namespace hone::agent {
+namespace {
+
+// A driver that must first wake eight GPUs takes tens of seconds.
+constexpr std::chrono::seconds probe_time_max{120};
+
+std::vector<Device> probe(std::string_view accelerator, const std::stop_token& stop) {
+  Sink silent;
+  const piped::Up answer =
+      run_trainer(trainer_program(accelerator), piped::Probe{}, silent, {.stop = stop, .time_limit = probe_time_max});
+  std::vector<Device> devices = std::get<piped::Probed>(answer).devices;
+  if (devices.empty()) {
+    throw Error(FailureClass::unsupported_hardware, "the trainer found none",
+                "check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<Device> find_devices(std::string_view accelerator, const std::stop_token& stop) {
+  if (accelerator == "cpu") return probe("cpu", stop);
+  try {
+    return probe("cuda", stop);
+  } catch (const Error& error) {
+    if (error.failure_class() == FailureClass::preempted) throw;
+    if (accelerator == "cuda") {
+      throw Error(FailureClass::unsupported_hardware, "cuda was asked for, but no GPU can be used: " + error.cause(),
+                  error.fix());
+    }
+    spdlog::debug("no GPU can be used: {}", error.what());
+    return probe("cpu", stop);
+  }
+}
+
+Device preflight_device(std::string_view accelerator, const std::stop_token& stop) {
+  Device device = find_devices(accelerator == "cpu" ? "cpu" : "auto", stop).front();
+  if (accelerator != "cuda" || device.accelerator == "cuda") return device;
+  return {.accelerator = "cuda", .name = "GPU", .threads = device.threads, .precisions = {"bf16", "fp32"}};
+}
+
+std::vector<Device> take_devices(std::vector<Device> found, int count) {
+  if (found.front().accelerator == "cuda") {
+    if (count > std::ssize(found)) {
+      throw Error(FailureClass::bad_config,
+                  fmt::format("--devices is {}, but this machine has {}", count, counted(std::ssize(found), "GPU")),
+                  "ask for fewer");
+    }
+    found.resize(count);
+    return found;
+  }
+  // The thread count moves a run's bits, so shares are equal even if that leaves a core over.
+  Device share = found.front();
+  share.threads = std::max(share.threads / count, 1);
+  share.memory_bytes /= count;
+  std::vector<Device> shares(count, share);
+  for (int index = 0; index < count; ++index) shares[index].index = index;
+  return shares;
+}
+
+}  // namespace hone::agent

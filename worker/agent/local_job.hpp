@@ -1,0 +1,24 @@
+#pragma once
+
+// From what a spec points at to paths on this machine.
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "common/allowed_paths.hpp"
+#include "proto/messages/pipe.hpp"
+#include "proto/spec/spec.hpp"
+#include "worker/agent/hub/fetch.hpp"
+
+namespace hone::agent {
+
+// Finds a spec's paths under the allowed roots, and takes file ids from `uploads`; it downloads nothing. Throws
+// Error(bad_config), naming the key, for a path that is missing or not allowed.
+piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
+                              const std::map<std::string, piped::LocalFile>& uploads = {});
+
+// Fetches the job's model if it is a hub id, at the commit `pinned` if there is one, and records where it is.
+void fetch_job_model(piped::LocalJob& job, const std::optional<std::string>& pinned, const FetchOptions& options);
+
+}  // namespace hone::agent

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <future>
+#include <optional>
+#include <string>
+
+#include "worker/agent/metrics_file.hpp"
+#include "worker/agent/runner.hpp"
+
+namespace hone::agent {
+
+// The commit that a spec's hub model stood for when the folder's job first ran.
+struct ModelPin {
+  std::string model;
+  std::optional<std::string> revision;
+};
+HONE_DECLARE_JSON(ModelPin);
+
+// The sink of `hone train`: one attempt at the job in an output folder.
+//
+// Until its trainer has accepted the folder's checkpoint, an attempt touches nothing but its own attempts/N, so a
+// mistaken start harms nobody. Then it takes over by moving the earlier attempts' folders away. Whatever an attempt
+// publishes is renamed out of its own folder, so one that has been replaced can publish nothing more.
+class OutputFolder : public Sink {
+ public:
+  // Claims the next attempt number, and finds the newest checkpoint that verifies.
+  OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept);
+  ~OutputFolder() override;
+
+  // The pinned commit, if this folder has trained on `model` before.
+  static std::optional<std::string> pinned_revision(const fs::path& root, const std::string& model);
+
+  piped::Train request(piped::LocalJob job) const;
+  void on_message(const piped::Up& message) override;
+
+  // Waits until every checkpoint so far is verified and on disk.
+  void settle();
+  // Settles, then replaces adapter/ in one step. Returns its path.
+  fs::path publish(const piped::Finished& result);
+  // Throws if a later attempt has taken over.
+  void check_current() const;
+
+  const std::vector<EvalMetrics>& evaluations() const { return metrics_->evaluations(); }
+
+ private:
+  void claim();
+  void choose_checkpoint();
+  void take_over();
+  void commit_later(const piped::Saved& saved);
+  void commit(const piped::Saved& saved);
+  void await_commits(size_t pending_max);
+  fs::path checkpoint_path(int64_t step) const;
+
+  fs::path root_;
+  ModelPin pin_;
+  int64_t checkpoints_kept_;
+  int64_t number_ = 0;
+  fs::path attempt_;
+  std::optional<int64_t> resumed_step_;
+  std::optional<MetricsFile> metrics_;  // Open once this attempt has taken over.
+  std::deque<std::shared_future<void>> commits_;
+};
+
+}  // namespace hone::agent
