@@ -96,7 +96,7 @@ const std::vector<Key>& key_table() {
      .help = "Steps between checkpoints; overrides `every_seconds`."},
     {.path = "checkpoint.keep", .type = integer, .fallback = "3", .least = 1, .most = 10000,
      .help = "How many of the newest checkpoints are kept."},
-    {.path = "checkpoint.select", .type = choice, .fallback = R"("last")", .choices = {"last", "best"},
+    {.path = "checkpoint.select", .type = choice, .fallback = R"("last")", .choices = {"last", "best"}, .on_resume = refused,
      .help = "Which weights are the result: the last, or those with the lowest evaluation loss."},
     {.path = "checkpoint.dir", .fallback = "null", .default_only = true, .help = "Shared storage for checkpoints."},
 

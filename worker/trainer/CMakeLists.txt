@@ -1,3 +1,15 @@
 add_subdirectory(text)
 add_subdirectory(data)
 add_subdirectory(backend)
+
+hone_library(hone_tensors FOLDERS tensors LINKS hone_common)
+hone_library(hone_model FOLDERS model LINKS hone_tensors)
+hone_library(hone_optim FOLDERS optim LINKS hone_proto)
+hone_library(hone_adapters FOLDERS adapters LINKS hone_model hone_optim)
+hone_library(hone_checkpoint FOLDERS checkpoint LINKS hone_adapters)
+hone_library(hone_engine FOLDERS engine LINKS hone_checkpoint hone_data)
+
+hone_program(hone-trainer FOLDERS programs/cpu LINKS hone_engine hone_cpu)
+if(TARGET hone_cuda)
+  hone_program(hone-trainer-cuda FOLDERS programs/cuda LINKS hone_engine hone_cuda)
+endif()

@@ -1,0 +1,69 @@
+#include "worker/trainer/engine/channel.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <thread>
+
+namespace hone::trainer {
+
+std::optional<piped::Down> Channel::receive() {
+  size_t end = 0;
+  while ((end = unread_.find('\n')) == std::string::npos) {
+    std::array<char, 4096> block{};
+    const ssize_t count = ::read(descriptor_, block.data(), block.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) ::_exit(exit_failed);
+    unread_.append(block.data(), count);
+  }
+  const std::string line = unread_.substr(0, end);
+  unread_.erase(0, end + 1);
+  return from_tagged<piped::Down>(parse_json(line, FailureClass::software_bug));
+}
+
+piped::Down Channel::receive_request() {
+  std::optional<piped::Down> request = receive();
+  if (!request) {
+    throw Error(FailureClass::environment, "hone asked its trainer for something that it does not know",
+                "install both from the same release");
+  }
+  std::thread([this] { listen(); }).detach();
+  return std::move(*request);
+}
+
+void Channel::listen() {
+  while (true) {
+    const std::optional<piped::Down> message = receive();
+    if (!message || !std::holds_alternative<piped::Stop>(*message)) continue;
+    const std::scoped_lock lock(mutex_);
+    if (!stepping_) finish(piped::Stopped{first_step_});
+    stop_requested_ = true;
+  }
+}
+
+void Channel::begin_steps() {
+  const std::scoped_lock lock(mutex_);
+  stepping_ = true;
+}
+
+void Channel::report(const piped::Up& message) {
+  const std::string line = dump_json(to_tagged(message)) + "\n";
+  const std::scoped_lock lock(mutex_);
+  if (const auto* started = std::get_if<piped::Started>(&message)) first_step_ = started->step;
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t count = ::send(descriptor_, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno != EINTR) ::_exit(exit_failed);
+    rest.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+}
+
+void Channel::finish(const piped::Up& message) {
+  const std::scoped_lock lock(mutex_);
+  report(message);
+  if (const auto* failed = std::get_if<piped::Failed>(&message)) ::_exit(exit_code(failed->failure.failure_class));
+  ::_exit(std::holds_alternative<piped::Stopped>(message) ? exit_stopped : exit_done);
+}
+
+}  // namespace hone::trainer

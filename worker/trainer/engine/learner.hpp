@@ -1,0 +1,62 @@
+#pragma once
+
+#include "worker/trainer/engine/job.hpp"
+#include "worker/trainer/engine/next_token_loss.hpp"
+#include "worker/trainer/optim/optimizer.hpp"
+
+namespace hone::trainer {
+
+// The values of a spec's `auto` keys that decide the memory layout.
+struct Sizing {
+  std::string precision;
+  int64_t micro_batch_tokens = 0;
+  bool recompute = false;
+};
+
+struct StepResult {
+  double loss = 0;
+  double grad_norm = 0;
+  int64_t tokens = 0;
+};
+
+// A job on a device: the model, its adapter, the loss and the optimizer, all in one block of memory.
+class Learner {
+ public:
+  // Allocates, and loads the frozen weights. Call restore before anything else.
+  Learner(Backend& backend, const Job& job, const Sizing& sizing, const WeightFiles& files);
+
+  // What the constructor allocates, found by running its layout with no memory behind it.
+  static uint64_t bytes_needed(const Job& job, const Sizing& sizing);
+
+  void restore(const AdapterState& state) { parts_.optimizer.restore(backend_, state); }
+  AdapterState save() const { return parts_.optimizer.save(backend_); }
+
+  // Waits for the device once, at its end. A step with no targets changes nothing.
+  StepResult step(int64_t number, double learning_rate);
+  // The mean loss of a supervised token, without dropout.
+  double evaluate(const Dataset& data);
+
+ private:
+  struct Parts {
+    Parts(Arena arena, const Job& job, const Sizing& sizing);
+
+    PassLimits limits;
+    ParameterBuffers parameters;
+    Optimizer optimizer;
+    Transformer transformer;
+    NextTokenLoss loss;
+    Tensor totals;  // [1, 2] f32: the summed loss, and the gradients' squared norm
+    uint64_t bytes;
+  };
+
+  // With a gradient scale of 0 it only measures the loss.
+  void run_pass(const MicroBatch& batch, float gradient_scale);
+  std::array<float, 2> take_totals();
+
+  Backend& backend_;
+  const Job& job_;
+  int64_t micro_batch_tokens_;
+  Parts parts_;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,54 @@
+#include "worker/trainer/engine/plan.hpp"
+
+#include <fmt/format.h>
+
+#include "worker/trainer/checkpoint/checkpoint.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// Recomputation repeats the same operations, so it is not among these.
+Json bit_movers(const Plan& plan) {
+  Json movers = plan.settings;
+  movers.update(Json(plan.backend));
+  movers["hone's version"] = plan.version;
+  movers["the accelerator"] = plan.accelerator;
+  movers["precision"] = plan.sizing.precision;
+  movers["train.micro_batch_tokens"] = plan.sizing.micro_batch_tokens;
+  return movers;
+}
+
+}  // namespace
+
+void to_json(Json& json, const Plan& value) {
+  json = {{"exact", !value.inexact_because},
+          {"inexact_because", value.inexact_because},
+          {"version", value.version},
+          {"accelerator", value.accelerator},
+          {"threads", value.threads},
+          {"precision", value.sizing.precision},
+          {"micro_batch_tokens", value.sizing.micro_batch_tokens},
+          {"recompute", value.sizing.recompute},
+          {"backend", value.backend},
+          {"settings", value.settings}};
+}
+
+void from_json(const Json& json, Plan& value) {
+  read_json_field(json, "inexact_because", value.inexact_because);
+  json.at("version").get_to(value.version);
+  json.at("accelerator").get_to(value.accelerator);
+  json.at("threads").get_to(value.threads);
+  json.at("precision").get_to(value.sizing.precision);
+  json.at("micro_batch_tokens").get_to(value.sizing.micro_batch_tokens);
+  json.at("recompute").get_to(value.sizing.recompute);
+  json.at("backend").get_to(value.backend);
+  value.settings = json.at("settings");
+}
+
+std::optional<std::string> compare_plans(const Plan& before, const Plan& now) {
+  const std::vector<std::string> changes = list_changes(bit_movers(before), bit_movers(now));
+  if (changes.empty()) return std::nullopt;
+  return fmt::format("{}", fmt::join(changes, "; "));
+}
+
+}  // namespace hone::trainer

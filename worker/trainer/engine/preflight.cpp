@@ -1,0 +1,45 @@
+#include "worker/trainer/engine/preflight.hpp"
+
+#include "worker/trainer/engine/sizing.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// A hub model's weights are fetched only for training, so only a folder's can be checked here.
+void check_weights(const Job& job, std::vector<std::string>& warnings) {
+  if (job.base.revision) return;
+  try {
+    const WeightFiles files(job.base.folder, job.model);
+  } catch (const Error& error) {
+    if (WeightFiles::exist_in(job.base.folder)) throw;
+    warnings.emplace_back(error.what());  // Planning from a config alone is useful.
+  }
+}
+
+}  // namespace
+
+Preflight preflight(const piped::LocalJob& local, int samples) {
+  const Job job(local, samples);
+  const Sizing sizing = choose_sizing(job, local.device);
+  Arena measured;
+  Preflight report{.train = job.data.train->counts(),
+                   .model_type = std::string(job.model.family->model_type),
+                   .parameters = Weights(measured, job.model, DType::f32).parameter_count(),
+                   .trainable_parameters = total_size(job.lora.parameters()),
+                   .total_steps = job.order.total_steps(),
+                   .accelerator = local.device.accelerator,
+                   .precision = sizing.precision,
+                   .micro_batch_tokens = sizing.micro_batch_tokens,
+                   .recompute = sizing.recompute,
+                   .memory_bytes = predicted_memory(job, sizing, local.device),
+                   .least_memory_bytes = predicted_memory(job, frugal_sizing(job, local.device), local.device),
+                   .warnings = job.data.warnings,
+                   .samples = job.data.samples};
+  if (job.data.eval) report.eval = job.data.eval->counts();
+  if (job.init_adapter_folder) job.first_weights();
+  check_weights(job, report.warnings);
+  if (const auto shortage = memory_shortage(job, sizing, local.device)) report.warnings.emplace_back(shortage->what());
+  return report;
+}
+
+}  // namespace hone::trainer

@@ -1,0 +1,94 @@
+#include "worker/trainer/engine/sizing.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+
+namespace hone::trainer {
+namespace {
+
+struct AcceleratorTraits {
+  int64_t tokens_enough;  // A larger pass is no faster.
+  int64_t tokens_least;   // Below this, recomputing costs less than shrinking the pass further.
+  uint64_t workspace_bytes;
+  FailureClass out_of_memory;
+};
+
+AcceleratorTraits traits_of(const Device& device) {
+  if (device.accelerator == "cuda") return {16384, 2048, uint64_t{1536} << 20, FailureClass::gpu_oom};
+  return {1024, 256, uint64_t{64} << 20, FailureClass::host_oom};
+}
+
+bool has_precision(const Device& device, const std::string& precision) {
+  return std::ranges::count(device.precisions, precision) > 0;
+}
+
+std::string choose_precision(const Job& job, const Device& device) {
+  const std::string& asked = job.spec.precision;
+  if (device.precisions.empty()) return asked != "auto" ? asked : device.accelerator == "cuda" ? "bf16" : "fp32";
+  if (asked == "auto") return device.precisions.front();
+  if (has_precision(device, asked)) return asked;
+  throw Error(FailureClass::unsupported_hardware, fmt::format("precision: {} cannot train in {}", device.name, asked),
+              fmt::format("use auto or {}", fmt::join(device.precisions, " or ")));
+}
+
+bool fits(const Job& job, const Sizing& sizing, const Device& device, double share) {
+  return device.memory_bytes == 0 ||
+         static_cast<double>(predicted_memory(job, sizing, device)) <= share * static_cast<double>(device.memory_bytes);
+}
+
+// What the spec leaves open, from the fastest to the most frugal.
+std::vector<Sizing> candidates(const Job& job, const Device& device) {
+  const TrainSpec& train = job.spec.train;
+  const AcceleratorTraits traits = traits_of(device);
+  const std::string precision = choose_precision(job, device);
+  std::vector<Sizing> found;
+  for (const bool recompute : {false, true}) {
+    if (train.recompute.value_or(recompute) != recompute) continue;
+    for (int64_t tokens = traits.tokens_enough; tokens >= traits.tokens_least; tokens /= 2) {
+      found.push_back({precision, train.micro_batch_tokens.value_or(tokens), recompute});
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device) {
+  return Learner::bytes_needed(job, sizing) + traits_of(device).workspace_bytes;
+}
+
+Sizing frugal_sizing(const Job& job, const Device& device) { return candidates(job, device).back(); }
+
+Sizing choose_sizing(const Job& job, const Device& device, const std::optional<Sizing>& earlier) {
+  std::vector<Sizing> sizings = candidates(job, device);
+  if (earlier) {
+    const TrainSpec& train = job.spec.train;
+    const bool same_precision = job.spec.precision == "auto" && has_precision(device, earlier->precision);
+    const Sizing kept{same_precision ? earlier->precision : sizings.front().precision,
+                      train.micro_batch_tokens.value_or(earlier->micro_batch_tokens),
+                      train.recompute.value_or(earlier->recompute)};
+    if (fits(job, kept, device, 1)) return kept;
+    // Recomputing moves no bits, so it comes before a smaller pass.
+    sizings.insert(sizings.begin(), {kept.precision, kept.micro_batch_tokens, train.recompute.value_or(true)});
+  }
+  // The margin is for the copy that a checkpoint takes, and for whatever else starts on the machine.
+  const auto found =
+      std::ranges::find_if(sizings, [&](const Sizing& sizing) { return fits(job, sizing, device, 0.9); });
+  return found == sizings.end() ? sizings.back() : *found;
+}
+
+std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const Device& device) {
+  if (fits(job, sizing, device, 1)) return std::nullopt;
+  const Sizing least{sizing.precision, traits_of(device).tokens_least, true};
+  return Error(
+      traits_of(device).out_of_memory,
+      fmt::format("the job needs {} of memory, and {} has {} free", format_bytes(predicted_memory(job, sizing, device)),
+                  device.name, format_bytes(device.memory_bytes)),
+      fits(job, least, device, 1) ? "leave train.micro_batch_tokens and train.recompute at auto"
+                                  : "lower data.max_length, or use a smaller model or a larger device");
+}
+
+}  // namespace hone::trainer

@@ -1,0 +1,64 @@
+#include "worker/trainer/model/transformer.hpp"
+
+#include "worker/trainer/model/rotary.hpp"
+
+namespace hone::trainer {
+
+Transformer::Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits)
+    : config_(std::move(config)),
+      lora_(std::move(lora)),
+      weights_(arena, config_, limits.dtype),
+      buffers_(arena, config_, lora_, limits),
+      angles_(arena.matrix(DType::f32, limits.row_length, 2 * std::ssize(config_.rotary_frequencies))),
+      ids_(arena.vector(DType::i32, limits.tokens)),
+      positions_(arena.vector(DType::i32, limits.tokens)),
+      dropout_keys_(arena.vector(DType::i32, limits.tokens)),
+      recompute_(limits.recompute) {}
+
+void Transformer::load(Backend& backend, const WeightFiles& files) const {
+  files.load(backend, weights_);
+  if (!angles_.empty()) backend.upload(rotary_angles(config_.rotary_frequencies, angles_.rows).data(), angles_);
+}
+
+Pass Transformer::pass(Backend& backend) const {
+  const Tensor keys = dropping_ ? dropout_keys_.col_range(0, tokens_) : Tensor();
+  return {
+      config_, buffers_, {backend, keys, buffers_.dropped, buffers_.d_h}, positions_.col_range(0, tokens_), angles_};
+}
+
+Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens) {
+  tokens_ = std::ssize(tokens.ids);
+  dropping_ = !tokens.dropout_keys.empty();
+  const Pass shared = pass(backend);
+  const Tensor ids = ids_.col_range(0, tokens_);
+  backend.set_rows(tokens.lengths);
+  backend.upload(tokens.ids.data(), ids);
+  backend.upload(tokens.positions.data(), shared.positions);
+  if (dropping_) backend.upload(tokens.dropout_keys.data(), shared.linear.token_keys);
+
+  const Tensor embedded = buffers_.stream.front().top(tokens_);
+  backend.run(Gather{weights_.embedding(), ids, embedded});
+  if (!weights_.positions().empty()) backend.run(Gather{weights_.positions(), shared.positions, embedded, true});
+  for (int64_t index = 0; index < config_.layers(); ++index) {
+    weights_.borrow(index, [&](const LayerWeights& weights) { Layer(shared, index, weights, lora_[index]).forward(); });
+  }
+  const Tensor hidden = buffers_.normed.top(tokens_);
+  backend.run(NormForward{weights_.final_norm(), buffers_.stream.back().top(tokens_), hidden});
+  return hidden;
+}
+
+void Transformer::backward(Backend& backend) const {
+  const Pass shared = pass(backend);
+  const Tensor gradient = hidden_gradient();
+  backend.run(NormBackward{weights_.final_norm(), buffers_.stream.back().top(tokens_), gradient, gradient});
+  const int64_t last = config_.layers() - 1;
+  for (int64_t index = last; index >= 0; --index) {
+    weights_.borrow(index, [&](const LayerWeights& weights) {
+      const Layer layer(shared, index, weights, lora_[index]);
+      if (recompute_ && index != last) layer.recompute();
+      layer.backward();
+    });
+  }
+}
+
+}  // namespace hone::trainer

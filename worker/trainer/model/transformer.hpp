@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "worker/trainer/model/layer.hpp"
+#include "worker/trainer/model/weight_files.hpp"
+
+namespace hone::trainer {
+
+// Rows laid end to end, on the host.
+struct PackedTokens {
+  std::vector<int32_t> lengths;
+  std::vector<int32_t> ids;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> dropout_keys;  // Empty when evaluating.
+};
+
+// The one transformer, from token ids to the final norm's output. The head and the loss are the task's.
+class Transformer {
+ public:
+  Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits);
+
+  void load(Backend& backend, const WeightFiles& files) const;
+  const Weights& weights() const { return weights_; }
+
+  // Returns the hidden states, [N, hidden], which are valid until the next call of either pass.
+  Tensor forward(Backend& backend, const PackedTokens& tokens);
+  // Where the task writes the gradient of those hidden states.
+  Tensor hidden_gradient() const { return buffers_.d_stream.top(tokens_); }
+  // Adds the last forward pass's share to the adapters' gradients.
+  void backward(Backend& backend) const;
+
+ private:
+  Pass pass(Backend& backend) const;
+
+  ModelConfig config_;
+  std::vector<LayerLora> lora_;
+  Weights weights_;
+  Activations buffers_;
+  Tensor angles_;
+  Tensor ids_;
+  Tensor positions_;
+  Tensor dropout_keys_;
+  bool recompute_;
+
+  // Of the last forward pass.
+  int64_t tokens_ = 0;
+  bool dropping_ = false;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,70 @@
+#include "worker/trainer/model/weights.hpp"
+
+#include <fmt/format.h>
+
+namespace hone::trainer {
+
+// Gives each weight its memory and notes which published tensor fills it.
+class Weights::Builder {
+ public:
+  Builder(Arena& arena, const ModelConfig& config, DType dtype, std::vector<WeightSlot>& slots)
+      : arena_(arena), config_(config), dtype_(dtype), slots_(slots) {}
+
+  Tensor table(const std::string& name, int64_t rows) {
+    return slots_.emplace_back(name + ".weight", arena_.matrix(dtype_, rows, config_.hidden)).tensor;
+  }
+
+  Norm norm(const std::string& name, int64_t width) {
+    Norm made{.centered = config_.family->layer_norm, .epsilon = config_.epsilon};
+    made.weight = slots_.emplace_back(name + ".weight", arena_.vector(DType::f32, width), true).tensor;
+    if (made.centered) made.bias = slots_.emplace_back(name + ".bias", arena_.vector(DType::f32, width), true).tensor;
+    return made;
+  }
+
+  LayerWeights layer(int64_t index) {
+    const TensorNames& names = *config_.family->names;
+    LayerWeights made{.attention_norm = norm(config_.layer_name(index, names.attention_norm), config_.hidden),
+                      .mlp_norm = norm(config_.layer_name(index, names.mlp_norm), config_.hidden)};
+    if (config_.family->qk_norm) {
+      made.query_norm = norm(config_.layer_name(index, names.query_norm), config_.head_size());
+      made.key_norm = norm(config_.layer_name(index, names.key_norm), config_.head_size());
+    }
+    for (const Projection projection : projections) made.linear[projection] = linear(index, projection);
+    return made;
+  }
+
+ private:
+  FrozenLinear linear(int64_t index, Projection projection) {
+    FrozenLinear made{.weight = arena_.matrix(dtype_, config_.outputs(projection), config_.inputs(projection))};
+    if (config_.biased[projection]) made.bias = arena_.vector(dtype_, config_.outputs(projection));
+    for (const auto& [name, first, outputs] : config_.modules(index, projection)) {
+      slots_.push_back({name + ".weight", made.weight.row_range(first, outputs), false, config_.family->transposed});
+      if (!made.bias.empty()) slots_.push_back({name + ".bias", made.bias.col_range(first, outputs), true});
+    }
+    return made;
+  }
+
+  Arena& arena_;
+  const ModelConfig& config_;
+  DType dtype_;
+  std::vector<WeightSlot>& slots_;
+};
+
+Weights::Weights(Arena& arena, const ModelConfig& config, DType dtype) {
+  const TensorNames& names = *config.family->names;
+  const auto rooted = [&](std::string_view name) { return fmt::format("{}{}", names.root, name); };
+  Builder build(arena, config, dtype, slots_);
+  embedding_ = build.table(rooted(names.embedding), config.vocabulary);
+  if (!names.positions.empty()) positions_ = build.table(rooted(names.positions), config.context);
+  for (int64_t layer = 0; layer < config.layers(); ++layer) layers_.push_back(build.layer(layer));
+  final_norm_ = build.norm(rooted(names.final_norm), config.hidden);
+  head_ = config.tied_head ? embedding_ : build.table(std::string(names.head), config.vocabulary);
+}
+
+int64_t Weights::parameter_count() const {
+  int64_t count = 0;
+  for (const WeightSlot& slot : slots_) count += slot.tensor.size();
+  return count;
+}
+
+}  // namespace hone::trainer

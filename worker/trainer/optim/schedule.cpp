@@ -1,0 +1,23 @@
+#include "worker/trainer/optim/schedule.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace hone::trainer {
+
+double learning_rate_at(const TrainSpec& train, int64_t step, int64_t total_steps) {
+  const auto done = static_cast<double>(step - 1);
+  const auto total = static_cast<double>(total_steps);
+  // A ratio leaves at least one step after the warm-up, or a run of one step would learn nothing.
+  const double warmup = train.warmup_steps ? static_cast<double>(*train.warmup_steps)
+                                           : std::min(std::ceil(train.warmup_ratio * total), total - 1);
+  if (done < warmup) return train.learning_rate * done / warmup;
+  if (train.schedule == "constant") return train.learning_rate;
+
+  const double progress = (done - warmup) / (total - warmup);
+  const double height = train.schedule == "linear" ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return train.learning_rate * (train.min_lr_ratio + (1 - train.min_lr_ratio) * height);
+}
+
+}  // namespace hone::trainer

@@ -1,0 +1,152 @@
+#include "worker/trainer/tensors/safetensors.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "common/words.hpp"
+#include "worker/trainer/tensors/half.hpp"
+
+namespace hone::trainer {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+// The largest real headers are a few hundred kilobytes.
+constexpr uint64_t header_bytes_max = uint64_t{16} << 20;
+
+// 0 for what is not a float that hone reads.
+uint64_t float_bytes(std::string_view dtype) { return dtype == "F32" ? 4 : dtype == "F16" || dtype == "BF16" ? 2 : 0; }
+
+template <class T>
+std::span<char> as_chars(T* values, size_t count) {
+  return {reinterpret_cast<char*>(values), count * sizeof(T)};
+}
+
+// What a Git checkout leaves in place of a large file when LFS is not installed.
+bool is_lfs_pointer(const File& file) {
+  constexpr std::string_view mark = "version https://git-lfs";
+  std::string start(mark.size(), '\0');
+  file.read_at(0, start);
+  return start == mark;
+}
+
+bool fills_its_bytes(const StoredTensor& tensor) {
+  uint64_t bytes = float_bytes(tensor.dtype);
+  if (bytes == 0) return true;
+  for (const int64_t size : tensor.shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) return false;
+  }
+  return bytes == tensor.bytes;
+}
+
+StoredTensors read_header(const std::shared_ptr<const File>& file, FailureClass on_error) {
+  const auto damaged = [&](std::string_view how) {
+    return Error(on_error, fmt::format("{} {}", file->path().string(), how), "download or copy it again");
+  };
+  const uint64_t size = file->size();
+  uint64_t length = 0;
+  file->read_at(0, as_chars(&length, 1));
+  if (size < 8 || length < 2 || length > header_bytes_max) throw damaged("is not a safetensors file");
+  if (length > size - 8) throw damaged("is cut short within its header");
+  std::string text(length, '\0');
+  file->read_at(8, text);
+
+  // A sorted map, unlike hone's Json, stays quick with thousands of tensors.
+  const auto header = nlohmann::json::parse(text, nullptr, false);
+  if (!header.is_object()) throw damaged("has a damaged header");
+  StoredTensors tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    try {
+      const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
+      const StoredTensor tensor{file, name, entry.at("dtype"), entry.at("shape"), 8 + length + begin, end - begin};
+      if (begin > end || !fills_its_bytes(tensor)) throw damaged(fmt::format("gives {} a wrong size", excerpt(name)));
+      if (end > size - 8 - length) throw damaged(fmt::format("is cut short: it ends before {} does", excerpt(name)));
+      tensors.emplace(name, tensor);
+    } catch (const nlohmann::json::exception&) {
+      throw damaged(fmt::format("has a damaged header entry for {}", excerpt(name)));
+    }
+  }
+  return tensors;
+}
+
+void read_exactly(const StoredTensor& tensor, uint64_t skipped, std::span<char> bytes) {
+  assert(skipped + bytes.size() <= tensor.bytes);
+  if (tensor.file->read_at(tensor.offset + skipped, bytes) != bytes.size()) {
+    throw Error(FailureClass::storage, fmt::format("{} shrank while it was being read", tensor.file->path().string()),
+                "leave a model's files alone while it loads");
+  }
+}
+
+}  // namespace
+
+void StoredTensor::expect(const Shape& expected, std::string_view source) const {
+  const std::string place = fmt::format("{}: {}", file->path().string(), name);
+  if (float_bytes(dtype) == 0) {
+    throw Error(FailureClass::bad_config, fmt::format("{} has the type {}", place, excerpt(dtype)),
+                "use unquantised weights in F32, F16 or BF16");
+  }
+  if (shape != expected) {
+    throw Error(FailureClass::bad_config,
+                fmt::format("{} has the shape [{}], but {} calls for [{}]", place, fmt::join(shape, ", "), source,
+                            fmt::join(expected, ", ")),
+                "check that they belong together");
+  }
+}
+
+void StoredTensor::read(int64_t first, int64_t count, DType as, void* to) const {
+  const uint64_t width = float_bytes(dtype);
+  if (dtype == (as == DType::f32 ? "F32" : "BF16")) {
+    return read_exactly(*this, first * width, {static_cast<char*>(to), count * width});
+  }
+  const auto convert = [&](const auto& values, const auto& widen) {
+    if (as == DType::f32) {
+      std::ranges::transform(values, static_cast<float*>(to), widen);
+    } else {
+      std::ranges::transform(values, static_cast<uint16_t*>(to), [&](auto value) { return to_bf16(widen(value)); });
+    }
+  };
+  if (width == 4) {
+    std::vector<float> values(count);
+    read_exactly(*this, first * width, as_chars(values.data(), count));
+    return convert(values, std::identity());
+  }
+  std::vector<uint16_t> halves(count);
+  read_exactly(*this, first * width, as_chars(halves.data(), count));
+  if (dtype == "F16") return convert(halves, [](uint16_t bits) { return from_fp16(bits); });
+  convert(halves, [](uint16_t bits) { return from_bf16(bits); });
+}
+
+StoredTensors open_safetensors(const fs::path& path, FailureClass on_error) {
+  const auto file = std::make_shared<const File>(File::open(path));
+  if (is_lfs_pointer(*file)) {
+    throw Error(on_error, fmt::format("{} is a Git LFS pointer, not the weights", path.string()),
+                "run `git lfs pull` in that checkout");
+  }
+  return read_header(file, on_error);
+}
+
+void write_safetensors(const fs::path& path, std::span<const NamedValues> tensors) {
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  uint64_t offset = 0;
+  for (const NamedValues& tensor : tensors) {
+    const uint64_t end = offset + tensor.values.size_bytes();
+    header[tensor.name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // Readers that map the file want its data aligned.
+  const uint64_t length = text.size();
+
+  AtomicFile file(path);
+  file.write({reinterpret_cast<const char*>(&length), sizeof length});
+  file.write(text);
+  for (const NamedValues& tensor : tensors) {
+    file.write({reinterpret_cast<const char*>(tensor.values.data()), tensor.values.size_bytes()});
+  }
+  file.commit();
+}
+
+}  // namespace hone::trainer
