@@ -53,15 +53,16 @@ bool is_text_part(const Json& part) { return part.is_string() || (part.contains(
 Json read_content(const Json& content, bool is_result) {
   if (content.is_null()) return "";
   if (content.is_primitive()) return Column{"content", &content}.text();
-  if (is_result && !(content.is_array() && !content.empty() && std::ranges::all_of(content, [](const Json& part) {
-                       return part.contains("type") && is_text_part(part);
-                     }))) {
-    return dump_json(content);
+  // A tool's result may be any JSON, which the template writes in its own way.
+  const auto is_typed_text = [](const Json& part) { return part.contains("type") && is_text_part(part); };
+  if (is_result && (content.is_object() || content.empty() || !std::ranges::all_of(content, is_typed_text))) {
+    return content;
   }
   std::string text;
   for (const Json& part : content.is_array() ? content : Json::array({content})) {
     if (!is_text_part(part)) {
-      throw Error(FailureClass::bad_data, fmt::format("its content has a part that is not text: {}", excerpt(dump_json(part))),
+      throw Error(FailureClass::bad_data,
+                  fmt::format("its content has a part that is not text: {}", excerpt(dump_json(part))),
                   "keep only text parts");
     }
     text += (part.is_string() ? part : part["text"]).get_ref<const std::string&>();
@@ -76,6 +77,17 @@ Json without_nulls(const Json& object) {
     if (!item->is_null()) kept[item.key()] = *item;
   }
   return kept;
+}
+
+// Templates read an answer's reasoning under either of two names; transformers fills in both.
+void alias_reasoning(Json& message) {
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!message.contains(key)) continue;
+    const Json reasoning = message[key];
+    message["reasoning_content"] = reasoning;
+    if (!message.contains("thinking")) message["thinking"] = reasoning;
+    return;
+  }
 }
 
 Json as_list(Json value) {
@@ -93,7 +105,9 @@ class ConversationReader {
     const bool is_sharegpt = !message.contains("role") && message.contains("from");
     result_.is_sharegpt |= is_sharegpt;
     std::string role = read_role(take(message, is_sharegpt ? "from" : "role"));
-    Json content = take(message, message.contains("content") ? "content" : message.contains("value") ? "value" : "text");
+    Json content = take(message, message.contains("content") ? "content"
+                                 : message.contains("value") ? "value"
+                                                             : "text");
     Json calls = take(message, "tool_calls");
     if (calls.is_null()) calls = take(message, "function_call");
     if (role == "function_call") {
@@ -106,6 +120,7 @@ class ConversationReader {
     Json result{{"role", role}, {"content", read_content(content, role == "tool" || role == "ipython")}};
     if (calls = read_calls(calls); !calls.empty()) result["tool_calls"] = std::move(calls);
     result.update(message);
+    alias_reasoning(result);
     if (result.contains("tools")) result["tools"] = Column{"tools", &message["tools"]}.structure();
     if (role == "tool" && !open_calls_.empty()) {
       if (!result.contains("tool_call_id")) result["tool_call_id"] = open_calls_.front();
@@ -155,7 +170,8 @@ class ConversationReader {
 
 Conversation read_conversation(const Json& messages) {
   if (!messages.is_array()) {
-    throw Error(FailureClass::bad_data, "the messages are not a list", R"(write [{"role": "user", "content": "..."}, ...])");
+    throw Error(FailureClass::bad_data, "the messages are not a list",
+                R"(write [{"role": "user", "content": "..."}, ...])");
   }
   ConversationReader reader;
   for (size_t index = 0; index < messages.size(); ++index) {

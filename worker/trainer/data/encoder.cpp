@@ -41,7 +41,7 @@ Tokens mark_tokens(std::span<const Token> found, std::span<const jinja::Span> sp
 std::vector<bool> wanted_answers(const Chat& chat) {
   std::vector<bool> wanted;
   for (const Json& message : chat.messages) {
-    if (message.at("role").get_ref<const std::string&>() != "assistant") continue;
+    if (!has_role(message, "assistant")) continue;
     wanted.push_back(!message.contains("weight") || (message["weight"] != 0 && message["weight"] != false));
   }
   return wanted;
@@ -100,10 +100,11 @@ EncodedRow Encoder::encode(const Json& row, WordCache& cache) const {
   } else if (example.passage) {
     encoded.tokens = encode_passage(*example.passage, cache);
   } else {
-    throw Error(FailureClass::bad_data,
-                fmt::format("the row is a conversation, but {}",
-                            spec_.chat_template == "none" ? "data.chat_template is none" : "the model has no chat template"),
-                "set data.chat_template to chatml or to a Jinja file, or give the rows as prompt and completion");
+    throw Error(
+        FailureClass::bad_data,
+        fmt::format("the row is a conversation, but {}",
+                    spec_.chat_template == "none" ? "data.chat_template is none" : "the model has no chat template"),
+        "set data.chat_template to chatml or to a Jinja file, or give the rows as prompt and completion");
   }
   return encoded;
 }
@@ -116,13 +117,13 @@ void Encoder::encode_chat(const Chat& chat, WordCache& cache, EncodedRow& row) c
   const ChatTemplate& chosen = (row.used_tool_template ? tool_template_ : default_template_).get();
   const Transcript transcript = chosen.render(chat);
   if (!chosen.finds_turns() && spec_.train_on != "all") {
-    throw Error(FailureClass::bad_config, "nothing that the chat template writes sets the assistant's turns apart",
-                "put {% generation %} and {% endgeneration %} around them in the template, or set data.train_on to all");
+    throw Error(
+        FailureClass::bad_config, "nothing that the chat template writes sets the assistant's turns apart",
+        "put {% generation %} and {% endgeneration %} around them in the template, or set data.train_on to all");
   }
-  note_omissions(chat, transcript, row.notices);
-  row.notices.add(Notice::no_end_token, !transcript.turns.empty() && !transcript.turns.back().ended);
-  row.tokens =
-      mark_tokens(text_.get().tokenizer.encode(transcript.text, cache), learned_spans(chat, transcript, spec_.train_on));
+  note_omissions(chat, transcript, spec_.train_on == "all", row.notices);
+  row.tokens = mark_tokens(text_.get().tokenizer.encode(transcript.text, cache),
+                           learned_spans(chat, transcript, spec_.train_on));
 }
 
 // The two parts are tokenized as one text, as a model that continues the prompt has seen text before.

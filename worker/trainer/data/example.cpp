@@ -25,10 +25,6 @@ Column find_completion(const Columns& columns) {
 
 std::string find_system(const Columns& columns) { return columns.find("system", {"system_prompt"}).text(); }
 
-bool has_role(const Json& message, std::string_view role) {
-  return message.at("role").get_ref<const std::string&>() == role;
-}
-
 std::string join_paragraphs(std::string_view first, std::string_view second) {
   if (trim(second).empty()) return std::string(first);
   return trim(first).empty() ? std::string(second) : fmt::format("{}{}{}", first, blank_line, second);
@@ -55,7 +51,8 @@ Json read_history(const Column& column) {
   Json messages = Json::array();
   for (const Json& pair : column.structure()) {
     if (!pair.is_array() || pair.size() != 2) {
-      throw Error(FailureClass::bad_data, "\"history\" is not a list of pairs", R"(write [["question", "answer"], ...])");
+      throw Error(FailureClass::bad_data, "\"history\" is not a list of pairs",
+                  R"(write [["question", "answer"], ...])");
     }
     messages.push_back(make_message("user", Column{column.name, &pair[0]}.text()));
     messages.push_back(make_message("assistant", Column{column.name, &pair[1]}.text()));
@@ -96,7 +93,8 @@ Example continued_chat(const Json& start, const Column& completion, const Column
 Example text_example(std::string text) { return {.passage = Passage{.completion = std::move(text)}}; }
 
 Error unknown_shape(const Columns& columns) {
-  return {FailureClass::bad_data, fmt::format("no prompt and completion can be told in a row with {}", columns.describe()),
+  return {FailureClass::bad_data,
+          fmt::format("no prompt and completion can be told in a row with {}", columns.describe()),
           "name them, as in data.columns: {prompt: question, completion: answer}, or give the row messages or text"};
 }
 

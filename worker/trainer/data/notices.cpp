@@ -26,6 +26,8 @@ constexpr std::array<NoticeWording, notice_kinds> notice_wordings{{
      "set data.chat_template to a template that writes tools, or describe them in a system message"},
     {"the chat template leaves out a message of {0}",
      "see what is kept with `hone check --show`, and set data.chat_template to a template that knows every role"},
+    {"an assistant turn of {0} is not learned, since nothing that the chat template writes shows where it starts",
+     "put {% generation %} and {% endgeneration %} around assistant turns in the template"},
     {"the chat template ends the last answer of {0} with no end token, so the model does not learn to stop there",
      "set data.chat_template to a template that writes eos_token after each assistant turn"},
     {"data.prompt_template uses no column of {0}", "check the names in it against the file's columns"},

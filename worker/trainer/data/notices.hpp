@@ -18,6 +18,7 @@ enum class Notice {
   tool_calls_left_out,
   tools_left_out,
   message_left_out,
+  turn_not_found,
   no_end_token,
   constant_prompt,
 };

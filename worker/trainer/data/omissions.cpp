@@ -27,16 +27,24 @@ bool shows_function(std::string_view text, const Json& holder) {
 
 }  // namespace
 
-void note_omissions(const Chat& chat, const Transcript& transcript, Notices& notices) {
+void note_omissions(const Chat& chat, const Transcript& transcript, bool learns_all, Notices& notices) {
   // A function's name is also in the list of tools, so a call is looked for in the answers alone.
   std::string answers;
   for (const Turn& turn : transcript.turns) {
     for (const jinja::Span span : turn.spans) answers.append(transcript.text, span.begin, span.end - span.begin);
   }
+  if (learns_all && transcript.turns.empty()) answers = transcript.text;
+  notices.add(Notice::no_end_token, !transcript.turns.empty() && !transcript.turns.back().ended);
   for (const Json& message : chat.messages) {
-    notices.add(Notice::message_left_out, !shows(transcript.text, message.at("content")));
+    const Json& content = message.at("content");
+    if (!shows(transcript.text, content)) {
+      notices.add(Notice::message_left_out);
+    } else if (has_role(message, "assistant")) {
+      notices.add(Notice::turn_not_found, !learns_all && !shows(answers, content));
+    }
     if (!message.contains("tool_calls")) continue;
-    for (const Json& call : message["tool_calls"]) notices.add(Notice::tool_calls_left_out, !shows_function(answers, call));
+    for (const Json& call : message["tool_calls"])
+      notices.add(Notice::tool_calls_left_out, !shows_function(answers, call));
   }
   for (const Json& tool : chat.tools) notices.add(Notice::tools_left_out, !shows_function(transcript.text, tool));
 }

@@ -5,7 +5,8 @@
 
 namespace hone::trainer {
 
-// Templates pass over what they do not know without a word. This notes what of `chat` did not reach the transcript.
-void note_omissions(const Chat& chat, const Transcript& transcript, Notices& notices);
+// Templates pass over what they do not know without a word. This notes what of `chat` did not reach the transcript,
+// or will not be learned. With `learns_all` it does not matter where the turns are.
+void note_omissions(const Chat& chat, const Transcript& transcript, bool learns_all, Notices& notices);
 
 }  // namespace hone::trainer

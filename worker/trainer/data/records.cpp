@@ -55,6 +55,7 @@ class JsonReader : public RecordReader {
     skip_blanks();
     if (input_.take(']')) {
       skip_blanks();
+      layout_ = Layout::lines;  // Of which there are none left.
       if (input_.peek() == Characters::end) return false;
       throw Error(FailureClass::bad_data, "text follows the end of the JSON array",
                   "keep one array of rows in the file, or write one JSON object a line");

@@ -147,7 +147,7 @@ class Tokenizing {
 }  // namespace
 
 TokenSummary tokenize_files(std::span<const piped::LocalFile> files, const Encoder& encoder, const RowLimits& limits,
-                    int threads, TokenWriter& writer) {
+                            int threads, TokenWriter& writer) {
   Tokenizing tokenizing(encoder, limits, threads, writer);
   for (const piped::LocalFile& file : files) tokenizing.add_file(file);
   return tokenizing.finish();

@@ -14,7 +14,9 @@ namespace {
 constexpr size_t cached_words_max = 30'000;
 constexpr size_t cached_word_bytes_max = 64;
 
-uint64_t pair_key(int32_t left, int32_t right) { return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right); }
+uint64_t pair_key(int32_t left, int32_t right) {
+  return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
+}
 
 void refuse_other_models(const Section& model) {
   // Old files name no type; of the models, only BPE has merges.
@@ -42,7 +44,8 @@ Bpe::Bpe(const Section& model)
   ids_.reserve(vocabulary.size());
   for (const auto& [spelling, id] : vocabulary) ids_.emplace(spelling, read_token_id(id));
   read_merges(model.at("merges"));
-  if (const auto unknown = member_or<std::string>(model, "unk_token", ""); !unknown.empty()) unknown_id_ = find(unknown);
+  if (const auto unknown = member_or<std::string>(model, "unk_token", ""); !unknown.empty())
+    unknown_id_ = find(unknown);
   if (!member_or(model, "byte_fallback", false)) return;
   for (size_t byte = 0; byte < byte_ids_.size(); ++byte) byte_ids_.at(byte) = find(fmt::format("<0x{:02X}>", byte));
 }
@@ -72,7 +75,8 @@ std::optional<int32_t> Bpe::find(std::string_view spelling) const {
 
 int32_t Bpe::require(std::string_view spelling) const {
   if (const auto id = find(spelling)) return *id;
-  throw Error(FailureClass::bad_config, fmt::format("a merge needs {}, which is not in the vocabulary", excerpt(spelling)),
+  throw Error(FailureClass::bad_config,
+              fmt::format("a merge needs {}, which is not in the vocabulary", excerpt(spelling)),
               "fetch the model's tokenizer again");
 }
 

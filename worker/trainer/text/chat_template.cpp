@@ -86,16 +86,16 @@ std::vector<Turn> ChatTemplate::marked_turns(const Chat& chat, const std::string
     visit_free_text(copy.tools, blot);
     blotted = run(copy, false).text;
     if (blotted.size() != text.size()) {
-      throw Error(FailureClass::bad_data, "a message holds the chat template's own marks, so its turns cannot be told apart",
+      throw Error(FailureClass::bad_data,
+                  "a message holds the chat template's own marks, so its turns cannot be told apart",
                   "take the marks out of the message");
     }
   }
   std::vector<Turn> turns = find_turns(blotted.empty() ? text : blotted, marks_);
 
   // Any more are examples that the template itself puts first.
-  const auto answers = std::ranges::count_if(chat.messages, [](const Json& message) {
-    return message.at("role").get_ref<const std::string&>() == "assistant";
-  });
+  const auto answers =
+      std::ranges::count_if(chat.messages, [](const Json& message) { return has_role(message, "assistant"); });
   if (std::ssize(turns) > answers) turns.erase(turns.begin(), turns.end() - answers);
   return turns;
 }
@@ -112,7 +112,8 @@ void ChatTemplate::end_last_turn(Transcript& transcript) const {
 
 std::string_view chatml_source() {
   return R"({%- for message in messages %}
-    {{- '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}
+    {%- set content = message.content if message.content is string else message.content | tojson %}
+    {{- '<|im_start|>' + message.role + '\n' + content + '<|im_end|>\n' }}
 {%- endfor %}
 {%- if add_generation_prompt %}
     {{- '<|im_start|>assistant\n' }}

@@ -15,6 +15,10 @@ struct Chat {
   Json tools;                     // A list that is not empty, or null.
 };
 
+inline bool has_role(const Json& message, std::string_view role) {
+  return message.at("role").get_ref<const std::string&>() == role;
+}
+
 struct Transcript {
   std::string text;
   std::vector<Turn> turns;  // The assistant's.

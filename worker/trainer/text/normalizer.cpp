@@ -86,8 +86,10 @@ Normalizer::Normalizer(const Section& section) {
       steps_.emplace_back(
           [prefix = step->at("prepend").get<std::string>()](const Aligned& text) { return with_prefix(text, prefix); });
     } else if (type == "Replace") {
-      steps_.emplace_back([pattern = Pattern::from(step->at("pattern")), content = step->at("content").get<std::string>()](
-                              const Aligned& text) { return with_replacements(text, pattern, content); });
+      steps_.emplace_back([pattern = Pattern::from(step->at("pattern")),
+                           content = step->at("content").get<std::string>()](const Aligned& text) {
+        return with_replacements(text, pattern, content);
+      });
     } else {
       throw unsupported("the normalizer", type);
     }

@@ -100,10 +100,10 @@ void Pattern::find_all(std::string_view text, std::vector<Range>& matches) const
     if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = match(at, PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) return;
     if (result < 0) {
-      throw Error(FailureClass::bad_data,
-                  fmt::format("the tokenizer's pattern gave up at {} ({})", excerpt(text.substr(at)),
-                              pcre_message(result)),
-                  "shorten that run of characters");
+      throw Error(
+          FailureClass::bad_data,
+          fmt::format("the tokenizer's pattern gave up at {} ({})", excerpt(text.substr(at)), pcre_message(result)),
+          "shorten that run of characters");
     }
     matches.push_back(make_range(bounds[0], bounds[1]));
   }

@@ -74,7 +74,8 @@ void respell(Words& input, Prefix prefix_of, Spell spell) {
     const size_t begin = output.text.size();
     const Range first_source = input.text.sources[word.begin];
     output.append(prefix_of(input.text.view(word), first_source), first_source);
-    for (uint32_t at = word.begin; at < word.end; ++at) output.append(spell(input.text.text[at]), input.text.sources[at]);
+    for (uint32_t at = word.begin; at < word.end; ++at)
+      output.append(spell(input.text.text[at]), input.text.sources[at]);
     word = make_range(begin, output.text.size());
   }
   input.text = std::move(output);
@@ -115,7 +116,8 @@ PreTokenizer::PreTokenizer(const Section& section) {
 void PreTokenizer::add_step(const Section& step) {
   const std::string type = type_of(step);
   if (type == "Split") {
-    steps_.emplace_back(Split{Pattern::from(step.at("pattern")), behaviour_named(step.at("behavior").get<std::string>()),
+    steps_.emplace_back(Split{Pattern::from(step.at("pattern")),
+                              behaviour_named(step.at("behavior").get<std::string>()),
                               member_or(step, "invert", false)});
   } else if (type == "Digits") {
     const bool individual = member_or(step, "individual_digits", false);

@@ -47,9 +47,10 @@ Tokenizer Tokenizer::load(const fs::path& file) {
     return Tokenizer(Section::parse(text));
   } catch (const Section::exception& error) {
     const std::string_view reason = error.what();
-    throw Error(FailureClass::bad_config,
-                fmt::format("{} is not a sound tokenizer: {}", file.string(), excerpt(reason.substr(reason.find(' ') + 1))),
-                "fetch the model's tokenizer again");
+    throw Error(
+        FailureClass::bad_config,
+        fmt::format("{} is not a sound tokenizer: {}", file.string(), excerpt(reason.substr(reason.find(' ') + 1))),
+        "fetch the model's tokenizer again");
   } catch (const Error& error) {
     throw error.at(file.string());
   }
@@ -92,7 +93,8 @@ void Tokenizer::read_added_tokens(const Section& list) {
 
 std::vector<Token> Tokenizer::encode(std::string_view text, WordCache& cache) const {
   if (text.size() > text_bytes_max || !is_utf8(text)) {
-    throw Error(FailureClass::bad_data, fmt::format("the text is not UTF-8 of at most {}", format_bytes(text_bytes_max)),
+    throw Error(FailureClass::bad_data,
+                fmt::format("the text is not UTF-8 of at most {}", format_bytes(text_bytes_max)),
                 "save it as UTF-8, in shorter rows");
   }
   std::vector<Token> tokens;

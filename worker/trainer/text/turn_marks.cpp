@@ -36,12 +36,25 @@ std::string shared_start(std::string_view a, std::string_view b) {
 // The first thing in `text` that looks like a token: <so>, [so], or else a word.
 std::string first_mark(std::string_view text) {
   text = trim_left(text);
-  const size_t bracket = text.starts_with('<') ? text.find('>') : text.starts_with('[') ? text.find(']') : std::string_view::npos;
+  const size_t bracket = text.starts_with('<')   ? text.find('>')
+                         : text.starts_with('[') ? text.find(']')
+                                                 : std::string_view::npos;
   return std::string(text.substr(0, bracket != std::string_view::npos ? bracket + 1 : text.find_first_of(" \t\n")));
 }
 
 void add_mark(std::vector<std::string>& marks, std::string_view mark) {
   if (!mark.empty() && std::ranges::find(marks, mark) == marks.end()) marks.emplace_back(mark);
+}
+
+std::vector<jinja::Span> find_marks(std::string_view text, std::span<const std::string> marks) {
+  std::vector<jinja::Span> found;
+  for (const std::string& mark : marks) {
+    for (size_t at = text.find(mark); at != std::string_view::npos; at = text.find(mark, at + mark.size())) {
+      found.push_back({at, at + mark.size()});
+    }
+  }
+  std::ranges::sort(found, {}, [](jinja::Span span) { return std::pair(span.begin, span.end); });
+  return found;
 }
 
 class Prober {
@@ -97,7 +110,8 @@ class Prober {
     const std::string to_end = text_between(whole_, second_answer);
     const std::string closing = shared_start(to_question, to_end);
     // Where several marks close a turn, the one that stops generation is its end.
-    const auto stop = std::ranges::min_element(stop_tokens_, {}, [&](const auto& token) { return closing.find(token); });
+    const auto stop =
+        std::ranges::min_element(stop_tokens_, {}, [&](const auto& token) { return closing.find(token); });
     if (stop != stop_tokens_.end() && holds(closing, *stop)) {
       add_mark(marks.ends, *stop);
     } else {
@@ -116,7 +130,7 @@ class Prober {
     }
     // A tool call may have an end of its own, as <|eom_id|>.
     const std::string after_call = text_between(ask({call("aaaaaaaaa")}), call_argument);
-    if (holds(after_call, "<") && std::ranges::none_of(marks.ends, [&](auto& end) { return holds(after_call, end); })) {
+    if (holds(after_call, "<") && find_marks(after_call, marks.ends).empty()) {
       add_mark(marks.ends, first_mark(after_call.substr(after_call.rfind('<'))));
     }
   }
@@ -146,7 +160,8 @@ class Prober {
     const std::string one = after_tool_result("aaaaaaaaa");
     const std::string other = after_tool_result("bbbbbbbbb");
     const auto differs = std::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend()).first;
-    add_mark(marks.openers, trim(std::string(differs.base(), one.end())));
+    const std::string after_result(differs.base(), one.end());
+    if (find_marks(after_result, marks.ends).empty()) add_mark(marks.openers, trim(after_result));
   }
 
   bool finds_both_answers(const TurnMarks& marks) const {
@@ -165,17 +180,6 @@ class Prober {
   std::string whole_;
 };
 
-std::vector<jinja::Span> find_marks(std::string_view text, std::span<const std::string> marks) {
-  std::vector<jinja::Span> found;
-  for (const std::string& mark : marks) {
-    for (size_t at = text.find(mark); at != std::string_view::npos; at = text.find(mark, at + mark.size())) {
-      found.push_back({at, at + mark.size()});
-    }
-  }
-  std::ranges::sort(found, {}, [](jinja::Span span) { return std::pair(span.begin, span.end); });
-  return found;
-}
-
 }  // namespace
 
 TurnMarks learn_turn_marks(const RenderChat& render, std::span<const std::string> stop_tokens) {
@@ -190,7 +194,8 @@ std::vector<Turn> find_turns(std::string_view text, const TurnMarks& marks) {
     const size_t limit = is_last ? text.size() : openers[index + 1].begin;
     if (limit < openers[index].end) continue;
     std::string_view rest = text.substr(openers[index].end, limit - openers[index].end);
-    rest.remove_prefix(rest.starts_with(marks.prefill) ? marks.prefill.size() : shared_start(rest, marks.padding).size());
+    rest.remove_prefix(rest.starts_with(marks.prefill) ? marks.prefill.size()
+                                                       : shared_start(rest, marks.padding).size());
 
     const size_t begin = limit - rest.size();
     if (const std::vector<jinja::Span> ends = find_marks(rest, marks.ends); !ends.empty()) {

@@ -1,0 +1,1 @@
+hone_test(data_test LINKS hone_data)

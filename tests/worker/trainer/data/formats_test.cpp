@@ -1,0 +1,120 @@
+// Files: the same rows, however they were saved.
+
+#include <fmt/format.h>
+
+#include "common/hash.hpp"
+#include "tests/worker/trainer/data/job.hpp"
+#include "worker/trainer/data/records.hpp"
+
+namespace hone::trainer {
+namespace {
+
+using namespace std::string_literals;
+
+std::string with_line_ends(std::string_view text, std::string_view line_end) {
+  std::string result;
+  for (const char& c : text) result += c == '\n' ? line_end : std::string_view(&c, 1);
+  return result;
+}
+
+Lines records_of(const piped::LocalFile& file) {
+  Lines rows;
+  const auto reader = open_records(file);
+  while (const auto record = reader->next()) rows.push_back(dump_json(parse_record(*record)));
+  return rows;
+}
+
+TEST_CASE("each format gives the same rows, by extension or by content, with any line ends") {
+  const Lines expected{R"({"q":"a, \"b\"","a":"c\nd"})", R"({"q":"é]}","a":"2"})"};
+  const std::vector<std::pair<std::string, std::string>> files{
+      {"rows.jsonl", fmt::format("\n{}\n  \n{}", expected[0], expected[1])},
+      {"rows.json", fmt::format("{}\n{}\n", expected[0], expected[1])},
+      {"rows.json", fmt::format(" [{},\n{}]\n", expected[0], expected[1])},
+      {"rows.jsonl", dump_json(parse_json(expected[0]), 2) + "\n" + dump_json(parse_json(expected[1]), 2)},
+      {"rows.csv", "q,a\n\"a, \"\"b\"\"\",\"c\nd\"\n\n,\né]},2"},
+      {"rows.CSV", " q ; a ;\n\"a, \"\"b\"\"\";\"c\nd\";\n q ; a \né]};2;\n"},
+      {"rows.csv", "sep=|\nq|a\na, \"b\"|\"c\nd\"\né]}|2\n"},
+      {"rows.tsv", "\tq\ta\n0\t\"a, \"\"b\"\"\"\t\"c\nd\"\n1\té]}\t2\n"},
+  };
+  const TestJob job;
+  for (const auto& file : files) {
+    INFO(file.second);
+    CHECK(records_of(job.file(file.first, file.second)) == expected);
+    CHECK(records_of(job.file("upload", file.second)) == expected);
+    CHECK(records_of(job.file(file.first, "\xef\xbb\xbf" + with_line_ends(file.second, "\r\n"))) == expected);
+    CHECK(records_of(job.file(file.first, with_line_ends(file.second, "\r"))) == expected);
+  }
+}
+
+TEST_CASE("quotes in a TSV file are text unless the whole file is quoted") {
+  const TestJob job;
+  CHECK(records_of(job.file("rows.tsv", "q\ta\n\"Open\tb\n\"Whole\"\t5\" wide\n")) ==
+        Lines{R"({"q":"\"Open","a":"b"})", R"({"q":"\"Whole\"","a":"5\" wide"})"});
+}
+
+TEST_CASE("UTF-16 is read in both byte orders, across blocks") {
+  const TestJob job;
+  std::string little = "\xff\xfet\0\n\0"s;
+  std::string expected;
+  for (int count = 0; count < 70'000; ++count) {
+    little += "\x3d\xd8\x42\xde";
+    expected += "🙂";
+  }
+  std::string big = little;
+  for (size_t at = 0; at < big.size(); at += 2) std::swap(big[at], big[at + 1]);
+  for (const std::string& bytes : {little, big}) {
+    CHECK(bool(records_of(job.file("rows.csv", bytes)) == Lines{R"({"t":")" + expected + "\"}"}));
+  }
+}
+
+TEST_CASE("a faulty file is refused with its name, line and fix") {
+  TestJob job;
+  const std::string good = R"({"text": "fine"})";
+  job.rows(good + "\n\n{\"text\": oops}\n").check_refused({"rows.jsonl line 3", "at line 3, column 10"});
+  job.rows(good + "\n[1]\n").check_refused({"line 2", "array, not an object"});
+  job.rows(good + "\n{\"text\": \"caf\xe9\"}").check_refused({"line 2", "Save the file as UTF-8"});
+  job.rows("[\n" + good + ",\n{\n\"text\": \"open\n}]", "a.json").check_refused({"a.json line 3", "not valid JSON"});
+  job.rows("[" + good + "\n" + good + "]", "a.json").check_refused({"line 2", "comma"});
+  job.rows("[" + good + ",\n", "a.json").check_refused({"line 2", "ends before"});
+  job.rows("[" + good + "]\n[" + good + "]", "a.json").check_refused({"line 2", "follows the end"});
+  job.rows("prompt,completion\na,b\na,b,c\n", "a.csv").check_refused({"a.csv line 3", "3 cells", "2 columns"});
+  job.rows("prompt,completion\na,\"b\nc,d\n", "a.csv").check_refused({"line 2", "never closed"});
+  job.rows("prompt,completion\n\"a\"b,c\n", "a.csv").check_refused({"line 2", "double each quote"});
+  job.rows("text,text\na,b\n", "a.csv").check_refused({"line 1", "two columns"});
+  job.rows("text\ncaf\xe9\n", "a.csv").check_refused({"line 2", "UTF-8"});
+  job.rows("\x1f\x8b\x08").check_refused({"gzip", "Unpack"});
+  job.rows("PAR1", "a.parquet").check_refused({"Parquet"});
+  for (const char* empty : {"", " \n", "[]"}) job.rows(empty).check_refused({"rows.jsonl has no rows"});
+  job.rows("text\n", "a.csv").check_refused({"a.csv has no rows"});
+  job.rows("{\"text\": \"" + std::string(record_bytes_max, 'a')).check_refused({"line 1", "larger than 32.0 MiB"});
+}
+
+TEST_CASE("a damaged file is read or refused, and nothing else") {
+  const Lines originals{
+      R"([{"conversations": [{"from": "human", "value": "q"}, {"from": "function_call", "value": "{\"name\": \"f\"}"},
+          {"from": "observation", "value": [1]}, {"role": "assistant", "content": [{"text": "a"}], "weight": 1,
+          "tool_calls": [{"id": 1, "function": {"name": "g", "arguments": "{}"}}]}], "tools": [{"name": "f"}]}])",
+      "prompt,completion,history\n\"a,b\",c,\"[[1,2]]\"\n",
+      R"({"input_ids": [1, 2, 3], "labels": [-100, 2, 3], "attention_mask": [1, 1, 0]})",
+  };
+  const Lines insertions{"", "\"", "[", "]", "{}", ",", "\n", "null", "0", "\\", "\xff"};
+  TestJob job;
+  job.set("chat_template", "chatml");
+  int refused = 0;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    std::string text = originals[seed % originals.size()];
+    text.replace(mix(seed, 0) % text.size(), mix(seed, 1) % 4, insertions[mix(seed, 2) % insertions.size()]);
+    INFO(text);
+    try {
+      job.rows(text, "upload").prepare(1);
+    } catch (const Error& error) {
+      REQUIRE(error.failure_class() == FailureClass::bad_data);
+      REQUIRE(error.cause().starts_with("upload"));
+      ++refused;
+    }
+  }
+  CHECK(refused > 100);
+}
+
+}  // namespace
+}  // namespace hone::trainer

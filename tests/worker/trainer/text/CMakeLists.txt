@@ -1,0 +1,1 @@
+hone_test(text_test LINKS hone_text)
