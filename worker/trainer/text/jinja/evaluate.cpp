@@ -120,7 +120,6 @@ Value Renderer::evaluate_call(const Expression& expression, const Statement* cal
 }
 
 Arguments Renderer::evaluate_arguments(const Expression& expression) {
-  constexpr size_t spread_max = 1000;  // Arguments live outside the Heap, so they need a bound of their own.
   Arguments arguments;
   for (const Argument& argument : expression.arguments) {
     const Value value = evaluate(*argument.value);
@@ -131,8 +130,8 @@ Arguments Renderer::evaluate_arguments(const Expression& expression) {
       arguments.named.push_back({make_text(argument.name), value});
     } else {
       const Value spread = argument.name == "*" ? to_list(heap_, value) : pairs_of(heap_, value);
-      if (arguments.positional.size() + arguments.named.size() + spread.size > spread_max) {
-        fail("a call has more than {} arguments", spread_max);
+      if (arguments.positional.size() + arguments.named.size() + spread.size > arguments_max) {
+        fail("a call has more than {} arguments", arguments_max);
       }
       for (const Value& item : spread.items()) {
         if (argument.name == "*") {

@@ -247,6 +247,7 @@ void Parser::parse_arguments(Expression& call) {
     }
     call.arguments.push_back({name, parse_expression()});
   }
+  check_argument_count(call.arguments.size());
 }
 
 }  // namespace hone::jinja

@@ -25,6 +25,7 @@ std::string_view Parser::parse_block(Block& block, const Statement* owner, Words
     } else {
       parse_statement(statement);
       expect(TokenKind::tag_end, "'%}'");
+      check_argument_count(statement.parameters.size());
     }
   }
   if (owner != nullptr) fail_syntax(owner->line, fmt::format("the block is not closed with '{}'", *enders.begin()));

@@ -68,6 +68,10 @@ bool Parser::more_before(std::string_view closer, bool first) {
   return !accept(closer);
 }
 
+void Parser::check_argument_count(size_t count) const {
+  if (count > arguments_max) fail_syntax(peek().line, fmt::format("there are more than {} arguments", arguments_max));
+}
+
 std::string_view Parser::keep(std::string text) { return program_.texts.emplace_back(std::move(text)); }
 
 Symbol Parser::intern(std::string_view name) {

@@ -52,6 +52,7 @@ class Parser {
   [[noreturn]] void fail_expecting(std::string_view what) const;
   // Steps over a comma unless `first`, and over `closer` if it follows. Returns whether an element is next.
   bool more_before(std::string_view closer, bool first);
+  void check_argument_count(size_t count) const;
 
   std::string_view keep(std::string text);
   Symbol intern(std::string_view name);

@@ -104,6 +104,9 @@ struct Statement {
   bool takes_caller = false;
 };
 
+// For one call, macro or `with`. Arguments wait outside the Heap, so they need a bound of their own.
+inline constexpr size_t arguments_max = 1000;
+
 // Names that the renderer itself binds. Every program has them, in this order.
 inline constexpr Symbol loop_symbol = 0;
 inline constexpr Symbol varargs_symbol = 1;

@@ -104,10 +104,13 @@ Value recase_text(Heap& heap, const Value& text, Casing casing) {
   heap.spend(size_t{text.size} * 2);
   heap.reserve(result, text.size);
   char32_t previous = ' ';
-  for (std::string_view rest = text.text(); !rest.empty();) {
-    const size_t offset = text.size - rest.size();
-    heap.append(result, change_case(text.text(), offset, case_after(casing, previous, offset == 0)));
+  std::string_view context = text.text();
+  for (std::string_view rest = context; !rest.empty();) {
+    const Case target = case_after(casing, previous, rest.size() == text.size);
+    heap.append(result, change_case(context, context.size() - rest.size(), target));
     previous = code_point(take_character(rest));
+    // The filter lowers the rest of each word by itself, which matters to a sigma.
+    if (casing == Casing::title_filter && target == Case::upper) context = rest;
   }
   return result;
 }
