@@ -1,1 +1,5 @@
-hone_library(hone_server LINKS hone_proto)
+add_subdirectory(http)
+add_subdirectory(store)
+add_subdirectory(scheduler)
+add_subdirectory(api)
+hone_library(hone_server LINKS hone_proto PRIVATE_LINKS hone_api)

@@ -54,8 +54,13 @@ void to_json(Json& json, const NumberedReport& value) {
 void from_json(const Json& json, NumberedReport& value) {
   json.at("assignment").get_to(value.assignment);
   json.at("number").get_to(value.number);
-  const Json& report = json.at("report");
-  value.report = report.is_null() ? std::nullopt : from_tagged<Report>(report);
+  try {
+    const Json& report = json.at("report");
+    value.report = report.is_null() ? std::nullopt : from_tagged<Report>(report);
+  } catch (const Json::exception& error) {
+    // Refusing the whole message would have the worker replay it for ever, and hold up its other jobs.
+    value.report = piped::Failed{Failure::from(error)};
+  }
 }
 
 std::string encode(const Up& message) { return dump_json(to_tagged(message)); }

@@ -1,0 +1,8 @@
+hone_library(hone_api LINKS hone_listener hone_scheduler PRIVATE_LINKS PkgConfig::Yaml)
+
+# The program carries proto/openapi.yaml as a string literal.
+set(document ${PROJECT_SOURCE_DIR}/proto/openapi.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${document})
+file(READ ${document} yaml)
+file(CONFIGURE OUTPUT openapi_yaml.inc CONTENT "R\"yaml(@yaml@)yaml\"\n" @ONLY)
+target_include_directories(hone_api PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,132 @@
+// /v1/files, in the shapes of OpenAI's API.
+
+#include <fmt/format.h>
+
+#include "server/api/call.hpp"
+#include "server/http/limits.hpp"
+#include "server/http/multipart.hpp"
+
+namespace hone::server {
+namespace {
+
+Json render_file(const FileRow& file) {
+  return {{"id", file.id},
+          {"object", "file"},
+          {"bytes", file.bytes},
+          {"created_at", unix_seconds(file.created_at)},
+          {"filename", file.filename},
+          {"purpose", file.purpose},
+          {"status", "processed"},
+          {"sha256", file.sha256},
+          {"owner", file.owner}};
+}
+
+FileRow require_file(Store& store, const std::string& id) {
+  std::optional<FileRow> file = store.file(id);
+  if (!file) throw not_found("file", id, "see GET /v1/files for the ids");
+  return std::move(*file);
+}
+
+// The name is only a label, but it is shown in terminals and may be saved under, so folders and control bytes go.
+std::string label_from(std::string name) {
+  name.erase(0, name.find_last_of("/\\") + 1);
+  std::erase_if(name, [](unsigned char c) { return c < ' ' || c == 0x7f; });
+  if (name.size() > limits::field_bytes) name.erase(0, name.size() - limits::field_bytes);  // The extension matters.
+  return is_plain_file_name(name) ? name : "upload";
+}
+
+class Upload {
+ public:
+  explicit Upload(const Call& call)
+      : controller_(call.controller),
+        form_(find_field(call.request.headers, "content-type").value_or(""),
+              [this](const FormPart& part) { return begin_part(part); }),
+        file_{.id = "file-" + random_hex(12), .owner = call.caller.name} {}
+
+  void write(std::string_view bytes) { form_.feed(bytes); }
+
+  Response finish() {
+    form_.finish();
+    if (!blob_) throw bad_file("the form has no part named file", "add one, as `curl -F file=@train.jsonl` does");
+    if (blob_->bytes() == 0) throw bad_file("the file is empty", "check that it is the right file");
+    blob_->finish();
+    file_.bytes = blob_->bytes();
+    file_.sha256 = blob_->sha256();
+    if (file_.purpose.empty()) file_.purpose = "fine-tune";
+    controller_.write([&](Store& store, Instant now) {
+      file_.created_at = now;
+      store.add_file(file_, *blob_);
+    });
+    return json_response(render_file(file_));
+  }
+
+ private:
+  static Problem bad_file(std::string cause, std::string fix) {
+    return {400, "bad_upload", std::move(cause), std::move(fix), "file"};
+  }
+
+  MultipartReader::Sink begin_part(const FormPart& part) {
+    if (part.name == "purpose") {
+      file_.purpose.clear();
+      return [this](std::string_view bytes) {
+        file_.purpose += bytes;
+        if (file_.purpose.size() > limits::field_bytes) throw bad_parameter("purpose", file_.purpose, "a short word");
+      };
+    }
+    if (part.name != "file") return {};
+    if (blob_) throw bad_file("the form has two files", "upload them one at a time");
+    if (!part.filename) throw bad_file("the part named file is text, not a file", "with curl, put @ before its path");
+    file_.filename = label_from(*part.filename);
+    blob_.emplace(controller_.blobs().new_incoming_path());
+    return [this](std::string_view bytes) { blob_->write(bytes); };
+  }
+
+  Controller& controller_;
+  MultipartReader form_;
+  FileRow file_;
+  std::optional<IncomingBlob> blob_;
+};
+
+}  // namespace
+
+Reply upload_file(const Call& call) {
+  const auto upload = std::make_shared<Upload>(call);
+  return Intake{.bytes_max = limits::file_bytes,
+                .write = [upload](std::string_view bytes) { upload->write(bytes); },
+                .finish = [upload] { return upload->finish(); }};
+}
+
+Reply list_files(const Call& call) {
+  return list_response(call, Order::newest_first, [&](Store& store, const Page& page) {
+    Listing listing = store.files(page, call.text("purpose"));
+    for (Json& row : listing.rows) row = render_file(row.get<FileRow>());
+    return listing;
+  });
+}
+
+Reply get_file(const Call& call) {
+  FileRow file;
+  call.controller.read([&](Store& store) { file = require_file(store, call.id()); });
+  return json_response(render_file(file));
+}
+
+Reply get_file_content(const Call& call) {
+  FileRow file;
+  call.controller.read([&](Store& store) { file = require_file(store, call.id()); });
+  Response response = download_response(file.filename);
+  response.body.emplace_back(require_blob(call.controller.blobs(), file.sha256));
+  return response;
+}
+
+Reply delete_file(const Call& call) {
+  call.controller.write([&](Store& store, Instant /*now*/) {
+    const FileRow file = require_file(store, call.id());
+    if (const std::optional<std::string> job = store.unfinished_job_using(file.id)) {
+      throw Problem(409, "file_in_use", fmt::format("{} uses {}", *job, file.id), "wait for that job, or cancel it");
+    }
+    store.delete_file(file.id);
+  });
+  return json_response({{"id", call.id()}, {"object", "file"}, {"deleted", true}});
+}
+
+}  // namespace hone::server

@@ -1,0 +1,114 @@
+#include "server/api/routes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/words.hpp"
+
+namespace hone::server {
+namespace {
+
+template <History which>
+Reply list_of(const Call& call) {
+  return list_history(call, which);
+}
+
+// proto/openapi.yaml lists the same, and a test compares them.
+constexpr std::array route_table{
+    Route{"GET", "/healthz", Role::anyone, get_health},
+    Route{"GET", "/openapi.json", Role::anyone, get_openapi},
+
+    Route{"POST", "/v1/files", Role::member, upload_file},
+    Route{"GET", "/v1/files", Role::viewer, list_files},
+    Route{"GET", "/v1/files/{id}", Role::viewer, get_file},
+    Route{"DELETE", "/v1/files/{id}", Role::member, delete_file},
+    Route{"GET", "/v1/files/{id}/content", Role::viewer, get_file_content},
+
+    Route{"POST", "/v1/jobs", Role::member, create_job},
+    Route{"GET", "/v1/jobs", Role::viewer, list_jobs},
+    Route{"GET", "/v1/jobs/{id}", Role::viewer, get_job},
+    Route{"POST", "/v1/jobs/{id}/cancel", Role::member, cancel_job},
+    Route{"GET", "/v1/jobs/{id}/metrics", Role::viewer, list_of<History::metrics>},
+    Route{"GET", "/v1/jobs/{id}/events", Role::viewer, list_of<History::events>},
+    Route{"GET", "/v1/jobs/{id}/logs", Role::viewer, list_of<History::logs>},
+    Route{"GET", "/v1/jobs/{id}/checkpoints", Role::viewer, list_of<History::checkpoints>},
+    Route{"GET", "/v1/jobs/{id}/failures", Role::viewer, list_of<History::failures>},
+    Route{"GET", "/v1/jobs/{id}/artifacts", Role::viewer, list_artifacts},
+    Route{"GET", "/v1/jobs/{id}/artifacts/{path}", Role::viewer, get_artifact},
+
+    Route{"GET", "/v1/workers", Role::viewer, list_workers},
+    Route{"GET", wire::socket_path, Role::worker, connect_worker},
+    Route{"GET", "/v1/worker/assignments/{id}/blobs/{sha256}", Role::worker, get_blob},
+    Route{"PUT", "/v1/worker/assignments/{id}/blobs/{sha256}", Role::worker, put_blob},
+};
+
+// The pattern's parameters, if the path fits it.
+std::optional<Fields> match(std::string_view pattern, std::span<const std::string> path) {
+  Fields parameters;
+  for (; !pattern.empty() && !path.empty(); path = path.subspan(1)) {
+    const std::string_view segment = pattern.substr(1, pattern.find('/', 1) - 1);
+    pattern.remove_prefix(1 + segment.size());
+    if (segment == "{path}") {
+      parameters["path"] = fmt::format("{}", fmt::join(path, "/"));
+      return parameters;
+    }
+    if (segment.starts_with('{')) {
+      parameters[std::string(segment.substr(1, segment.size() - 2))] = path.front();
+    } else if (segment != path.front()) {
+      return std::nullopt;
+    }
+  }
+  return pattern.empty() && path.empty() ? std::optional(parameters) : std::nullopt;
+}
+
+bool permits(Role held, Role needed) {
+  return held == needed || held == Role::admin || (held == Role::member && needed == Role::viewer);
+}
+
+Caller authorise(const Request& request, Role needed, Controller& controller) {
+  if (needed == Role::anyone) return {};
+  constexpr std::string_view scheme = "bearer ";
+  const std::string header = find_field(request.headers, "authorization").value_or("");
+  const bool has_token = lower_case(header).starts_with(scheme);
+  std::optional<Caller> caller;
+  if (has_token) controller.read([&](Store& store) { caller = store.authenticate(header.substr(scheme.size())); });
+  if (!caller) {
+    throw Problem(401, has_token ? "invalid_token" : "missing_token",
+                  has_token ? "the server does not know this token" : "the request has no token",
+                  "send `Authorization: Bearer TOKEN` (HONE_TOKEN for the CLI) with the token in the server's "
+                  "admin-token file");
+  }
+  if (!permits(caller->role, needed)) {
+    throw Problem(403, "forbidden", fmt::format("this route needs the role {}", dump_json(needed)),
+                  "use another token");
+  }
+  return *caller;
+}
+
+}  // namespace
+
+std::span<const Route> routes() { return route_table; }
+
+Reply dispatch(const Request& request, Controller& controller) {
+  const std::string_view method = request.method == "HEAD" ? std::string_view("GET") : request.method;
+  std::vector<std::string_view> other_methods;
+  for (const Route& route : route_table) {
+    std::optional<Fields> parameters = match(route.pattern, request.path);
+    if (!parameters) continue;
+    if (route.method == method) {
+      return route.handler({request, controller, authorise(request, route.role, controller), std::move(*parameters)});
+    }
+    other_methods.push_back(route.method);
+  }
+  const std::string path = fmt::format("/{}", fmt::join(request.path, "/"));
+  if (other_methods.empty()) throw not_found("route", path, "see /openapi.json for the routes");
+  Response response =
+      error_response(Problem(405, "bad_method", fmt::format("{} does not take {}", excerpt(path), excerpt(method)),
+                             fmt::format("use {}", fmt::join(other_methods, " or "))));
+  response.headers["Allow"] = fmt::format("{}", fmt::join(other_methods, ", "));
+  return response;
+}
+
+}  // namespace hone::server

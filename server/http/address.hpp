@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace hone::server {
+
+struct Address {
+  std::string host;
+  uint16_t port = 0;
+};
+
+// HOST:PORT or [IPV6]:PORT. Throws Error(bad_config).
+Address parse_address(std::string_view text);
+
+// How a client on this machine reaches a listener on `address`.
+std::string local_url(const Address& address);
+
+}  // namespace hone::server

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/http/message.hpp"
+
+namespace hone::server {
+
+// HTTP/1.1 and WebSockets. One thread does all the network I/O; the application runs on pools beside it.
+class Listener {
+ public:
+  // Listens on HOST:PORT at once. Throws Error if that is malformed or taken.
+  Listener(const std::string& address, Application application);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  // For clients on this machine.
+  const std::string& url() const;
+
+  // Waits for the application's calls in progress and makes no more. A client's Endpoint may be used until destruction.
+  void stop();
+
+ private:
+  struct Machinery;
+  std::unique_ptr<Machinery> machinery_;
+};
+
+}  // namespace hone::server

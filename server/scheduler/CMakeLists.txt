@@ -1,0 +1,1 @@
+hone_library(hone_scheduler LINKS hone_store)

@@ -1,0 +1,155 @@
+#include "server/scheduler/controller.hpp"
+
+#include <spdlog/spdlog.h>
+
+namespace hone::server {
+namespace {
+
+constexpr size_t queued_tasks_max = 256;  // A full queue makes senders wait.
+constexpr std::chrono::milliseconds tick{100};
+
+}  // namespace
+
+Controller::Controller(const fs::path& data_dir, std::chrono::milliseconds silence)
+    : data_dir_(data_dir), store_(data_dir, Database::Access::write) {
+  store_.transaction([&] { fleet_.emplace(store_, silence, wall_clock()); });
+  thread_ = std::thread([this] { run(); });
+}
+
+std::future<void> Controller::enqueue(std::function<void(Instant)> action, bool from_worker) {
+  Task task{.action = std::move(action), .from_worker = from_worker};
+  std::future<void> done = task.done.get_future();
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return stopping_ || queue_.size() < queued_tasks_max; });
+  if (stopping_) {
+    task.done.set_exception(
+        std::make_exception_ptr(Error(FailureClass::network, "the server is stopping", "try again")));
+  } else {
+    queue_.push_back(std::move(task));
+    changed_.notify_all();
+  }
+  return done;
+}
+
+std::future<void> Controller::write_later(Change change) {
+  return enqueue(
+      [this, change = std::move(change)](Instant now) {
+        store_.transaction([&] { change(store_, now); });
+        fleet_->wake();
+      },
+      false);
+}
+
+void Controller::read(const std::function<void(Store&)>& query) {
+  const auto give_back = [this](Store* store) {
+    const std::lock_guard lock(mutex_);
+    idle_readers_.emplace_back(store);
+  };
+  std::unique_ptr<Store, decltype(give_back)> reader(nullptr, give_back);
+  if (const std::lock_guard lock(mutex_); !idle_readers_.empty()) {
+    reader.reset(idle_readers_.back().release());
+    idle_readers_.pop_back();
+  }
+  if (!reader) reader.reset(std::make_unique<Store>(data_dir_, Database::Access::read).release());
+  reader->transaction([&] { query(*reader); });
+}
+
+LinkId Controller::connect(Link link) {
+  const std::lock_guard lock(mutex_);
+  links_[++last_link_] = std::move(link);
+  return last_link_;
+}
+
+void Controller::receive(LinkId link, wire::Up message) {
+  enqueue(
+      [this, link, message = std::move(message)](Instant now) {
+        // What still arrives on a link that was closed may follow reports that were rolled back.
+        if (const std::lock_guard lock(mutex_); !links_.contains(link)) return;
+        fleet_->receive(link, message, now);
+      },
+      true);
+}
+
+void Controller::disconnect(LinkId link) {
+  enqueue(
+      [this, link](Instant now) {
+        if (const std::lock_guard lock(mutex_); links_.erase(link) == 0) return;
+        fleet_->disconnect(link, now);
+      },
+      true);
+}
+
+void Controller::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+  const std::lock_guard lock(mutex_);
+  links_.clear();
+  idle_readers_.clear();  // The last connection to close folds the WAL into the database, which takes a writer.
+}
+
+void Controller::run() {
+  for (bool last = false; !last;) {
+    std::vector<Task> batch;
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait_for(lock, tick, [&] { return stopping_ || !queue_.empty(); });
+      batch.swap(queue_);
+      last = stopping_;
+    }
+    changed_.notify_all();
+    commit(batch);
+    for (Task& task : batch) task.failure ? task.done.set_exception(task.failure) : task.done.set_value();
+  }
+}
+
+void Controller::commit(std::vector<Task>& batch) {
+  try {
+    store_.transaction([&] {
+      const Instant now = wall_clock();
+      for (Task& task : batch) {
+        try {
+          task.action(now);
+        } catch (...) {
+          // A client's change rolls back alone. A worker's also touched the fleet, so the whole batch must.
+          if (task.from_worker) throw;
+          task.failure = std::current_exception();
+        }
+      }
+      fleet_->settle(now);
+    });
+    deliver();
+  } catch (const std::exception& error) {
+    spdlog::error("could not record a change, so workers must reconnect: {}", error.what());
+    for (Task& task : batch) task.failure = std::current_exception();
+    fleet_->drop_links();
+    std::unique_lock lock(mutex_);
+    for (const auto& [id, link] : std::exchange(links_, {})) link.close();
+    changed_.wait_for(lock, std::chrono::seconds(1), [&] { return stopping_; });  // A full disk takes a while to clear.
+  }
+  try {
+    store_.collect_blobs();
+  } catch (const std::exception& error) {
+    spdlog::warn("could not remove unused files: {}", error.what());
+  }
+}
+
+void Controller::deliver() {
+  for (const Outgoing& outgoing : fleet_->take_outgoing()) {
+    std::string text = outgoing.message ? wire::encode(*outgoing.message) : "";
+    const std::lock_guard lock(mutex_);
+    const auto link = links_.find(outgoing.link);
+    if (link == links_.end()) continue;
+    if (outgoing.message) {
+      link->second.send(std::move(text));
+    } else {
+      link->second.close();
+      links_.erase(link);
+    }
+  }
+}
+
+}  // namespace hone::server

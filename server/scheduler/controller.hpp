@@ -1,0 +1,77 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "server/scheduler/fleet.hpp"
+
+namespace hone::server {
+
+// How the controller reaches a worker. Neither function blocks.
+struct Link {
+  std::function<void(std::string)> send;
+  std::function<void()> close;
+};
+
+// The one writer: a thread that owns the store and the fleet. It takes whatever has piled up, applies it in one
+// transaction, and answers after the commit, so a busy server syncs the disk no more often than a quiet one.
+// Every method may be called from any other thread.
+class Controller {
+ public:
+  Controller(const fs::path& data_dir, std::chrono::milliseconds silence);
+  Controller(const Controller&) = delete;
+  Controller& operator=(const Controller&) = delete;
+  ~Controller() { stop(); }
+
+  using Change = std::function<void(Store&, Instant now)>;
+
+  // Returns once the change is on disk. If it throws, none of it happened, and this throws the same.
+  void write(const Change& change) { write_later(change).get(); }
+  std::future<void> write_later(Change change);
+
+  // Runs `query` on the calling thread, against one snapshot.
+  void read(const std::function<void(Store&)>& query);
+  const Blobs& blobs() const { return store_.blobs(); }
+
+  LinkId connect(Link link);
+  void receive(LinkId link, wire::Up message);
+  void disconnect(LinkId link);
+
+  // Finishes what is queued and lets go of every link. Later changes fail.
+  void stop();
+
+ private:
+  struct Task {
+    std::function<void(Instant now)> action;
+    bool from_worker = false;
+    std::promise<void> done;
+    std::exception_ptr failure;
+  };
+
+  std::future<void> enqueue(std::function<void(Instant)> action, bool from_worker);
+  void run();
+  void commit(std::vector<Task>& batch);
+  void deliver();
+
+  fs::path data_dir_;
+  Store store_;
+  std::optional<Fleet> fleet_;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::condition_variable changed_;
+  std::vector<Task> queue_;
+  bool stopping_ = false;
+  std::map<LinkId, Link> links_;
+  LinkId last_link_ = 0;
+  std::vector<std::unique_ptr<Store>> idle_readers_;
+
+  std::thread thread_;
+};
+
+}  // namespace hone::server

@@ -1,0 +1,249 @@
+#include "server/scheduler/fleet.hpp"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+
+namespace hone::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto review_period = 1s;      // Delays end with no message to say so.
+constexpr auto last_seen_period = 10s;  // Writing every heartbeat down would keep the disk busy.
+constexpr size_t devices_max = 1024;
+
+double in_seconds(std::chrono::milliseconds duration) { return std::chrono::duration<double>(duration).count(); }
+
+Failure lost_worker(std::string cause) {
+  return {FailureClass::worker_lost, std::move(cause), "check that machine and the worker's log"};
+}
+
+}  // namespace
+
+Fleet::Fleet(Store& store, std::chrono::milliseconds silence, Instant now)
+    : store_(store), silence_(silence), settled_at_(now) {
+  store_.delete_dry_runs();  // Nobody is waiting for them any more.
+  const std::vector<AssignmentRow> open = store_.open_assignments();
+  for (WorkerRow& row : store_.all_workers()) {
+    if (row.status == WorkerStatus::offline && std::ranges::count(open, row.name, &AssignmentRow::worker) == 0)
+      continue;
+    row.status = WorkerStatus::offline;
+    store_.save(row);
+    members_[row.name] = {.row = row, .heard_at = now};
+  }
+}
+
+Fleet::Member* Fleet::member_on(LinkId link) {
+  const auto found = std::ranges::find_if(members_, [&](const auto& entry) { return entry.second.link == link; });
+  return found == members_.end() ? nullptr : &found->second;
+}
+
+void Fleet::receive(LinkId link, const wire::Up& message, Instant now) {
+  Member* member = member_on(link);
+  const auto* hello = std::get_if<wire::Hello>(&message);
+  if ((member == nullptr) != (hello != nullptr)) {  // Hello comes first, and once.
+    disconnect(link, now);
+    outgoing_.push_back({link, std::nullopt});
+    return;
+  }
+  if (hello != nullptr) return greet(link, *hello, now);
+  member->heard_at = now;
+  if (const auto* heartbeat = std::get_if<wire::Heartbeat>(&message)) beat(*member, *heartbeat, now);
+  if (const auto* reports = std::get_if<wire::Reports>(&message)) record(*member, *reports, now);
+}
+
+std::optional<wire::Refused> Fleet::find_objection(const wire::Hello& hello, const std::string& name) const {
+  if (hello.protocol != wire::protocol_version) {
+    return wire::Refused{{FailureClass::environment,
+                          fmt::format("the worker speaks protocol {} and the server, hone {}, speaks {}",
+                                      hello.protocol, HONE_VERSION, wire::protocol_version),
+                          "run the same release of hone on both"}};
+  }
+  if (!hello.builtin && !wire::is_worker_name(hello.name)) {
+    return wire::Refused{{FailureClass::bad_config, fmt::format("{} cannot name a worker", excerpt(hello.name)),
+                          "use up to 100 letters, digits, dots, dashes and underscores"}};
+  }
+  if (hello.devices.size() > devices_max) {
+    return wire::Refused{{FailureClass::bad_config, fmt::format("the worker offers {} devices", hello.devices.size()),
+                          fmt::format("offer at most {}", devices_max)}};
+  }
+  const auto holder = members_.find(name);
+  if (holder != members_.end() && holder->second.link && holder->second.row.instance != hello.instance) {
+    return wire::Refused{{FailureClass::bad_config, fmt::format("a worker named {} is already connected", name),
+                          "give this one another --name"},
+                         true};
+  }
+  return std::nullopt;
+}
+
+void Fleet::greet(LinkId link, const wire::Hello& hello, Instant now) {
+  const std::string name = hello.builtin ? std::string(builtin_worker) : hello.name;
+  if (const std::optional<wire::Refused> refused = find_objection(hello, name)) {
+    outgoing_.push_back({link, *refused});
+    outgoing_.push_back({link, std::nullopt});
+    return;
+  }
+  Member& member = members_[name];
+  close_link(member);
+  member = {.row = {name, hello.instance, hello.version, hello.builtin, WorkerStatus::online, now, hello.devices},
+            .heard_at = now,
+            .link = link};
+  store_.save(member.row);
+  reclaim(member.row, hello.holding, now);
+  outgoing_.push_back(
+      {link, wire::Welcome{HONE_VERSION, std::min(1.0, in_seconds(silence_) / 5), in_seconds(silence_)}});
+  if (!hello.builtin) spdlog::info("worker {} connected with {}", name, counted(std::ssize(hello.devices), "device"));
+  wake();
+}
+
+void Fleet::reclaim(const WorkerRow& worker, const std::vector<std::string>& holding, Instant now) {
+  for (AssignmentRow& assignment : store_.open_assignments()) {
+    if (assignment.worker != worker.name) continue;
+    if (std::ranges::count(holding, assignment.id) > 0) {
+      assignment.instance = worker.instance;
+      store_.save(assignment);
+    } else if (assignment.instance != worker.instance || assignment.last_report > 0) {
+      Lifecycle(store_, now).lose(assignment, lost_worker(describe_worker(worker.name) + " restarted"));
+    }
+  }
+}
+
+void Fleet::beat(Member& member, const wire::Heartbeat& heartbeat, Instant now) {
+  outgoing_.push_back({*member.link, wire::Heartbeat{}});
+  const bool begins_to_leave = heartbeat.leaving && member.row.status == WorkerStatus::online;
+  if (begins_to_leave) {
+    member.row.status = WorkerStatus::leaving;
+    for (const AssignmentRow& assignment : store_.open_assignments()) {
+      if (assignment.worker == member.row.name && assignment.is_offer()) Lifecycle(store_, now).lose(assignment, {});
+    }
+    wake();
+  }
+  if (begins_to_leave || now >= member.row.last_seen_at + last_seen_period) {
+    member.row.last_seen_at = now;
+    store_.save(member.row);
+  }
+}
+
+void Fleet::record(Member& member, const wire::Reports& reports, Instant now) {
+  wire::Acknowledged acknowledged;
+  for (const wire::NumberedReport& numbered : reports.reports) {
+    if (Lifecycle(store_, now).apply(member.row.name, numbered)) wake();
+    int64_t& through = acknowledged.through[numbered.assignment];
+    through = std::max(through, numbered.number);
+  }
+  outgoing_.push_back({*member.link, std::move(acknowledged)});
+}
+
+void Fleet::close_link(Member& member) {
+  if (member.link) outgoing_.push_back({*member.link, std::nullopt});
+  member.link.reset();
+  member.row.status = WorkerStatus::offline;
+  member.row.last_seen_at = member.heard_at;
+  wake();
+}
+
+void Fleet::disconnect(LinkId link, Instant now) {
+  Member* member = member_on(link);
+  if (member == nullptr) return;
+  const WorkerRow was = member->row;
+  close_link(*member);
+  store_.save(member->row);
+  if (!was.builtin) spdlog::info("worker {} disconnected", was.name);
+  if (was.status == WorkerStatus::leaving) remove(was.name, describe_worker(was.name) + " was shut down", now);
+}
+
+void Fleet::drop_links() {
+  for (auto& [name, member] : members_) close_link(member);
+  outgoing_.clear();
+}
+
+void Fleet::remove(const std::string& name, const std::string& cause, Instant now) {
+  for (const AssignmentRow& assignment : store_.open_assignments()) {
+    if (assignment.worker == name) Lifecycle(store_, now).lose(assignment, lost_worker(cause));
+  }
+  members_.erase(name);
+}
+
+void Fleet::expire_silent(Instant now) {
+  // While the server was frozen, or its clock jumped, workers had no way to be heard.
+  const auto gap = now - std::exchange(settled_at_, now);
+  const bool was_deaf = gap < 0s || gap > silence_ / 2;
+  if (was_deaf) wake();
+  std::vector<std::string> silent;
+  for (auto& [name, member] : members_) {
+    if (was_deaf) member.heard_at = now;
+    if (now - member.heard_at > silence_) silent.push_back(name);
+  }
+  for (const std::string& name : silent) {
+    Member& member = members_.at(name);
+    if (member.link) {
+      spdlog::warn("{} fell silent", describe_worker(name));
+      close_link(member);
+      store_.save(member.row);
+    }
+    remove(name, fmt::format("{} was silent for {:g} s", describe_worker(name), in_seconds(silence_)), now);
+    wake();
+  }
+}
+
+void Fleet::settle(Instant now) {
+  expire_silent(now);
+  if (now < review_at_) return;
+  review_at_ = now + review_period;
+  place_waiting(now);
+  tell_workers();
+}
+
+void Fleet::place_waiting(Instant now) {
+  Snapshot snapshot{.waiting = store_.waiting_jobs(), .open = store_.open_assignments()};
+  for (const auto& [name, member] : members_) snapshot.workers.push_back(member.row);
+  // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
+  for (const AssignmentRow& assignment : snapshot.open) {
+    if (members_.contains(assignment.worker)) continue;
+    Lifecycle(store_, now).lose(assignment, lost_worker(describe_worker(assignment.worker) + " is gone"));
+  }
+  const std::vector<Placement> placements = place(snapshot, now);
+  for (size_t at = 0; at < placements.size(); ++at) {
+    Lifecycle(store_, now).carry_out(std::move(snapshot.waiting[at]), placements[at]);
+  }
+}
+
+void Fleet::tell_workers() {
+  const std::vector<AssignmentRow> open = store_.open_assignments();
+  for (auto& [name, member] : members_) {
+    if (!member.link) continue;
+    std::vector<std::string> ids;
+    for (const AssignmentRow& row : open) {
+      if (row.worker == name) ids.push_back(row.id);
+    }
+    if (std::exchange(member.told, ids) == ids) continue;
+    wire::Assignments set;
+    for (const AssignmentRow& row : open) {
+      if (row.worker == name) set.assignments.push_back(describe(row));
+    }
+    outgoing_.push_back({*member.link, std::move(set)});
+  }
+}
+
+wire::Assignment Fleet::describe(const AssignmentRow& row) {
+  const JobRow job = store_.job(row.job).value();
+  wire::Assignment assignment{.id = row.id,
+                              .job = row.job,
+                              .attempt = row.attempt,
+                              .spec = store_.spec(row.job),
+                              .model_revision = job.model_revision,
+                              .device = row.device,
+                              .device_slot = row.device_slot,
+                              .samples = job.samples,
+                              .resume_from = row.resume_from};
+  for (const FileRow& file : store_.files_of(row.job)) {
+    assignment.files[file.id] = {file.filename, file.bytes, file.sha256};
+  }
+  return assignment;
+}
+
+}  // namespace hone::server

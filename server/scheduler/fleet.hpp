@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/lifecycle.hpp"
+
+namespace hone::server {
+
+// Names one connection of a worker.
+using LinkId = uint64_t;
+
+struct Outgoing {
+  LinkId link = 0;
+  std::optional<wire::Down> message;  // Empty means: close the link.
+};
+
+// The server's side of proto/messages/worker.hpp. It has no threads, sockets or clock, so a test can drive it through
+// any history. Call it inside a transaction, and send what it has to say only after the commit.
+class Fleet {
+ public:
+  // Workers that an earlier server knew get `silence` from now to come back for their attempts.
+  Fleet(Store& store, std::chrono::milliseconds silence, Instant now);
+
+  void receive(LinkId link, const wire::Up& message, Instant now);
+  void disconnect(LinkId link, Instant now);
+
+  // Says that jobs were changed from outside.
+  void wake() { review_at_ = {}; }
+
+  // Gives up on silent workers, places waiting jobs, and tells workers what changed. Call it after every batch of
+  // changes, and a few times a second.
+  void settle(Instant now);
+
+  std::vector<Outgoing> take_outgoing() { return std::exchange(outgoing_, {}); }
+
+  // After a rollback the store may not know what was said on a link, so every worker starts over with its Hello.
+  void drop_links();
+
+ private:
+  struct Member {
+    WorkerRow row;
+    Instant heard_at;
+    std::optional<LinkId> link;
+    std::optional<std::vector<std::string>> told;  // The ids in the last Assignments on this link.
+  };
+
+  Member* member_on(LinkId link);
+  std::optional<wire::Refused> find_objection(const wire::Hello& hello, const std::string& name) const;
+  void greet(LinkId link, const wire::Hello& hello, Instant now);
+  void reclaim(const WorkerRow& worker, const std::vector<std::string>& holding, Instant now);
+  void beat(Member& member, const wire::Heartbeat& heartbeat, Instant now);
+  void record(Member& member, const wire::Reports& reports, Instant now);
+  void close_link(Member& member);
+  void expire_silent(Instant now);
+  void remove(const std::string& name, const std::string& cause, Instant now);
+  void place_waiting(Instant now);
+  void tell_workers();
+  wire::Assignment describe(const AssignmentRow& row);
+
+  Store& store_;
+  std::chrono::milliseconds silence_;
+  std::map<std::string, Member> members_;  // Connected, or not yet silent for too long.
+  std::vector<Outgoing> outgoing_;
+  Instant settled_at_;
+  Instant review_at_;
+};
+
+}  // namespace hone::server

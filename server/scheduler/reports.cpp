@@ -1,0 +1,151 @@
+// What each of a worker's reports does to its job.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+#include "server/scheduler/lifecycle.hpp"
+
+namespace hone::server {
+namespace {
+
+// A download of a folder holds all its files open.
+constexpr size_t folder_files_max = 200;
+
+// Whether a report can come from this kind of assignment.
+bool belongs(const AssignmentRow& assignment, const wire::Report& report) {
+  const bool of_training =
+      std::holds_alternative<wire::Checkpoint>(report) || std::holds_alternative<wire::Finished>(report) ||
+      std::holds_alternative<piped::Started>(report) || std::holds_alternative<piped::Stepped>(report) ||
+      std::holds_alternative<piped::Evaluated>(report);
+  return assignment.is_preflight() ? !of_training : !std::holds_alternative<piped::Checked>(report);
+}
+
+// Why these files cannot be recorded as a folder, if they cannot.
+std::optional<Failure> find_fault(const Blobs& blobs, std::span<const FileDigest> files) {
+  const auto fault = [](FailureClass failure_class, const std::string& what) {
+    return Failure{failure_class, "the worker reported " + what, "check the logs of the worker and the server"};
+  };
+  if (files.empty() || files.size() > folder_files_max) {
+    return fault(FailureClass::software_bug, fmt::format("a folder of {}", counted(std::ssize(files), "file")));
+  }
+  std::set<std::string_view> names;
+  for (const FileDigest& file : files) {
+    if (!is_plain_file_name(file.name) || !names.insert(file.name).second) {
+      return fault(FailureClass::software_bug, fmt::format("a bad or repeated file name, {}", excerpt(file.name)));
+    }
+    if (blobs.size(file.sha256) != file.bytes) {
+      return fault(FailureClass::network, fmt::format("{}, which the server does not have", excerpt(file.name)));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool Lifecycle::apply(std::string_view worker, const wire::NumberedReport& numbered) {
+  std::optional<AssignmentRow> from = store_.open_assignment(numbered.assignment);
+  if (!from || from->worker != worker || numbered.number <= from->last_report) return false;
+  from->last_report = numbered.number;
+  if (numbered.report && belongs(*from, *numbered.report)) {
+    const wire::Report& report = *numbered.report;
+    if (!std::holds_alternative<wire::Log>(report) && !std::holds_alternative<wire::Declined>(report)) accept(*from);
+    std::visit([&, this](const auto& alternative) { this->on(*from, alternative); }, report);
+  }
+  if (from->finished_at) return true;
+  store_.save(*from);
+  return false;
+}
+
+void Lifecycle::on(AssignmentRow& from, const wire::Accepted& /*accepted*/) { accept(from); }
+
+void Lifecycle::on(AssignmentRow& from, const wire::Declined& declined) {
+  if (!from.is_preflight() && !from.is_offer()) return fail(from, declined.failure);
+  end(from, Status::cancelled);
+  JobRow job = job_of(from);
+  std::erase_if(job.declines, [&](const Decline& earlier) { return earlier.worker == from.worker; });
+  job.declines.push_back({from.worker, from.instance, now_, declined.failure});
+  store_.save(job);
+}
+
+void Lifecycle::on(AssignmentRow& from, const wire::Downloading& download) {
+  from.phase = "downloading";
+  from.download = download;
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Phase& phase) {
+  from.phase = phase.name;
+  from.download.reset();
+}
+
+void Lifecycle::on(AssignmentRow& from, const wire::Pinned& pinned) {
+  JobRow job = job_of(from);
+  if (job.model_revision) return;
+  job.model_revision = pinned.model_revision;
+  store_.save(job);
+}
+
+void Lifecycle::on(AssignmentRow& from, const wire::Spawned& spawned) { from.pids = spawned.pids; }
+
+void Lifecycle::on(AssignmentRow& from, const wire::Log& log) { store_.add_log(from, log, now_); }
+
+void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
+  const Preflight& report = checked.report;
+  end(from, Status::succeeded);
+  JobRow job = job_of(from);
+  store_.set_preflight(job.id, report);
+  for (const std::string& warning : report.warnings) store_.add_event(job.id, "warn", "warning", warning, now_);
+  job.total_steps = report.total_steps;
+  job.needs.memory_bytes = report.memory_bytes;
+  job.needs.least_memory_bytes = report.least_memory_bytes;
+  job.restarts = 0;
+  job.avoid_worker.reset();
+  enter(job, job.dry_run ? Status::succeeded : Status::queued,
+        fmt::format("Passed preflight with {} and {}.", counted(report.train.rows, "row"),
+                    counted(report.total_steps, "step")));
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Started& started) {
+  from.started = started;
+  store_.supersede_after(from.job, started.step);
+  JobRow job = job_of(from);
+  job.total_steps = started.total_steps;
+  store_.save(job);
+  if (!started.inexact_because) return;
+  store_.add_event(job.id, "warn", "warning",
+                   fmt::format("The resumed run will differ in rounding: {}.", *started.inexact_because), now_);
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Stepped& stepped) {
+  store_.add_metrics(from, stepped.metrics, now_);
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Evaluated& evaluated) {
+  store_.add_metrics(from, evaluated.metrics, now_);
+}
+
+void Lifecycle::on(AssignmentRow& from, const wire::Checkpoint& checkpoint) {
+  if (const std::optional<Failure> fault = find_fault(store_.blobs(), checkpoint.files)) return fail(from, *fault);
+  store_.add_checkpoint(from, checkpoint, store_.spec(from.job).at("checkpoint").at("keep").get<int64_t>(), now_);
+  store_.add_event(from.job, "info", "checkpoint", fmt::format("Saved a checkpoint at step {}.", checkpoint.step),
+                   now_);
+  JobRow job = job_of(from);
+  if (checkpoint.step > from.start_step()) job.restarts = 0;
+  // Otherwise a GPU's job would move to a CPU whenever its worker restarted.
+  job.needs.accelerator = from.device.accelerator;
+  store_.save(job);
+}
+
+void Lifecycle::on(AssignmentRow& from, const wire::Finished& finished) {
+  if (const std::optional<Failure> fault = find_fault(store_.blobs(), finished.files)) return fail(from, *fault);
+  store_.add_folder(from, result_folder, finished.files);
+  end(from, Status::succeeded);
+  JobRow job = job_of(from);
+  job.selected_step = finished.selected_step;
+  enter(job, Status::succeeded, fmt::format("Finished with the adapter of step {}.", finished.selected_step));
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Failed& failed) { fail(from, failed.failure); }
+
+}  // namespace hone::server

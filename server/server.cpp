@@ -1,0 +1,88 @@
+#include "server/server.hpp"
+
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "server/api/routes.hpp"
+#include "server/http/listener.hpp"
+
+namespace hone::server {
+namespace {
+
+// Makes the data folder private and this server's alone. The lock goes with the process, however that ends.
+File claim_folder(const fs::path& data_dir) {
+  make_folders(data_dir);
+  if (::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
+  File lock = File::append(data_dir / "lock", 0600);
+  if (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) throw file_error("lock", lock.path(), errno);
+  throw Error(FailureClass::bad_config, fmt::format("another server is using {}", data_dir.string()),
+              "stop it, or give this one another --data-dir");
+}
+
+std::string choose_admin_token(const Options& options) {
+  const fs::path file = options.data_dir / token_file_name;
+  if (!options.admin_token && !fs::exists(file)) return "hone-" + random_hex(24);
+  std::string token = options.admin_token ? *options.admin_token : read_file(file);
+  token.erase(token.find_last_not_of(" \r\n") + 1);
+  if (token.empty() || token.size() > 1024 || !std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; })) {
+    throw Error(FailureClass::bad_config,
+                fmt::format("{} does not hold a token", options.admin_token ? "HONE_TOKEN" : file.string()),
+                "use up to 1024 printable ASCII characters with no spaces");
+  }
+  return token;
+}
+
+std::chrono::milliseconds worker_silence(const Options& options) {
+  const double seconds = options.worker_silence_seconds;
+  if (seconds >= 0.5 && seconds <= 86'400) return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
+  throw Error(FailureClass::bad_config, fmt::format("a worker's timeout cannot be {} s", seconds),
+              "give 0.5 to 86400 seconds");
+}
+
+}  // namespace
+
+struct Server::Parts {
+  explicit Parts(const Options& options)
+      : url_file(options.data_dir / url_file_name),
+        lock(claim_folder(options.data_dir)),
+        admin_token(choose_admin_token(options)),
+        controller(options.data_dir, worker_silence(options)) {
+    // Before any request, so that a token that was replaced is never honoured again.
+    controller.write([&](Store& store, Instant /*now*/) { store.set_token({"admin", Role::admin}, admin_token); });
+    write_file_atomically(options.data_dir / token_file_name, admin_token + '\n', 0600);
+    listener.emplace(options.listen, [this](const Request& request) { return dispatch(request, controller); });
+  }
+
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+
+  // Each calls into the other, so both stop before either is destroyed.
+  ~Parts() {
+    std::error_code ignored;
+    fs::remove(url_file, ignored);
+    listener->stop();
+    controller.stop();
+  }
+
+  fs::path url_file;
+  File lock;
+  std::string admin_token;
+  Controller controller;
+  std::optional<Listener> listener;
+};
+
+Server::Server(const Options& options) : parts_(std::make_unique<Parts>(options)) {
+  write_file_atomically(parts_->url_file, url() + '\n');
+}
+
+Server::~Server() = default;
+
+const std::string& Server::url() const { return parts_->listener->url(); }
+const std::string& Server::admin_token() const { return parts_->admin_token; }
+
+}  // namespace hone::server

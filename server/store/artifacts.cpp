@@ -1,0 +1,72 @@
+// Checkpoints and results: folders of blobs.
+
+#include <fmt/format.h>
+
+#include "server/store/store.hpp"
+
+namespace hone::server {
+
+void Store::stage_blob(const std::string& assignment, const IncomingBlob& blob) {
+  adopt(blob);
+  database_.run("INSERT OR IGNORE INTO staged_blobs VALUES (?, ?)", blob.sha256(), assignment);
+}
+
+void Store::unstage_blobs(const std::string& assignment) {
+  release(database_.run("DELETE FROM staged_blobs WHERE assignment = ? RETURNING sha256", assignment));
+}
+
+void Store::add_folder(const AssignmentRow& from, const std::string& folder, std::span<const FileDigest> files) {
+  release(database_.run("DELETE FROM artifacts WHERE job = ? AND folder = ? RETURNING sha256", from.job, folder));
+  for (const FileDigest& digest : files) {
+    database_.run("INSERT INTO artifacts VALUES (?, ?, ?, ?, ?)", from.job, folder, digest.name, digest.bytes,
+                  digest.sha256);
+    database_.run("DELETE FROM staged_blobs WHERE sha256 = ? AND assignment = ?", digest.sha256, from.id);
+  }
+}
+
+void Store::add_checkpoint(const AssignmentRow& from, const wire::Checkpoint& checkpoint, int64_t keep, Instant now) {
+  const std::string path = fmt::format("checkpoints/step-{}", checkpoint.step);
+  uint64_t bytes = 0;
+  for (const FileDigest& digest : checkpoint.files) bytes += digest.bytes;
+  add_folder(from, path, checkpoint.files);
+  database_.run(
+      "INSERT OR REPLACE INTO checkpoints (job, created_at, attempt, step, path, bytes) VALUES (?, ?, ?, ?, ?, ?)",
+      from.job, now, from.attempt, checkpoint.step, path, bytes);
+
+  // By step and not by time, and only now that the new one is safe.
+  const Json kept = database_
+                        .run(R"(
+      SELECT min(step) AS oldest, max(step) AS newest
+      FROM (SELECT step FROM checkpoints WHERE job = ? ORDER BY step DESC LIMIT ?))",
+                             from.job, keep)
+                        .front();
+  drop_checkpoints_outside(from.job, kept["oldest"].get<int64_t>(), kept["newest"].get<int64_t>());
+}
+
+void Store::drop_checkpoints_outside(const std::string& job, int64_t first_step, int64_t last_step) {
+  for (const Json& row :
+       database_.run("DELETE FROM checkpoints WHERE job = ? AND step NOT BETWEEN ? AND ? RETURNING path", job,
+                     first_step, last_step)) {
+    release(database_.run("DELETE FROM artifacts WHERE job = ? AND folder = ? RETURNING sha256", job, row["path"]));
+  }
+}
+
+std::optional<wire::Checkpoint> Store::newest_checkpoint(const std::string& job) {
+  const std::vector<Json> rows =
+      database_.run("SELECT step, path FROM checkpoints WHERE job = ? ORDER BY step DESC LIMIT 1", job);
+  if (rows.empty()) return std::nullopt;
+  return wire::Checkpoint{rows.front()["step"].get<int64_t>(), folder(job, rows.front()["path"].get<std::string>())};
+}
+
+std::vector<FileDigest> Store::folder(const std::string& job, const std::string& folder) {
+  return all<FileDigest>(database_.run(
+      "SELECT name, bytes, sha256 FROM artifacts WHERE job = ? AND folder = ? ORDER BY name", job, folder));
+}
+
+Listing Store::artifacts(const std::string& job, const Page& page) {
+  return paged(
+      "SELECT folder || '/' || name AS id, folder || '/' || name AS path, bytes, sha256 FROM artifacts WHERE job = ?",
+      {Json(job)}, "path", Json(page.after), page);
+}
+
+}  // namespace hone::server

@@ -1,0 +1,72 @@
+#include "server/store/blobs.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <cassert>
+
+namespace hone::server {
+
+bool is_sha256(std::string_view text) {
+  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+IncomingBlob::~IncomingBlob() {
+  std::error_code ignored;
+  fs::remove(file_.path(), ignored);
+}
+
+void IncomingBlob::write(std::string_view bytes) {
+  file_.write(bytes);
+  hash_.update(bytes);
+  bytes_ += bytes.size();
+}
+
+void IncomingBlob::finish() {
+  file_.sync();
+  sha256_ = hash_.finish();
+}
+
+void Blobs::prepare() const {
+  fs::remove_all(incoming_);
+  make_folders(incoming_);
+  make_folders(kept_);
+}
+
+void Blobs::adopt(const IncomingBlob& blob) const {
+  assert(is_sha256(blob.sha256()));
+  rename_durably(blob.path(), kept_ / blob.sha256());
+}
+
+void Blobs::remove(const std::string& sha256) const {
+  assert(is_sha256(sha256));
+  std::error_code error;
+  fs::remove(kept_ / sha256, error);
+  if (error) spdlog::warn("{}", file_error("remove", kept_ / sha256, error.value()).what());
+}
+
+std::optional<uint64_t> Blobs::size(const std::string& sha256) const {
+  if (!is_sha256(sha256)) return std::nullopt;
+  std::error_code error;
+  const uint64_t bytes = fs::file_size(kept_ / sha256, error);
+  return error ? std::nullopt : std::optional(bytes);
+}
+
+std::optional<File> Blobs::open(const std::string& sha256) const {
+  if (!is_sha256(sha256)) return std::nullopt;
+  try {
+    return File::open(kept_ / sha256);
+  } catch (const Error&) {
+    if (size(sha256)) throw;
+    return std::nullopt;
+  }
+}
+
+std::vector<std::string> Blobs::list() const {
+  std::vector<std::string> hashes;
+  for (const fs::directory_entry& entry : fs::directory_iterator(kept_)) {
+    if (std::string name = entry.path().filename().string(); is_sha256(name)) hashes.push_back(std::move(name));
+  }
+  return hashes;
+}
+
+}  // namespace hone::server

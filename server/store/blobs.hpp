@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/files.hpp"
+#include "common/hash.hpp"
+
+namespace hone::server {
+
+bool is_sha256(std::string_view text);
+
+// Bytes on their way into the store. They are removed unless Blobs::adopt takes them.
+class IncomingBlob {
+ public:
+  explicit IncomingBlob(const fs::path& path) : file_(File::create(path, 0600)) {}
+  IncomingBlob(const IncomingBlob&) = delete;
+  IncomingBlob& operator=(const IncomingBlob&) = delete;
+  ~IncomingBlob();
+
+  void write(std::string_view bytes);
+  // Waits until the bytes are on disk, and settles sha256().
+  void finish();
+
+  const fs::path& path() const { return file_.path(); }
+  uint64_t bytes() const { return bytes_; }
+  const std::string& sha256() const { return sha256_; }
+
+ private:
+  File file_;
+  Sha256 hash_;
+  uint64_t bytes_ = 0;
+  std::string sha256_;
+};
+
+// Files named by their hash. Only the writer adopts and removes them, so the two never race.
+class Blobs {
+ public:
+  explicit Blobs(const fs::path& data_dir) : kept_(data_dir / "blobs"), incoming_(data_dir / "incoming") {}
+
+  // Makes the folders, and removes the uploads that an earlier server left unfinished.
+  void prepare() const;
+
+  fs::path new_incoming_path() const { return incoming_ / random_hex(12); }
+  void adopt(const IncomingBlob& blob) const;
+  void remove(const std::string& sha256) const;
+
+  std::optional<uint64_t> size(const std::string& sha256) const;
+  // An open blob stays readable even if it is removed.
+  std::optional<File> open(const std::string& sha256) const;
+  std::vector<std::string> list() const;
+
+ private:
+  fs::path kept_;
+  fs::path incoming_;
+};
+
+}  // namespace hone::server

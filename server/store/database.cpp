@@ -1,0 +1,147 @@
+#include "server/store/database.hpp"
+
+#include <SQLiteCpp/SQLiteCpp.h>
+#include <fmt/format.h>
+#include <sqlite3.h>
+
+#include <map>
+
+namespace hone::server {
+namespace {
+
+constexpr int busy_timeout_ms = 10'000;
+
+struct Prepared {
+  Prepared(const SQLite::Database& database, const std::string& sql) : statement(database, sql) {
+    for (int column = 0; column < statement.getColumnCount(); ++column) {
+      try {
+        types.emplace_back(statement.getColumnDeclaredType(column));
+      } catch (const SQLite::Exception&) {
+        types.emplace_back();  // An expression has no declared type.
+      }
+    }
+  }
+
+  SQLite::Statement statement;
+  std::vector<std::string> types;
+};
+
+void bind_value(SQLite::Statement& statement, int index, const Json& value) {
+  if (value.is_null()) {
+    statement.bind(index);
+  } else if (value.is_boolean()) {
+    statement.bind(index, value.get<bool>() ? 1 : 0);
+  } else if (value.is_number_integer()) {
+    statement.bind(index, value.get<int64_t>());
+  } else if (value.is_number()) {
+    statement.bind(index, value.get<double>());
+  } else {
+    statement.bind(index, value.is_string() ? value.get<std::string>() : dump_json(value));
+  }
+}
+
+Json column_value(const SQLite::Column& column, std::string_view type) {
+  if (column.isNull()) return nullptr;
+  if (type == "JSON TEXT") return parse_json(column.getString(), FailureClass::storage);
+  if (type == "BOOLEAN") return column.getInt64() != 0;
+  if (column.isInteger()) return column.getInt64();
+  if (column.isFloat()) return column.getDouble();
+  return column.getString();
+}
+
+Error database_error(const std::filesystem::path& path, const SQLite::Exception& error) {
+  return {FailureClass::storage, fmt::format("the database {} failed: {}", path.string(), error.what()),
+          "check that disk and its free space"};
+}
+
+}  // namespace
+
+struct Database::Connection {
+  Connection(const std::filesystem::path& file, int flags)
+      : path(file), database(file.string(), flags, busy_timeout_ms) {}
+
+  bool in_transaction() const { return sqlite3_get_autocommit(database.getHandle()) == 0; }
+
+  std::filesystem::path path;
+  SQLite::Database database;
+  std::map<std::string, Prepared> statements;
+  int depth = 0;
+};
+
+Database::Database(const std::filesystem::path& path, Access access) {
+  try {
+    connection_ = std::make_unique<Connection>(
+        path, access == Access::write ? SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE : SQLite::OPEN_READONLY);
+  } catch (const SQLite::Exception& error) {
+    throw database_error(path, error);
+  }
+  // FULL, because what was acknowledged to a client or a worker must outlive a power cut.
+  if (access == Access::write) script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
+}
+
+Database::~Database() = default;
+
+std::vector<Json> Database::run_bound(const std::string& sql, std::span<const Json> arguments) {
+  // After a full disk SQLite may roll everything back by itself; what followed would then be committed piecemeal.
+  if (connection_->depth > 0 && !connection_->in_transaction()) {
+    throw database_error(connection_->path, SQLite::Exception("the transaction was rolled back"));
+  }
+  try {
+    auto& [statement, types] = connection_->statements.try_emplace(sql, connection_->database, sql).first->second;
+    // A statement that is left unfinished would hold on to its snapshot.
+    const auto reset = [](SQLite::Statement* used) { used->tryReset(); };
+    const std::unique_ptr<SQLite::Statement, decltype(reset)> finally(&statement, reset);
+    int index = 0;
+    for (const Json& argument : arguments) bind_value(statement, ++index, argument);
+    std::vector<Json> rows;
+    while (statement.executeStep()) {
+      Json& row = rows.emplace_back();
+      for (int column = 0; column < statement.getColumnCount(); ++column) {
+        row[statement.getColumnName(column)] = column_value(statement.getColumn(column), types[column]);
+      }
+    }
+    return rows;
+  } catch (const SQLite::Exception& error) {
+    throw database_error(connection_->path, error);
+  }
+}
+
+void Database::put(std::string_view table, std::string_view key, const Json& row) {
+  std::vector<std::string> columns;
+  std::vector<std::string> updates;
+  std::vector<Json> values;
+  for (const auto& [column, value] : row.items()) {
+    columns.push_back(column);
+    if (column != key) updates.push_back(fmt::format("{0} = excluded.{0}", column));
+    values.push_back(value);
+  }
+  run_bound(
+      fmt::format("INSERT INTO {} ({}) VALUES ({}) ON CONFLICT ({}) DO UPDATE SET {}", table, fmt::join(columns, ", "),
+                  fmt::join(std::string(values.size(), '?'), ", "), key, fmt::join(updates, ", ")),
+      values);
+}
+
+void Database::script(const std::string& sql) {
+  try {
+    connection_->database.exec(sql);
+  } catch (const SQLite::Exception& error) {
+    throw database_error(connection_->path, error);
+  }
+}
+
+void Database::transaction(const std::function<void()>& body) {
+  const bool outermost = connection_->depth == 0;
+  run(outermost ? "BEGIN" : "SAVEPOINT nested");
+  ++connection_->depth;
+  try {
+    body();
+    run(outermost ? "COMMIT" : "RELEASE nested");
+    --connection_->depth;
+  } catch (...) {
+    --connection_->depth;
+    if (connection_->in_transaction()) script(outermost ? "ROLLBACK" : "ROLLBACK TO nested; RELEASE nested");
+    throw;
+  }
+}
+
+}  // namespace hone::server

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/json.hpp"
+
+namespace hone::server {
+
+// One connection to SQLite, for one thread at a time. Every failure is Error(storage).
+//
+// Arguments bind to `?` as their JSON: lists and objects as text. A row is an object keyed by column name, in which a
+// column declared JSON TEXT is parsed and one declared BOOLEAN is true or false. So a struct with JSON is also a row.
+class Database {
+ public:
+  enum class Access { read, write };
+
+  Database(const std::filesystem::path& path, Access access);
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
+  ~Database();
+
+  template <class... Arguments>
+  std::vector<Json> run(const std::string& sql, const Arguments&... arguments) {
+    return run_bound(sql, std::array<Json, sizeof...(Arguments)>{Json(arguments)...});
+  }
+  std::vector<Json> run_bound(const std::string& sql, std::span<const Json> arguments);
+
+  // The first column of the first row; null if there is none.
+  template <class... Arguments>
+  Json value(const std::string& sql, const Arguments&... arguments) {
+    const std::vector<Json> rows = run(sql, arguments...);
+    return rows.empty() ? Json() : rows.front().front();
+  }
+
+  // Adds a row, or updates the given columns of the one whose `key` is the same.
+  void put(std::string_view table, std::string_view key, const Json& row);
+
+  // Runs several statements that take no arguments.
+  void script(const std::string& sql);
+
+  // All of `body` takes effect or, if it throws, none. Transactions nest; the outermost one ends with the data on disk.
+  void transaction(const std::function<void()>& body);
+
+ private:
+  struct Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+// Brings the tables up to this release's. Throws Error(bad_config) for those of a later one.
+void migrate(Database& database);
+
+}  // namespace hone::server

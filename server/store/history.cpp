@@ -1,0 +1,130 @@
+// What a job leaves behind: events, metrics, logs and failures.
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <limits>
+
+#include "server/store/store.hpp"
+
+namespace hone::server {
+namespace {
+
+// The time left is judged from this many steps, since their lengths vary with their rows.
+constexpr int recent_steps = 20;
+
+struct HistoryTable {
+  std::string_view name;
+  std::string_view columns;
+};
+
+// In the order of History.
+constexpr std::array history_tables{
+    HistoryTable{"metrics", "attempt, fields"},
+    HistoryTable{"events", "level, type, message"},
+    HistoryTable{"logs", "attempt, rank, text"},
+    HistoryTable{"checkpoints", "attempt, step, path, bytes"},
+    HistoryTable{"failures", "attempt, worker, step, action, class, cause, fix"},
+};
+
+Json numeric_cursor(const Page& page) {
+  if (!page.after) return nullptr;
+  int64_t id = 0;
+  const char* end = page.after->data() + page.after->size();
+  const auto [stop, error] = std::from_chars(page.after->data(), end, id);
+  if (error != std::errc() || stop != end) throw UnknownCursor();
+  return id;
+}
+
+}  // namespace
+
+void Store::add_event(const std::string& job, std::string_view level, std::string_view type, std::string_view message,
+                      Instant now) {
+  database_.run("INSERT INTO events (job, created_at, level, type, message) VALUES (?, ?, ?, ?, ?)", job, now, level,
+                type, message);
+}
+
+void Store::add_metric_row(const AssignmentRow& from, std::string_view kind, const Json& fields, Instant now) {
+  database_.run(
+      "INSERT OR REPLACE INTO metrics (job, created_at, attempt, kind, step, fields) VALUES (?, ?, ?, ?, ?, ?)",
+      from.job, now, from.attempt, kind, fields.at("step"), fields);
+}
+
+void Store::add_metrics(const AssignmentRow& from, const StepMetrics& metrics, Instant now) {
+  add_metric_row(from, "step", metrics, now);
+}
+
+void Store::add_metrics(const AssignmentRow& from, const EvalMetrics& metrics, Instant now) {
+  add_metric_row(from, "eval", metrics, now);
+}
+
+void Store::add_log(const AssignmentRow& from, const wire::Log& log, Instant now) {
+  auto id = database_.value("SELECT coalesce(max(id), 0) FROM logs WHERE job = ?", from.job).get<int64_t>();
+  for (const std::string& line : log.lines) {
+    database_.run("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?)", from.job, ++id, now, from.attempt, log.rank,
+                  line.substr(0, log_line_bytes_max));
+  }
+  database_.run("DELETE FROM logs WHERE job = ? AND id <= ?", from.job, id - log_lines_max);
+}
+
+void Store::add_failure(const AssignmentRow& from, const Failure& failure, bool resumed, Instant now) {
+  database_.run(R"(
+      INSERT INTO failures (job, created_at, attempt, worker, action, class, cause, fix, step)
+      SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(max(step), ?9) FROM metrics WHERE job = ?1 AND attempt = ?3)",
+                from.job, now, from.attempt, from.worker, resumed ? "resume" : "stop", failure.failure_class,
+                failure.cause, failure.fix, from.start_step());
+}
+
+void Store::supersede_after(const std::string& job, int64_t step) {
+  database_.run("DELETE FROM metrics WHERE job = ? AND step > ?", job, step);
+  drop_checkpoints_outside(job, 0, step);
+}
+
+Listing Store::history(History which, const std::string& job, const Page& page) {
+  const HistoryTable& table = history_tables.at(static_cast<size_t>(which));
+  Listing listing = paged(
+      fmt::format("SELECT id, created_at / 1000 AS created_at, {} FROM {} WHERE job = ?", table.columns, table.name),
+      {Json(job)}, "id", numeric_cursor(page), page);
+  for (Json& row : listing.rows) {
+    if (which == History::metrics) {
+      const Json fields = std::move(row["fields"]);
+      row.erase("fields");
+      row.update(fields);
+    } else if (which == History::failures) {
+      row["message"] = explain(row["cause"].get<std::string>(), row["fix"].get<std::string>());
+    }
+  }
+  return listing;
+}
+
+Progress Store::progress(const JobRow& job) {
+  const auto latest = [&](std::string_view kind, int64_t up_to_step, int count) {
+    return database_.run(
+        "SELECT fields FROM metrics WHERE job = ? AND kind = ? AND step <= ? ORDER BY step DESC LIMIT ?", job.id, kind,
+        up_to_step, count);
+  };
+  const auto eval_loss = [&](int64_t up_to_step) {
+    const std::vector<Json> rows = latest("eval", up_to_step, 1);
+    return rows.empty() ? std::nullopt : std::optional(rows.front().front().get<EvalMetrics>().eval_loss);
+  };
+  constexpr int64_t any_step = std::numeric_limits<int64_t>::max();
+  Progress progress{.first_eval_loss = eval_loss(0), .eval_loss = eval_loss(job.selected_step.value_or(any_step))};
+
+  double seconds = 0;
+  int timed_steps = 0;
+  for (const Json& row : latest("step", any_step, job.status == Status::running ? recent_steps : 1)) {
+    const auto metrics = row.front().get<StepMetrics>();
+    if (!progress.loss) {
+      progress.step = metrics.step;
+      progress.loss = metrics.loss;
+      progress.tokens_per_second = metrics.tokens_per_second;
+    }
+    if (metrics.tokens_per_second <= 0) continue;
+    seconds += static_cast<double>(metrics.tokens) / metrics.tokens_per_second;
+    ++timed_steps;
+  }
+  if (timed_steps > 0) progress.seconds_per_step = seconds / timed_steps;
+  return progress;
+}
+
+}  // namespace hone::server

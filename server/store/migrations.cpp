@@ -1,0 +1,186 @@
+#include <fmt/format.h>
+
+#include "server/store/database.hpp"
+
+namespace hone::server {
+namespace {
+
+// The database's user_version counts how many of these it has had. Never edit one that was released: add the next.
+// Times are Unix milliseconds. `position` orders a list and is never reused, so it can page one.
+constexpr std::array migrations{R"(
+CREATE TABLE tokens (name TEXT PRIMARY KEY, sha256 TEXT NOT NULL, role TEXT NOT NULL);
+
+CREATE TABLE files (
+  position INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL UNIQUE,
+  owner TEXT NOT NULL,
+  filename TEXT NOT NULL,
+  purpose TEXT NOT NULL,
+  bytes INTEGER NOT NULL,
+  sha256 TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  deleted BOOLEAN NOT NULL DEFAULT 0  -- The row stays, so that a client can page past a file that it has deleted.
+);
+CREATE INDEX files_by_hash ON files (sha256);
+
+CREATE TABLE jobs (
+  position INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL UNIQUE,
+  owner TEXT NOT NULL,
+  idempotency_key TEXT,
+  dry_run BOOLEAN NOT NULL,
+  samples INTEGER NOT NULL,
+  status TEXT NOT NULL,
+  reason TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  started_at INTEGER,
+  finished_at INTEGER,
+  needs JSON TEXT NOT NULL,
+  model_revision TEXT,
+  total_steps INTEGER,
+  selected_step INTEGER,
+  restarts INTEGER NOT NULL,
+  not_before INTEGER NOT NULL,
+  avoid_worker TEXT,
+  declines JSON TEXT NOT NULL,
+  error JSON TEXT,
+  UNIQUE (owner, idempotency_key)
+);
+CREATE INDEX jobs_by_status ON jobs (status);
+
+-- The large parts of a job, which scheduling never reads.
+CREATE TABLE job_documents (
+  job TEXT PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
+  spec JSON TEXT NOT NULL,
+  preflight JSON TEXT
+);
+CREATE TABLE job_tags (job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, tag TEXT NOT NULL, UNIQUE (job, tag));
+CREATE TABLE job_files (
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  file TEXT NOT NULL REFERENCES files (id),
+  UNIQUE (job, file)
+);
+CREATE INDEX job_files_by_file ON job_files (file);
+
+CREATE TABLE workers (
+  name TEXT PRIMARY KEY,
+  instance TEXT NOT NULL,
+  version TEXT NOT NULL,
+  builtin BOOLEAN NOT NULL,
+  status TEXT NOT NULL,
+  last_seen_at INTEGER NOT NULL,
+  devices JSON TEXT NOT NULL
+);
+
+CREATE TABLE assignments (
+  id TEXT PRIMARY KEY,
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  attempt INTEGER NOT NULL,
+  status TEXT NOT NULL,
+  worker TEXT NOT NULL,
+  instance TEXT NOT NULL,
+  device JSON TEXT NOT NULL,
+  device_slot INTEGER NOT NULL,
+  resume_from JSON TEXT,
+  last_report INTEGER NOT NULL,
+  phase TEXT,
+  download JSON TEXT,
+  pids JSON TEXT NOT NULL,
+  started JSON TEXT,
+  created_at INTEGER NOT NULL,
+  finished_at INTEGER,
+  UNIQUE (job, attempt)
+);
+-- A job has one open assignment at most, and so has a device.
+CREATE UNIQUE INDEX open_assignments ON assignments (job) WHERE finished_at IS NULL;
+CREATE UNIQUE INDEX busy_devices ON assignments (worker, device_slot) WHERE finished_at IS NULL AND attempt > 0;
+
+CREATE TABLE events (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  created_at INTEGER NOT NULL,
+  level TEXT NOT NULL,
+  type TEXT NOT NULL,
+  message TEXT NOT NULL
+);
+CREATE INDEX events_by_job ON events (job, id);
+
+CREATE TABLE metrics (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  created_at INTEGER NOT NULL,
+  attempt INTEGER NOT NULL,
+  kind TEXT NOT NULL,
+  step INTEGER NOT NULL,
+  fields JSON TEXT NOT NULL,
+  UNIQUE (job, kind, step)
+);
+CREATE INDEX metrics_by_job ON metrics (job, id);
+
+CREATE TABLE logs (
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  id INTEGER NOT NULL,
+  created_at INTEGER NOT NULL,
+  attempt INTEGER NOT NULL,
+  rank INTEGER NOT NULL,
+  text TEXT NOT NULL,
+  PRIMARY KEY (job, id)
+) WITHOUT ROWID;
+
+CREATE TABLE failures (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  created_at INTEGER NOT NULL,
+  attempt INTEGER NOT NULL,
+  worker TEXT NOT NULL,
+  step INTEGER NOT NULL,
+  action TEXT NOT NULL,
+  class TEXT NOT NULL,
+  cause TEXT NOT NULL,
+  fix TEXT NOT NULL
+);
+CREATE INDEX failures_by_job ON failures (job, id);
+
+CREATE TABLE checkpoints (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  job TEXT NOT NULL REFERENCES jobs (id),
+  created_at INTEGER NOT NULL,
+  attempt INTEGER NOT NULL,
+  step INTEGER NOT NULL,
+  path TEXT NOT NULL,
+  bytes INTEGER NOT NULL,
+  UNIQUE (job, step)
+);
+
+CREATE TABLE artifacts (
+  job TEXT NOT NULL REFERENCES jobs (id),
+  folder TEXT NOT NULL,
+  name TEXT NOT NULL,
+  bytes INTEGER NOT NULL,
+  sha256 TEXT NOT NULL,
+  PRIMARY KEY (job, folder, name)
+);
+CREATE INDEX artifacts_by_hash ON artifacts (sha256);
+
+-- Blobs that an attempt has uploaded and not yet reported.
+CREATE TABLE staged_blobs (sha256 TEXT NOT NULL, assignment TEXT NOT NULL, PRIMARY KEY (sha256, assignment));
+)"};
+
+}  // namespace
+
+void migrate(Database& database) {
+  database.transaction([&] {
+    const auto version = database.value("PRAGMA user_version").get<size_t>();
+    if (version > migrations.size()) {
+      throw Error(FailureClass::bad_config,
+                  fmt::format("the database has format {}, and this release of hone knows up to {}", version,
+                              migrations.size()),
+                  "run the later release that wrote it");
+    }
+    for (size_t next = version; next < migrations.size(); ++next) {
+      database.script(fmt::format("{}; PRAGMA user_version = {}", migrations.at(next), next + 1));
+    }
+  });
+}
+
+}  // namespace hone::server

@@ -1,0 +1,53 @@
+#include "server/store/rows.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+namespace hone::server {
+namespace {
+
+constexpr auto role_names = std::to_array<std::string_view>({"anyone", "viewer", "member", "worker", "admin"});
+constexpr auto status_names =
+    std::to_array<std::string_view>({"validating", "queued", "running", "paused", "succeeded", "failed", "cancelled"});
+constexpr auto worker_status_names = std::to_array<std::string_view>({"online", "leaving", "offline"});
+
+template <class Enum>
+std::optional<Enum> find_named(std::span<const std::string_view> names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
+}
+
+}  // namespace
+
+void to_json(Json& json, const Role& value) { json = role_names.at(static_cast<size_t>(value)); }
+void from_json(const Json& json, Role& value) { value = find_named<Role>(role_names, json.get<std::string>()).value(); }
+
+std::string_view to_string(Status status) { return status_names.at(static_cast<size_t>(status)); }
+std::optional<Status> parse_status(std::string_view name) { return find_named<Status>(status_names, name); }
+void to_json(Json& json, const Status& value) { json = to_string(value); }
+void from_json(const Json& json, Status& value) { value = parse_status(json.get<std::string>()).value(); }
+
+void to_json(Json& json, const WorkerStatus& value) { json = worker_status_names.at(static_cast<size_t>(value)); }
+void from_json(const Json& json, WorkerStatus& value) {
+  value = find_named<WorkerStatus>(worker_status_names, json.get<std::string>()).value();
+}
+
+std::string describe_worker(std::string_view name) {
+  return name == builtin_worker ? "the server" : fmt::format("worker {}", name);
+}
+
+HONE_DEFINE_JSON(Caller, name, role);
+HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at);
+HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes);
+HONE_DEFINE_JSON(Decline, worker, instance, at, failure);
+HONE_DEFINE_JSON(JobRow, id, owner, idempotency_key, dry_run, samples, status, reason, created_at, started_at,
+                 finished_at, needs, model_revision, total_steps, selected_step, restarts, not_before, avoid_worker,
+                 declines, error);
+HONE_DEFINE_JSON(AssignmentRow, id, job, attempt, status, worker, instance, device, device_slot, resume_from,
+                 last_report, phase, download, pids, started, created_at, finished_at);
+HONE_DEFINE_JSON(WorkerRow, name, instance, version, builtin, status, last_seen_at, devices);
+
+}  // namespace hone::server

@@ -1,0 +1,103 @@
+// Opening, paging, tokens, files, and the life of blobs.
+
+#include "server/store/store.hpp"
+
+#include <fmt/format.h>
+#include <openssl/crypto.h>
+
+namespace hone::server {
+
+Store::Store(const fs::path& data_dir, Database::Access access)
+    : database_(data_dir / "hone.db", access), blobs_(data_dir) {
+  if (access == Database::Access::read) return;
+  migrate(database_);
+  blobs_.prepare();
+  for (std::string& hash : blobs_.list()) maybe_unused_.insert(std::move(hash));
+  collect_blobs();
+}
+
+Listing Store::paged(std::string_view select, std::vector<Json> arguments, std::string_view key, const Json& cursor,
+                     const Page& page) {
+  std::string sql(select);
+  if (!cursor.is_null()) {
+    sql += fmt::format(" AND {} {} ?", key, page.descending ? '<' : '>');
+    arguments.push_back(cursor);
+  }
+  sql += fmt::format(" ORDER BY {} {} LIMIT ?", key, page.descending ? "DESC" : "ASC");
+  arguments.emplace_back(page.limit + 1);
+  Listing listing{.rows = database_.run_bound(sql, arguments)};
+  listing.has_more = std::ssize(listing.rows) > page.limit;
+  if (listing.has_more) listing.rows.pop_back();
+  return listing;
+}
+
+Json Store::position_in(std::string_view table, const Page& page) {
+  if (!page.after) return nullptr;
+  Json position = database_.value(fmt::format("SELECT position FROM {} WHERE id = ?", table), *page.after);
+  if (position.is_null()) throw UnknownCursor();
+  return position;
+}
+
+void Store::set_token(const Caller& caller, std::string_view token) {
+  Json row = caller;
+  row["sha256"] = sha256(token);
+  database_.put("tokens", "name", row);
+}
+
+std::optional<Caller> Store::authenticate(std::string_view token) {
+  const std::string hash = sha256(token);
+  std::optional<Caller> caller;
+  for (const Json& row : database_.run("SELECT * FROM tokens")) {
+    const auto& known = row.at("sha256").get_ref<const std::string&>();
+    if (known.size() == hash.size() && CRYPTO_memcmp(known.data(), hash.data(), hash.size()) == 0) {
+      caller = row.get<Caller>();
+    }
+  }
+  return caller;
+}
+
+void Store::add_file(const FileRow& file, const IncomingBlob& blob) {
+  adopt(blob);
+  database_.put("files", "id", file);
+}
+
+std::optional<FileRow> Store::file(const std::string& id) {
+  return first<FileRow>(database_.run("SELECT * FROM files WHERE id = ? AND NOT deleted", id));
+}
+
+Listing Store::files(const Page& page, const std::optional<std::string>& purpose) {
+  return paged("SELECT * FROM files WHERE NOT deleted AND purpose = coalesce(?, purpose)", {Json(purpose)}, "position",
+               position_in("files", page), page);
+}
+
+std::optional<std::string> Store::unfinished_job_using(const std::string& file) {
+  return database_
+      .value("SELECT id FROM job_files JOIN jobs ON id = job WHERE file = ? AND finished_at IS NULL LIMIT 1", file)
+      .get<std::optional<std::string>>();
+}
+
+void Store::delete_file(const std::string& id) {
+  release(database_.run("UPDATE files SET deleted = 1 WHERE id = ? RETURNING sha256", id));
+}
+
+void Store::adopt(const IncomingBlob& blob) {
+  maybe_unused_.insert(blob.sha256());  // The row that refers to it may yet be rolled back.
+  blobs_.adopt(blob);
+}
+
+void Store::release(const std::vector<Json>& rows) {
+  for (const Json& row : rows) maybe_unused_.insert(row.at("sha256").get<std::string>());
+}
+
+void Store::collect_blobs() {
+  for (const std::string& hash : std::exchange(maybe_unused_, {})) {
+    const Json used = database_.value(R"(
+        SELECT 1 FROM files WHERE sha256 = ?1 AND NOT deleted
+        UNION ALL SELECT 1 FROM artifacts WHERE sha256 = ?1
+        UNION ALL SELECT 1 FROM staged_blobs WHERE sha256 = ?1 LIMIT 1)",
+                                      hash);
+    if (used.is_null()) blobs_.remove(hash);
+  }
+}
+
+}  // namespace hone::server
