@@ -1,0 +1,21 @@
+if(NOT TARGET hone_cuda)
+  add_test(NAME cuda_test COMMAND sh -c "echo 'SKIPPED: the CUDA back end, because it is not built'; exit 77")
+  set_tests_properties(cuda_test PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+# The back end over an emulated GPU. Its kernels trap on a misaligned access, as a GPU's would.
+hone_library(hone_cuda_emulated NO_PCH FOLDERS emulation LINKS hone_cuda_host)
+target_compile_options(hone_cuda_emulated PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas
+  # The fortified _longjmp refuses to jump between stacks.
+  -U_FORTIFY_SOURCE)
+set_source_files_properties(emulation/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+
+# The same tests of every operation run on a real GPU, if there is one, and on the emulated one.
+add_library(cuda_operation_tests OBJECT)
+hone_configure(cuda_operation_tests FOLDERS operations LINKS hone_test_support hone_cpu)
+target_compile_options(cuda_operation_tests PRIVATE -Og)
+
+hone_test(cuda_test FOLDERS none LINKS cuda_operation_tests hone_cuda)
+hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated)

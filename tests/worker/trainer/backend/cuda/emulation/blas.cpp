@@ -1,0 +1,220 @@
+// cuBLASLt's matmul as documented: D = alpha op(A) op(B) + beta C + bias, column-major, one bias for each row of D.
+
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
+
+struct cublasLtContext {};
+
+namespace hone::emulator {
+namespace {
+
+using trainer::DType;
+
+struct Layout {
+  DType dtype;
+  int64_t rows;
+  int64_t cols;
+  int64_t leading;
+};
+
+struct Product {
+  std::array<int32_t, 2> operations{CUBLAS_OP_N, CUBLAS_OP_N};
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
+};
+
+struct Preference {
+  uint64_t workspace_bytes = 0;
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
+  std::array<uint32_t, 4> alignments{256, 256, 256, 256};
+};
+
+// It needs all that the preference allowed, and suits only the problem that it was chosen for.
+struct Algorithm {
+  Preference needs;
+  uint64_t problem;
+};
+
+template <class T, class Opaque>
+auto& contents(Opaque* opaque) {
+  static_assert(sizeof(T) <= sizeof(Opaque));
+  return *reinterpret_cast<std::conditional_t<std::is_const_v<Opaque>, const T, T>*>(opaque);
+}
+
+template <class T>
+cublasStatus_t assign(T& field, const void* value, size_t bytes) {
+  if (bytes != sizeof(T)) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(static_cast<void*>(&field), value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+struct Problem {
+  Product product;
+  std::array<Layout, 4> layouts;
+
+  Problem(cublasLtMatmulDesc_t description, std::array<cublasLtMatrixLayout_t, 4> opaque)
+      : product(contents<Product>(description)) {
+    std::ranges::transform(opaque, layouts.begin(), [](auto* layout) { return contents<Layout>(layout); });
+    const auto& [a, b, c, d] = layouts;
+    require(rows(0) == d.rows && cols(0) == rows(1) && cols(1) == d.cols && c.rows == d.rows && c.cols == d.cols,
+            "the shapes of a product agree");
+    require(a.dtype == b.dtype && c.dtype == d.dtype && (d.dtype == a.dtype || d.dtype == DType::f32),
+            "the types of a product are a supported combination");
+  }
+
+  bool transposed(size_t operand) const { return product.operations.at(operand) == CUBLAS_OP_T; }
+  int64_t rows(size_t operand) const { return transposed(operand) ? layouts[operand].cols : layouts[operand].rows; }
+  int64_t cols(size_t operand) const { return transposed(operand) ? layouts[operand].rows : layouts[operand].cols; }
+
+  uint64_t fingerprint() const {
+    uint64_t hash = product.epilogue * 4 + product.operations[0] * 2 + product.operations[1];
+    for (const Layout& layout : layouts) {
+      for (const int64_t field : {size_of(layout.dtype), layout.rows, layout.cols, layout.leading}) {
+        hash = hash * 1000003 + field;
+      }
+    }
+    return hash;
+  }
+
+  // op(A) or op(B), dense and column-major.
+  std::vector<float> unpack(size_t operand, const void* memory) const {
+    const Layout& layout = layouts[operand];
+    std::vector<float> dense;
+    for (int64_t col = 0; col < cols(operand); ++col) {
+      for (int64_t row = 0; row < rows(operand); ++row) {
+        const int64_t index = transposed(operand) ? row * layout.leading + col : col * layout.leading + row;
+        dense.push_back(read(memory, layout.dtype, index));
+      }
+    }
+    return dense;
+  }
+
+  void compute(float alpha, const void* a, const void* b, float beta, const void* c, void* d) const {
+    const std::vector<float> left = unpack(0, a);
+    const std::vector<float> right = unpack(1, b);
+    const Layout& out = layouts[3];
+    const int64_t depth = cols(0);
+    for (int64_t col = 0; col < out.cols; ++col) {
+      std::vector<float> sums(out.rows);
+      for (int64_t k = 0; k < depth; ++k) {
+        const float factor = right[col * depth + k];
+        for (int64_t row = 0; row < out.rows; ++row) sums[row] += left[k * out.rows + row] * factor;
+      }
+      for (int64_t row = 0; row < out.rows; ++row) {
+        float value = alpha * sums[row];
+        if (beta != 0) value += beta * read(c, out.dtype, col * layouts[2].leading + row);
+        if (product.epilogue == CUBLASLT_EPILOGUE_BIAS) value += read(product.bias, out.dtype, row);
+        write(d, out.dtype, col * out.leading + row, value);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-redundant-declaration)
+extern "C" {
+
+size_t cublasLtGetVersion() { return 0; }
+const char* cublasLtGetStatusName(cublasStatus_t /*status*/) { return "an emulated status"; }
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  *handle = new cublasLtContext;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t /*bytes*/, cudaDataType type,
+                                                 uint64_t rows, uint64_t cols, int64_t leading) {
+  require(rows > 0 && cols > 0 && leading >= static_cast<int64_t>(rows), "a leading dimension covers a column");
+  require(type == CUDA_R_16BF || type == CUDA_R_32F, "a matrix is bf16 or f32");
+  contents<Layout>(layout) = {type == CUDA_R_16BF ? DType::bf16 : DType::f32, static_cast<int64_t>(rows),
+                              static_cast<int64_t>(cols), leading};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t description, size_t /*bytes*/,
+                                               cublasComputeType_t compute, cudaDataType_t scale) {
+  require(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "products are computed in full f32");
+  contents<Product>(description) = {};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t description,
+                                              cublasLtMatmulDescAttributes_t attribute, const void* value,
+                                              size_t bytes) {
+  Product& product = contents<Product>(description);
+  if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) return assign(product.operations[0], value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_TRANSB) return assign(product.operations[1], value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(product.epilogue, value, bytes);
+  require(attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER, "only attributes that it knows are set");
+  return assign(product.bias, value, bytes);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t preference, size_t /*bytes*/) {
+  contents<Preference>(preference) = {};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute, const void* value,
+                                                    size_t bytes) {
+  Preference& wanted = contents<Preference>(preference);
+  if (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) return assign(wanted.workspace_bytes, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) return assign(wanted.reductions, value, bytes);
+  return assign(wanted.alignments.at(attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES), value, bytes);
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t description,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int /*wanted*/,
+                                              cublasLtMatmulHeuristicResult_t* results, int* count) {
+  const Preference& needs = contents<Preference>(preference);
+  require((needs.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) == 0, "partial sums stay in f32");
+  // As a library with few kernels for misaligned matrices might.
+  if (machine.blas == Blas::declines_all || std::ranges::min(needs.alignments) < 4) return CUBLAS_STATUS_NOT_SUPPORTED;
+  contents<Algorithm>(&results->algo) = {needs, Problem(description, {a, b, c, d}).fingerprint()};
+  results->state = CUBLAS_STATUS_SUCCESS;
+  *count = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t description, const void* alpha,
+                              const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
+                              cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
+                              cudaStream_t stream) {
+  const Problem problem(description, {a_layout, b_layout, c_layout, d_layout});
+  const auto& [needs, chosen_for] = contents<Algorithm>(algorithm);
+  require(chosen_for == problem.fingerprint(), "an algorithm runs the problem that it was chosen for");
+  require(aligned(workspace, 256) && workspace_bytes >= needs.workspace_bytes, "the workspace is as promised");
+  require(aligned(problem.product.bias, 16), "a bias starts on 16 bytes");
+  const std::array<const void*, 4> operands{a, b, c, d};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    require(aligned(operands[i], needs.alignments[i]), "a matrix is as aligned as the heuristic was told");
+  }
+  if (machine.blas == Blas::only_in_place && c != d) return CUBLAS_STATUS_NOT_SUPPORTED;
+
+  ++counts.blas_products;
+  queue(stream, [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
+    problem.compute(scale, a, b, keep, c, d);
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-redundant-declaration)
+
+}  // namespace hone::emulator

@@ -1,0 +1,151 @@
+// Stands in for cudnn/plan.cpp with loops that follow only the tables, so that the code which makes them is tested.
+
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "common/error.hpp"
+#include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
+#include "worker/trainer/backend/cuda/cudnn/plan.hpp"
+#include "worker/trainer/backend/cuda/sizes.hpp"
+
+namespace hone::trainer::gpu {
+namespace {
+
+using emulator::Cudnn;
+using emulator::require;
+
+std::vector<float> read_bf16(const void* memory, int64_t offset, int64_t count) {
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = emulator::read(memory, DType::bf16, offset + i);
+  return values;
+}
+
+void write_bf16(void* memory, int64_t offset, const std::vector<float>& values) {
+  for (const float value : values) emulator::write(memory, DType::bf16, offset++, value);
+}
+
+// One of the packed rows.
+class Row {
+ public:
+  Row(const AttentionShape& shape, const PlanOperands& memory, int64_t index)
+      : shape_(shape),
+        memory_(memory),
+        index_(index),
+        length_(memory.lengths[index]),
+        qkv_(read_bf16(memory.qkv, memory.qkv_offsets[index], length_ * qkv_width(shape))) {}
+
+  void forward() const {
+    std::vector<float> out(length_ * out_width(shape_));
+    for (int64_t i = 0; i < length_ * shape_.heads; ++i) {
+      double sum = 0;
+      each_key(i, [&](int64_t query, int64_t key, int64_t) { sum += std::exp(score(query, key)); });
+      log_sum(i) = static_cast<float>(std::log(sum));
+      each_key(i, [&](int64_t query, int64_t key, int64_t value) {
+        add(&out[i * shape_.head_size], std::exp(score(query, key) - log_sum(i)), &qkv_[value]);
+      });
+    }
+    write_bf16(memory_.out, memory_.out_offsets[index_], out);
+  }
+
+  void backward(Cudnn behaviour) const {
+    const auto out = read_bf16(memory_.out, memory_.out_offsets[index_], length_ * out_width(shape_));
+    const auto d_out = read_bf16(memory_.d_out, memory_.out_offsets[index_], std::ssize(out));
+    std::vector<float> d_qkv(qkv_.size() + (behaviour == Cudnn::writes_beyond_the_end ? 1 : 0));
+    for (int64_t i = 0; i < length_ * shape_.heads && behaviour != Cudnn::zero_gradients; ++i) {
+      const float* const d_head = &d_out[i * shape_.head_size];
+      const float delta = dot(d_head, &out[i * shape_.head_size]);
+      each_key(i, [&](int64_t query, int64_t key, int64_t value) {
+        const float weight = std::exp(score(query, key) - log_sum(i));
+        const float d_score = shape_.scale * weight * (dot(d_head, &qkv_[value]) - delta);
+        add(&d_qkv[query], d_score, &qkv_[key]);
+        add(&d_qkv[key], d_score, &qkv_[query]);
+        add(&d_qkv[value], weight, d_head);
+      });
+    }
+    write_bf16(memory_.d_qkv, memory_.qkv_offsets[index_], d_qkv);
+  }
+
+ private:
+  // Calls `visit` with the places in qkv_ of query i, counted by token and then head, and of each key and value it
+  // sees.
+  template <class Visit>
+  void each_key(int64_t i, const Visit& visit) const {
+    const int64_t token = i / shape_.heads;
+    const int64_t head = i % shape_.heads;
+    for (int64_t seen = token; seen >= 0 && (shape_.window == 0 || token - seen < shape_.window); --seen) {
+      const int64_t shared = seen * qkv_width(shape_) + head * shape_.kv_heads / shape_.heads * shape_.head_size;
+      visit(token * qkv_width(shape_) + head * shape_.head_size, shared + key_column(shape_),
+            shared + value_column(shape_));
+    }
+  }
+
+  float& log_sum(int64_t i) const { return static_cast<float*>(memory_.log_sums)[memory_.log_sum_offsets[index_] + i]; }
+  float score(int64_t query, int64_t key) const { return shape_.scale * dot(&qkv_[query], &qkv_[key]); }
+  float dot(const float* a, const float* b) const { return std::inner_product(a, a + shape_.head_size, b, 0.0F); }
+
+  void add(float* to, float weight, const float* from) const {
+    for (int64_t i = 0; i < shape_.head_size; ++i) to[i] += weight * from[i];
+  }
+
+  const AttentionShape& shape_;
+  const PlanOperands& memory_;
+  int64_t index_;
+  int64_t length_;
+  std::vector<float> qkv_;
+};
+
+class LoopPlan final : public CudnnPlan {
+ public:
+  LoopPlan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size)
+      : stream_(stream), shape_(shape), size_(size) {}
+
+  size_t workspace_bytes() const override { return size_.rows * size_.length; }
+
+  void forward(const PlanOperands& operands) override {
+    each_row(operands, [](const Row& row) { row.forward(); });
+  }
+
+  void backward(const PlanOperands& operands) override {
+    each_row(operands, [behaviour = emulator::machine.cudnn](const Row& row) { row.backward(behaviour); });
+  }
+
+ private:
+  void each_row(const PlanOperands& memory, const std::function<void(const Row&)>& pass) const {
+    for (const void* pointer : std::initializer_list<const void*>{
+             memory.qkv, memory.out, memory.log_sums, memory.d_out, memory.d_qkv, memory.lengths, memory.qkv_offsets,
+             memory.out_offsets, memory.log_sum_offsets, memory.workspace}) {
+      require(emulator::aligned(pointer, 16), "cuDNN's operands start on 16 bytes");
+    }
+    ++emulator::counts.cudnn_calls;
+    require(cudaMemsetAsync(memory.workspace, 0, workspace_bytes(), stream_) == cudaSuccess, "the workspace is usable");
+    emulator::queue(stream_, [memory, pass, shape = shape_, size = size_] {
+      const int64_t tokens = std::accumulate(memory.lengths, memory.lengths + size.rows, 0);
+      require(tokens <= size.tokens && memory.qkv_offsets[size.rows] == tokens * qkv_width(shape) &&
+                  memory.out_offsets[size.rows] == tokens * out_width(shape) &&
+                  memory.log_sum_offsets[size.rows] == tokens * shape.heads,
+              "the tokens fit the plan, and the offsets end where they do");
+      for (int64_t row = 0; row < size.rows; ++row) {
+        require(memory.lengths[row] <= size.length, "a row fits the plan");
+        pass(Row(shape, memory, row));
+      }
+    });
+  }
+
+  cudaStream_t stream_;
+  AttentionShape shape_;
+  PlanSize size_;
+};
+
+}  // namespace
+
+std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size) {
+  if (emulator::machine.cudnn == Cudnn::refuses || shape.head_size % 8 != 0) {
+    throw Error(FailureClass::unsupported_hardware, "cuDNN refused attention: it is emulated");
+  }
+  return std::make_unique<LoopPlan>(stream, shape, size);
+}
+
+std::string cudnn_version() { return "emulated"; }
+
+}  // namespace hone::trainer::gpu

@@ -1,0 +1,55 @@
+#pragma once
+
+// A GPU emulated on the CPU, for the part of CUDA that hone uses. It defines the functions that NVIDIA's headers
+// declare, and aborts on a misuse that a real GPU might answer with a fault, a hang or a wrong number:
+//   - Work is queued, and runs only when the host waits for it. Device memory is unreadable in between.
+//   - Threads are fibers. Each warp runs as far ahead as barriers let it, in an order that flips with every download.
+//   - Alignment is checked on every access.
+// It says nothing of speed, nor of what the real cuBLASLt and cuDNN do beyond their documentation.
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <functional>
+
+#include "worker/trainer/backend/tensor.hpp"
+
+namespace hone::emulator {
+
+enum class Blas { usual, only_in_place, declines_all };
+enum class Cudnn { works, refuses, zero_gradients, writes_beyond_the_end };
+
+// The machine, which tests may change.
+struct Machine {
+  int driver_version = CUDART_VERSION;
+  int gpus = 1;
+  int generation = 9;
+  uint64_t memory_bytes = uint64_t{16} << 30;
+  cudaError_t fault = cudaSuccess;  // What waiting for the GPU returns.
+  Blas blas = Blas::usual;
+  Cudnn cudnn = Cudnn::works;
+};
+
+struct Counts {
+  int64_t waits = 0;  // Times that the host waited for queued work.
+  int64_t blas_products = 0;
+  int64_t cudnn_calls = 0;
+  uint64_t bytes_held = 0;
+  uint64_t bytes_peak = 0;
+};
+
+inline Machine machine;
+inline Counts counts;
+
+void require(bool condition, const char* rule);
+void queue(cudaStream_t stream, std::function<void()> work);
+void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread);
+void flip_thread_order();
+
+// Element `index` of device memory that holds f32 or bf16.
+float read(const void* memory, trainer::DType dtype, int64_t index);
+void write(void* memory, trainer::DType dtype, int64_t index, float value);
+
+inline bool aligned(const void* pointer, uintptr_t bytes) { return reinterpret_cast<uintptr_t>(pointer) % bytes == 0; }
+
+}  // namespace hone::emulator

@@ -1,0 +1,8 @@
+// The product's kernels, unchanged, as C++.
+
+#include "tests/worker/trainer/backend/cuda/emulation/language.hpp"
+// The language comes first.
+#include "worker/trainer/backend/cuda/kernels/attention.cu"
+#include "worker/trainer/backend/cuda/kernels/elementwise.cu"
+#include "worker/trainer/backend/cuda/kernels/matmul.cu"
+#include "worker/trainer/backend/cuda/kernels/reductions.cu"

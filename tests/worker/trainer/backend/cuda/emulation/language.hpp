@@ -1,0 +1,109 @@
+#pragma once
+
+// What CUDA C++ adds to C++, so that the kernels compile with the host's compiler.
+
+#include <cuda_bf16.h>
+#include <cuda_runtime.h>
+
+#include <array>
+#include <cmath>
+#include <type_traits>
+
+#include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
+#undef __shared__
+#define __shared__ static  // Blocks run one after another.
+#undef __launch_bounds__
+#define __launch_bounds__(threads)
+#define __expf std::exp
+#define __fdividef(a, b) ((a) / (b))
+#define cudaLaunchKernelEx ::hone::emulator::launch_kernel
+
+inline void __stwb(uint4* to, uint4 value) { *to = value; }
+void __syncthreads();
+float __shfl_xor_sync(unsigned mask, float value, int distance);
+// NOLINTEND(bugprone-reserved-identifier)
+
+using std::isfinite;
+
+inline uint3 threadIdx;
+inline uint3 blockIdx;
+inline dim3 blockDim;
+inline dim3 gridDim;
+
+namespace hone::emulator {
+
+template <class... Parameters, class... Arguments>
+cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+  queue(config->stream, [=, grid = config->gridDim, block = config->blockDim] {
+    run_grid(grid, block, [&] { kernel(arguments...); });
+  });
+  return cudaSuccess;
+}
+
+}  // namespace hone::emulator
+
+// Tensor cores, for 16 x 16 x 16 bf16. CUDA hides which lane holds what; here a lane computes half a row.
+namespace nvcuda::wmma {
+
+struct matrix_a;
+struct matrix_b;
+struct accumulator;
+struct row_major;
+struct col_major;
+enum layout_t { mem_row_major };
+
+template <class Use, int M, int N, int K, class T, class Layout = void>
+struct fragment {
+  static_assert(M == 16 && N == 16 && K == 16);
+  std::array<float, std::is_same_v<Use, accumulator> ? 8 : std::is_same_v<Use, matrix_a> ? 16 : 16 * 8> values;
+};
+
+template <class Use, class Layout>
+using Operand = fragment<Use, 16, 16, 16, __nv_bfloat16, Layout>;
+using Accumulator = fragment<accumulator, 16, 16, 16, float>;
+
+inline size_t lane_row() { return threadIdx.x % 32 / 2; }
+inline size_t lane_col() { return size_t{threadIdx.x} % 2 * 8; }
+
+template <class T>
+void require_layout(const T* corner, size_t stride) {
+  hone::emulator::require(hone::emulator::aligned(corner, 32) && stride * sizeof(T) % 16 == 0,
+                          "a fragment starts on 32 bytes, and its stride is a multiple of 16 bytes");
+}
+
+inline void fill_fragment(Accumulator& sums, float value) { sums.values.fill(value); }
+
+inline void load_matrix_sync(Operand<matrix_a, row_major>& a, const __nv_bfloat16* from, unsigned stride) {
+  require_layout(from, stride);
+  for (size_t k = 0; k < 16; ++k) a.values[k] = from[lane_row() * stride + k];
+}
+
+template <class Layout>
+void load_matrix_sync(Operand<matrix_b, Layout>& b, const __nv_bfloat16* from, unsigned stride) {
+  require_layout(from, stride);
+  const size_t row_step = std::is_same_v<Layout, row_major> ? stride : 1;
+  const size_t col_step = std::is_same_v<Layout, row_major> ? 1 : stride;
+  from += lane_col() * col_step;
+  for (size_t k = 0; k < 16; ++k) {
+    for (size_t i = 0; i < 8; ++i) b.values[k * 8 + i] = from[k * row_step + i * col_step];
+  }
+}
+
+template <class Layout>
+void mma_sync(Accumulator& d, const Operand<matrix_a, row_major>& a, const Operand<matrix_b, Layout>& b,
+              const Accumulator& c) {
+  Accumulator sums = c;
+  for (size_t k = 0; k < 16; ++k) {
+    for (size_t i = 0; i < 8; ++i) sums.values[i] += a.values[k] * b.values[k * 8 + i];
+  }
+  d = sums;
+}
+
+inline void store_matrix_sync(float* to, const Accumulator& sums, unsigned stride, layout_t /*layout*/) {
+  require_layout(to, stride);
+  for (size_t i = 0; i < 8; ++i) to[lane_row() * stride + lane_col() + i] = sums.values[i];
+}
+
+}  // namespace nvcuda::wmma

@@ -1,0 +1,210 @@
+// The CUDA runtime: devices, memory, one queue of work, and events.
+
+#include <cuda_bf16.h>
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <string_view>
+
+#include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
+
+struct CUstream_st {};
+struct CUevent_st {
+  int64_t after = 0;  // It has happened once this much work is done.
+};
+
+namespace hone::emulator {
+namespace {
+
+using Regions = std::map<const void*, size_t>;
+Regions device_regions;
+Regions pinned_regions;
+std::deque<std::function<void()>> pending;
+int64_t work_done = 0;
+
+bool within(const Regions& regions, const void* start, size_t bytes) {
+  auto found = regions.upper_bound(start);
+  if (found == regions.begin()) return false;
+  --found;
+  return static_cast<const char*>(start) + bytes <= static_cast<const char*>(found->first) + found->second;
+}
+
+void protect_device_memory(int access) {
+  for (const auto& [start, bytes] : device_regions) mprotect(const_cast<void*>(start), bytes, access);
+}
+
+int64_t work_queued() { return work_done + std::ssize(pending); }
+
+cudaError_t work_until(int64_t count) {
+  if (work_done >= count) return machine.fault;
+  ++counts.waits;
+  protect_device_memory(PROT_READ | PROT_WRITE);
+  for (; work_done < count; ++work_done) {
+    pending.front()();
+    pending.pop_front();
+  }
+  protect_device_memory(PROT_NONE);
+  return machine.fault;
+}
+
+// Filled with NaN at its start, since CUDA promises nothing of new memory.
+void* map_region(Regions& regions, size_t bytes, int access) {
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(start != MAP_FAILED, "the host has room for the emulated memory");
+  std::memset(start, 0xff, std::min<size_t>(bytes, 4096));
+  mprotect(start, bytes, access);
+  regions[start] = bytes;
+  return start;
+}
+
+size_t unmap_region(Regions& regions, void* start) {
+  work_until(work_queued());
+  const auto region = regions.extract(start);
+  require(!region.empty(), "only allocated memory is freed");
+  munmap(start, region.mapped());
+  return region.mapped();
+}
+
+cudaError_t driver_status() {
+  if (machine.driver_version < CUDART_VERSION) return cudaErrorInsufficientDriver;
+  return machine.gpus == 0 ? cudaErrorNoDevice : cudaSuccess;
+}
+
+template <class T, class Value>
+cudaError_t answer(T* place, Value value) {
+  *place = value;
+  return cudaSuccess;
+}
+
+}  // namespace
+
+void require(bool condition, const char* rule) {
+  if (condition) return;
+  std::fprintf(stderr, "The emulated GPU requires that %s\n", rule);
+  std::abort();
+}
+
+void queue(cudaStream_t stream, std::function<void()> work) {
+  require(stream != nullptr, "work names its stream");
+  pending.push_back(std::move(work));
+}
+
+float read(const void* memory, trainer::DType dtype, int64_t index) {
+  if (dtype == trainer::DType::bf16) return static_cast<const __nv_bfloat16*>(memory)[index];
+  return static_cast<const float*>(memory)[index];
+}
+
+void write(void* memory, trainer::DType dtype, int64_t index, float value) {
+  if (dtype == trainer::DType::bf16) {
+    static_cast<__nv_bfloat16*>(memory)[index] = value;
+  } else {
+    static_cast<float*>(memory)[index] = value;
+  }
+}
+
+// Functions with C linkage are the same in every namespace.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-redundant-declaration)
+extern "C" {
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+const char* cudaGetErrorName(cudaError_t /*status*/) { return "an emulated status"; }
+const char* cudaGetErrorString(cudaError_t /*status*/) { return "an emulated error"; }
+
+cudaError_t cudaDriverGetVersion(int* version) { return answer(version, machine.driver_version); }
+cudaError_t cudaGetDevice(int* index) { return answer(index, 0); }
+cudaError_t cudaSetDevice(int index) { return index < machine.gpus ? driver_status() : cudaErrorInvalidDevice; }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = machine.gpus;
+  return driver_status();
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*index*/) {
+  *properties = {.name = "Emulated GPU"};
+  properties->major = machine.generation;
+  properties->multiProcessorCount = 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
+  return machine.generation >= 7 ? cudaSuccess : cudaErrorNoKernelImageForDevice;
+}
+
+cudaError_t cudaDeviceReset() {
+  require(device_regions.empty(), "a device in use is not reset");
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = machine.memory_bytes - counts.bytes_held;
+  return answer(total, machine.memory_bytes);
+}
+
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  if (bytes > machine.memory_bytes - counts.bytes_held) return cudaErrorMemoryAllocation;
+  counts.bytes_held += bytes;
+  counts.bytes_peak = std::max(counts.bytes_peak, counts.bytes_held);
+  return answer(memory, map_region(device_regions, bytes, PROT_NONE));
+}
+
+cudaError_t cudaFree(void* memory) {
+  counts.bytes_held -= unmap_region(device_regions, memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** memory, size_t bytes) {
+  return answer(memory, map_region(pinned_regions, bytes, PROT_READ | PROT_WRITE));
+}
+
+cudaError_t cudaFreeHost(void* memory) {
+  unmap_region(pinned_regions, memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  require(within(kind == cudaMemcpyHostToDevice ? pinned_regions : device_regions, from, bytes),
+          "a copy reads within pinned or device memory");
+  require(kind == cudaMemcpyDeviceToHost || within(device_regions, to, bytes), "a copy writes within device memory");
+  queue(stream, [=] {
+    std::memcpy(to, from, bytes);
+    if (kind == cudaMemcpyDeviceToHost) flip_thread_order();
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
+  require(within(device_regions, memory, bytes), "a fill stays within device memory");
+  queue(stream, [=] {
+    // Dropping pages zeroes them, and pages that are never touched cost nothing to protect.
+    const bool whole = device_regions.contains(memory) && device_regions.at(memory) == bytes;
+    if (!whole || value != 0 || madvise(memory, bytes, MADV_DONTNEED) != 0) std::memset(memory, value, bytes);
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return answer(stream, new CUstream_st); }
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return work_until(work_queued()); }
+cudaError_t cudaDeviceSynchronize() { return work_until(work_queued()); }
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) { return answer(event, new CUevent_st); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t /*stream*/) { return answer(&event->after, work_queued()); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return work_until(event->after); }
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-redundant-declaration)
+
+}  // namespace hone::emulator

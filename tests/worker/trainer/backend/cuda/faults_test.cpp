@@ -1,0 +1,141 @@
+// What only an emulated GPU can show: missing drivers, libraries that refuse or lie, and every wait.
+
+#include <cstdlib>
+
+#include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
+#include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
+#include "worker/trainer/backend/cuda/cuda.hpp"
+
+namespace hone::trainer::testing {
+namespace {
+
+using emulator::counts;
+using emulator::machine;
+using hone::testing::check_error;
+
+// Puts the usual machine back when a test ends.
+struct UsualMachine {
+  UsualMachine() { counts = {}; }
+  UsualMachine(const UsualMachine&) = delete;
+  UsualMachine& operator=(const UsualMachine&) = delete;
+  ~UsualMachine() { machine = {}; }
+};
+
+constexpr AttentionShape small_shape{.heads = 2, .kv_heads = 1, .head_size = 16, .scale = 0.25F};
+
+Workload small_workload() {
+  return {.dtype = DType::bf16, .attention = {small_shape}, .tokens_max = 200, .rows_max = 4, .row_length_max = 100};
+}
+
+void probe() { cuda_platform().probe(); }
+
+TEST_CASE_FIXTURE(UsualMachine, "the probe lists each GPU with its precisions") {
+  machine.gpus = 2;
+  const std::vector<Device> devices = cuda_platform().probe();
+  REQUIRE(devices.size() == 2);
+  CHECK(devices[1].accelerator == "cuda");
+  CHECK(devices[1].index == 1);
+  CHECK(devices[1].capability == "9.0");
+  CHECK(devices[1].memory_bytes == machine.memory_bytes);
+  CHECK(devices[1].precisions == std::vector<std::string>{"bf16", "fp32"});
+  machine.generation = 7;
+  CHECK(first_gpu().precisions == std::vector<std::string>{"fp32"});
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "the probe says why no GPU is usable") {
+  machine = {.driver_version = 0};
+  check_error(probe, FailureClass::environment, {"no NVIDIA driver", "resources.accelerator"});
+  machine = {.driver_version = 11080};
+  check_error(probe, FailureClass::environment, {"supports CUDA 11.8", "Update the driver"});
+  machine = {.gpus = 0};
+  check_error(probe, FailureClass::environment, {"sees no GPU", "CUDA_VISIBLE_DEVICES"});
+  machine = {.generation = 6};
+  check_error(probe, FailureClass::unsupported_hardware, {"GPU 0", "no code for", "CMAKE_CUDA_ARCHITECTURES"});
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "a fault on the GPU comes back in its class") {
+  const auto backend = cuda_platform().open(first_gpu());
+  const Tensor tensor{backend->allocate(sizeof(float)), DType::f32, 1, 1, 1};
+  float value = 0;
+  const auto download = [&] { backend->download(tensor, &value); };
+  machine.fault = cudaErrorECCUncorrectable;
+  check_error(download, FailureClass::hardware_fault, {"uncorrectable", "while waiting for the GPU"});
+  machine.fault = cudaErrorIllegalAddress;
+  check_error(download, FailureClass::crash, {"memory that it does not own"});
+  machine.fault = cudaErrorMisalignedAddress;
+  check_error(download, FailureClass::software_bug, {"bug in hone"});
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "products go to cuBLASLt whenever it can take them") {
+  for (const auto blas : {emulator::Blas::usual, emulator::Blas::only_in_place, emulator::Blas::declines_all}) {
+    CAPTURE(blas);
+    machine.blas = blas;
+    counts.blas_products = 0;
+    Comparison comparison;
+    for (const bool transpose_a : {false, true}) {
+      for (const bool transpose_b : {false, true}) {
+        comparison.check([&](Bench& bench) { multiply(bench, transpose_a, transpose_b); }, {.every_placement = false});
+      }
+    }
+    // Three products in each of four orientations, twice in both types.
+    CHECK(counts.blas_products == (blas == emulator::Blas::declines_all ? 0 : 48));
+  }
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "attention falls back when cuDNN refuses or is wrong") {
+  using enum emulator::Cudnn;
+  for (const auto cudnn : {works, refuses, zero_gradients, writes_beyond_the_end}) {
+    CAPTURE(cudnn);
+    machine.cudnn = cudnn;
+    Comparison comparison;
+    comparison.prepare(small_workload());
+    CHECK(comparison.gpu().identity().at("attention") == (cudnn == works ? "cudnn 4x128" : "plain"));
+    counts.cudnn_calls = 0;
+    comparison.check([](Bench& bench) { attend(bench, small_shape, std::vector{40, 9}); }, attention_rigour);
+    CHECK((counts.cudnn_calls > 0) == (cudnn == works));
+  }
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "a row too long for the plans takes the plain path") {
+  Comparison comparison;
+  comparison.prepare(small_workload());
+  counts.cudnn_calls = 0;
+  comparison.check([](Bench& bench) { attend(bench, small_shape, std::vector{9, 129}); }, attention_rigour);
+  CHECK(counts.cudnn_calls == 0);
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "an unknown attention path is refused") {
+  const auto backend = cuda_platform().open(first_gpu());
+  setenv("HONE_CUDA_ATTENTION", "flash", 1);
+  check_error([&] { backend->prepare(small_workload()); }, FailureClass::environment, {"flash", "auto or plain"});
+  unsetenv("HONE_CUDA_ATTENTION");
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "after prepare, only a download waits and nothing is allocated") {
+  const auto backend = cuda_platform().open(first_gpu());
+  constexpr size_t bytes = size_t{4} << 20;
+  const std::span memory(static_cast<std::byte*>(backend->allocate(bytes)), bytes);
+  backend->prepare(small_workload());
+  const emulator::Counts before = counts;
+
+  Bench bench(*backend, memory, DType::bf16, false, {});
+  for (const auto& lengths : {std::vector{3}, {50, 50, 50, 50}, {100, 1}}) {
+    attend(bench, small_shape, lengths);
+    multiply(bench, false, true);
+    backend->run(Sum{bench.random(DType::f32, 1, 5000), true, bench.random(DType::f32, 1, 1)});
+  }
+  CHECK(counts.waits == before.waits);
+  bench.results();
+  CHECK(counts.waits == before.waits + 1);
+  CHECK(counts.bytes_held == before.bytes_held);
+  CHECK(backend->peak_bytes() == counts.bytes_peak);
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "a closed back end has given all its memory back") {
+  cuda_platform().open(first_gpu())->prepare(small_workload());
+  CHECK(counts.bytes_peak > 0);
+  CHECK(counts.bytes_held == 0);
+}
+
+}  // namespace
+}  // namespace hone::trainer::testing

@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+
+#include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
+#include "worker/trainer/backend/cuda/sizes.hpp"
+
+namespace hone::trainer::testing {
+
+void attend(Bench& bench, const AttentionShape& shape, std::span<const int32_t> lengths) {
+  const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), 0);
+  bench.contiguous_only();
+  const AttentionForward forward{.shape = shape,
+                                 .qkv = bench.random(tokens, gpu::qkv_width(shape)),
+                                 .out = bench.blank(tokens, gpu::out_width(shape)),
+                                 .log_sums = bench.blank(DType::f32, tokens, shape.heads)};
+  bench.backend().set_rows(lengths);
+  bench.backend().run(forward);
+  bench.backend().run(AttentionBackward{.forward = forward,
+                                        .d_out = bench.random(tokens, gpu::out_width(shape)),
+                                        .d_qkv = bench.blank(tokens, gpu::qkv_width(shape))});
+}
+
+namespace {
+
+AttentionShape attention_shape(int64_t heads, int64_t kv_heads, int64_t head_size, int64_t window = 0) {
+  return {heads, kv_heads, head_size, window, 1 / std::sqrt(static_cast<float>(head_size))};
+}
+
+// On the path that the back end chooses, and on the plain one.
+void check_attention(const AttentionShape& shape, const std::vector<int32_t>& lengths,
+                     Rigour rigour = attention_rigour) {
+  for (const char* path : {"auto", "plain"}) {
+    setenv("HONE_CUDA_ATTENTION", path, 1);
+    Comparison comparison;
+    comparison.prepare({.attention = {shape},
+                        .tokens_max = std::accumulate(lengths.begin(), lengths.end(), 0),
+                        .rows_max = std::ssize(lengths),
+                        .row_length_max = std::ranges::max(lengths)});
+    unsetenv("HONE_CUDA_ATTENTION");
+    const std::string chosen = comparison.gpu().identity().at("attention");
+    CAPTURE(chosen);
+    comparison.check([&](Bench& bench) { attend(bench, shape, lengths); }, rigour);
+    if (chosen == "plain") break;
+  }
+}
+
+TEST_CASE("attention with heads of many sizes") {
+  for (const int64_t head_size : {6, 16, 64, 80, 128, 256}) {
+    CAPTURE(head_size);
+    check_attention(attention_shape(1, 1, head_size), {70, 1, 20});
+  }
+}
+
+TEST_CASE("attention with grouped heads, over rows on both sides of a tile") {
+  check_attention(attention_shape(6, 2, 16), {31, 32, 33, 1, 1, 63, 64, 65, 2});
+}
+
+TEST_CASE("attention within a window") {
+  for (const int64_t window : {1, 2, 32, 65, 1000}) {
+    CAPTURE(window);
+    check_attention(attention_shape(2, 1, 16, window), {150, 3, 66});
+  }
+}
+
+TEST_CASE("attention over one token, and over a long row") {
+  check_attention(attention_shape(2, 2, 16), {1});
+  check_attention(attention_shape(1, 1, 16), {5, 600});
+}
+
+TEST_CASE("attention over more rows than one cuDNN call takes") {
+  std::vector<int32_t> lengths(70);
+  for (int i = 0; int32_t& length : lengths) length = 1 + i++ % 3;
+  check_attention(attention_shape(3, 1, 16), lengths);
+}
+
+TEST_CASE("attention on misaligned matrices") {
+  Rigour rigour = attention_rigour;
+  rigour.every_placement = true;
+  check_attention(attention_shape(2, 1, 16), {9, 30}, rigour);
+}
+
+TEST_CASE("attention alternates between shapes, and follows each set of rows") {
+  const std::vector shapes{attention_shape(2, 1, 16), attention_shape(2, 1, 16, 8)};
+  Comparison comparison;
+  comparison.prepare({.attention = shapes, .tokens_max = 100, .rows_max = 3, .row_length_max = 60});
+  comparison.check(
+      [&](Bench& bench) {
+        for (const auto& lengths : {std::vector{20, 30, 50}, {60}, {40, 5}}) {
+          for (const AttentionShape& shape : shapes) attend(bench, shape, lengths);
+        }
+      },
+      attention_rigour);
+}
+
+TEST_CASE("cuDNN serves usual shapes on capability 9") {
+  if (!first_gpu().capability.starts_with("9.")) {
+    hone::testing::report_skip("the choice of cuDNN, which is only certain on capability 9");
+    return;
+  }
+  Comparison comparison;
+  comparison.prepare(
+      {.attention = {attention_shape(2, 1, 64)}, .tokens_max = 8192, .rows_max = 8, .row_length_max = 1024});
+  CHECK(comparison.gpu().identity().at("attention") == "cudnn 8x1024");
+}
+
+}  // namespace
+}  // namespace hone::trainer::testing

@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <numeric>
+
+#include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
+#include "worker/trainer/backend/cuda/cuda.hpp"
+
+namespace hone::trainer::testing {
+namespace {
+
+Tensor new_integers(Backend& backend, int64_t count) {
+  return {backend.allocate(count * sizeof(int32_t)), DType::i32, 1, count, count};
+}
+
+std::vector<int32_t> contents_of(Backend& backend, const Tensor& tensor) {
+  std::vector<int32_t> values(tensor.size(), -1);
+  backend.download(tensor, values.data());
+  return values;
+}
+
+TEST_CASE("new memory is aligned, zero and counted") {
+  const auto backend = cuda_platform().open(first_gpu());
+  const uint64_t before = backend->peak_bytes();
+  const Tensor tensor = new_integers(*backend, 1001);
+  CHECK(reinterpret_cast<uintptr_t>(tensor.data) % 256 == 0);
+  CHECK(std::ranges::count(contents_of(*backend, tensor), 0) == 1001);
+  CHECK(backend->peak_bytes() == before + 4004);
+}
+
+TEST_CASE("uploads may reuse their source at once, through many turns of the staging ring") {
+  const auto backend = cuda_platform().open(first_gpu());
+  const Tensor tensor = new_integers(*backend, 20'000'000);
+  std::vector<int32_t> source;
+  int64_t done = 0;
+  for (int64_t count = 1; done < tensor.cols; count = count * 3 + 1) {
+    source.resize(std::min(count, tensor.cols - done));
+    std::iota(source.begin(), source.end(), done);
+    backend->upload(source.data(), tensor.col_range(done, std::ssize(source)));
+    done += std::ssize(source);
+  }
+  backend->zero(tensor.col_range(3, 2));
+
+  std::vector<int32_t> expected(tensor.size());
+  std::iota(expected.begin(), expected.end(), 0);
+  expected[3] = expected[4] = 0;
+  CHECK((contents_of(*backend, tensor) == expected));
+}
+
+TEST_CASE("running out of memory gives the numbers, and the back end carries on") {
+  const auto backend = cuda_platform().open(first_gpu());
+  hone::testing::check_error([&] { backend->allocate(size_t{900} << 30); }, FailureClass::gpu_oom,
+                             {"900", "GiB of weights and activations", "free of", "micro_batch_tokens"});
+  CHECK(contents_of(*backend, new_integers(*backend, 1)) == std::vector{0});
+}
+
+}  // namespace
+}  // namespace hone::trainer::testing

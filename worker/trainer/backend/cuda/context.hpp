@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "worker/trainer/backend/cuda/owned.hpp"
+
+namespace hone::trainer::gpu {
+
+// Frees device memory and takes it off its context's books.
+struct Release {
+  uint64_t* held = nullptr;
+  size_t bytes = 0;
+
+  void operator()(void* memory) const;
+};
+using Buffer = std::unique_ptr<void, Release>;
+
+// One GPU: the stream that all work goes to, the memory held there, and the copies to and from it.
+class Context {
+ public:
+  explicit Context(int device_index);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  cudaStream_t stream() const { return stream_.get(); }
+
+  // Zeroed. `purpose` names it if the memory runs out. The buffer must not outlive the context.
+  Buffer allocate(size_t bytes, std::string_view purpose);
+  uint64_t peak_bytes() const { return peak_bytes_; }
+
+  // Goes through pinned memory, so it waits only when the device is a whole ring of uploads behind.
+  void upload(const void* from, void* to, size_t bytes);
+  void download(const void* from, void* to, size_t bytes) const;
+  void copy(const void* from, void* to, size_t bytes) const;
+  void zero(void* memory, size_t bytes) const;
+  void wait() const;
+
+ private:
+  struct Slab {
+    Owned<void*, cudaFreeHost> memory;
+    Owned<cudaEvent_t, cudaEventDestroy> drained;  // Follows the last copy out of it.
+  };
+  static constexpr size_t slab_bytes = size_t{4} << 20;
+
+  void next_slab();
+
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  std::array<Slab, 8> slabs_;
+  size_t slab_ = 0;
+  size_t slab_used_ = 0;
+  uint64_t held_bytes_ = 0;
+  uint64_t peak_bytes_ = 0;
+};
+
+// A workspace. Growing it waits for the device and loses the contents, so prepare() sizes each one.
+class Scratch {
+ public:
+  Scratch(Context& context, std::string_view purpose) : context_(context), purpose_(purpose) {}
+
+  void reserve(size_t bytes);
+  void release();
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(buffer_.get());
+  }
+
+ private:
+  Context& context_;
+  std::string_view purpose_;
+  Buffer buffer_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace hone::trainer::gpu

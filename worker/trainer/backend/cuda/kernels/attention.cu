@@ -1,0 +1,272 @@
+// The plain attention. A block owns a tile of tokens in one head and walks over the tiles of their partners: keys for
+// queries, queries for keys. Scores are recomputed and never stored, and each output has one writer, so memory is
+// linear in the length and the bits repeat.
+//
+// blockIdx.x picks the tokens, y the head, and z the slice of the head's columns that the block writes.
+
+#include "worker/trainer/backend/cuda/kernels/tile.cuh"
+
+namespace hone::trainer::gpu {
+namespace {
+
+// A slice is as many tiles wide as registers can sum at once.
+constexpr int slice_tiles = 2;
+template <class T>
+constexpr int slice_width = slice_tiles * tile_size<T>;
+template <class T>
+using SliceSums = std::array<Sums<T>, slice_tiles>;
+
+struct TokenRange {
+  int begin;
+  int end;
+
+  __device__ bool holds(int token) const { return token >= begin && token < end; }
+};
+
+__device__ TokenRange row_around(PackedRows rows, int token) {
+  int low = 0;
+  int high = rows.count;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    (rows.starts[middle] <= token ? low : high) = middle;
+  }
+  return {rows.starts[low], rows.starts[high]};
+}
+
+// What a block and one of its threads work on.
+struct Work {
+  int first;                // The block's first token.
+  int token;                // The thread's token, which may lie beyond the last.
+  TokenRange partners;      // Of the thread's token.
+  TokenRange all_partners;  // Of any token of the block.
+};
+
+template <bool OfKey>
+__device__ TokenRange partners_of(const AttentionShape& shape, PackedRows rows, int token) {
+  const TokenRange row = row_around(rows, token);
+  const int length = row.end - row.begin;
+  const int window = shape.window > 0 && shape.window < length ? static_cast<int>(shape.window) : length;
+  if (OfKey) return {token, std::min(row.end, token + window)};
+  return {std::max(row.begin, token + 1 - window), token + 1};
+}
+
+template <class T, bool OwnsKeys>
+__device__ Work work_of(const AttentionForward& op, PackedRows rows) {
+  const int first = static_cast<int>(blockIdx.x) * tile_size<T>;
+  const int last = std::min(first + tile_size<T>, static_cast<int>(op.qkv.rows)) - 1;
+  const int token = first + share_row();
+  // Both ends of a token's partners only move forward with the token.
+  return {.first = first,
+          .token = token,
+          .partners = token <= last ? partners_of<OwnsKeys>(op.shape, rows, token) : TokenRange{0, 0},
+          .all_partners = {partners_of<OwnsKeys>(op.shape, rows, first).begin,
+                           partners_of<OwnsKeys>(op.shape, rows, last).end}};
+}
+
+// One head's columns for every token. Heads are counted across the whole matrix: queries, then keys, then values.
+template <class T>
+__device__ Panel<T> head_of(const Tensor& matrix, const AttentionShape& shape, int64_t head) {
+  return {at<T>(matrix, 0, head * shape.head_size), matrix.stride, matrix.rows, shape.head_size};
+}
+
+__device__ int64_t key_head(const AttentionShape& shape, int64_t query_head) {
+  return shape.heads + query_head / (shape.heads / shape.kv_heads);
+}
+
+template <class T>
+__device__ Panel<T> slice_of(const Panel<T>& head, int token) {
+  return head.from(token, int64_t{blockIdx.z} * slice_width<T>);
+}
+
+// The dot product of each of the first rows of `own` with each of the first rows of `other`.
+template <class T>
+__device__ Share<T> dot_rows(Tiles<T>& tiles, const Panel<T>& own, const Panel<T>& other) {
+  Sums<T> sums;
+#pragma unroll 1
+  for (int col = 0; col < own.cols; col += tile_size<T>) {
+    __syncthreads();
+    load_tile(tiles.a, own.from(0, col));
+    load_tile(tiles.b, other.from(0, col));
+    __syncthreads();
+    sums.template add_product<true>(tiles);
+  }
+  return share_out(tiles, sums);
+}
+
+// sums += weights * the first rows of `slice`
+template <class T>
+__device__ void add_weighted(Tiles<T>& tiles, SliceSums<T>& sums, const Share<T>& weights, const Panel<T>& slice) {
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < share_size<T>; ++i) *tiles.a.at(share_row(), share_col(i)) = static_cast<T>(weights[i]);
+#pragma unroll
+  for (int part = 0; part < slice_tiles; ++part) {
+    const int col = part * tile_size<T>;
+    if (col >= slice.cols) continue;
+    if (part > 0) __syncthreads();
+    load_tile(tiles.b, slice.from(0, col));
+    __syncthreads();
+    sums[part].template add_product<false>(tiles);
+  }
+}
+
+template <class T>
+__device__ void write_slice(Tiles<T>& tiles, const SliceSums<T>& sums, const Panel<T>& slice) {
+#pragma unroll
+  for (int part = 0; part < slice_tiles; ++part) {
+    const Share<T> share = share_out(tiles, sums[part]);
+    const Panel<T> row = slice.from(share_row(), int64_t{part} * tile_size<T>);
+#pragma unroll
+    for (int i = 0; i < share_size<T>; ++i) {
+      if (row.rows > 0 && share_col(i) < row.cols) row.data[share_col(i)] = static_cast<T>(share[i]);
+    }
+  }
+}
+
+// Two passes: the first finds each softmax's denominator, so that the second never rescales its sums.
+template <class T>
+__global__ void __launch_bounds__(tile_threads<T>) attention_forward_kernel(AttentionForward op, PackedRows rows) {
+  __shared__ Tiles<T> tiles;
+  const AttentionShape& shape = op.shape;
+  const Work work = work_of<T, false>(op, rows);
+  const int64_t head = blockIdx.y;
+  const Panel<T> queries = head_of<T>(op.qkv, shape, head).from(work.first, 0);
+  const Panel<T> keys = head_of<T>(op.qkv, shape, key_head(shape, head));
+  const Panel<T> values = head_of<T>(op.qkv, shape, key_head(shape, head) + shape.kv_heads);
+
+  LogSum partial;
+  for (int key = work.all_partners.begin; key < work.all_partners.end; key += tile_size<T>) {
+    Share<T> scores = dot_rows(tiles, queries, keys.from(key, 0));
+#pragma unroll
+    for (int i = 0; i < share_size<T>; ++i) {
+      scores[i] = work.partners.holds(key + share_col(i)) ? scores[i] * shape.scale : -INFINITY;
+    }
+    partial.add<share_size<T>>(scores);
+  }
+  const float log_sum = partial.of_team(threads_per_row);
+  if (work.token < op.qkv.rows && share_col(0) == 0 && blockIdx.z == 0) {
+    *at<float>(op.log_sums, work.token, head) = log_sum;
+  }
+
+  SliceSums<T> out;
+  for (int key = work.all_partners.begin; key < work.all_partners.end; key += tile_size<T>) {
+    Share<T> weights = dot_rows(tiles, queries, keys.from(key, 0));
+#pragma unroll
+    for (int i = 0; i < share_size<T>; ++i) {
+      weights[i] = work.partners.holds(key + share_col(i)) ? __expf(weights[i] * shape.scale - log_sum) : 0;
+    }
+    add_weighted(tiles, out, weights, slice_of(values, key));
+  }
+  write_slice(tiles, out, slice_of(head_of<T>(op.out, shape, head), work.first));
+}
+
+// A query's delta is the dot product of its output with that output's gradient.
+template <class T>
+__device__ float delta_of(const AttentionBackward& op, int token, int64_t head) {
+  const int64_t head_size = op.forward.shape.head_size;
+  const int64_t end = token < op.d_out.rows ? (head + 1) * head_size : 0;
+  float sum = 0;
+  for (int64_t col = head * head_size + share_col(0); col < end; col += threads_per_row) {
+    sum += static_cast<float>(*at<T>(op.forward.out, token, col)) * static_cast<float>(*at<T>(op.d_out, token, col));
+  }
+  return team_reduce(sum, threads_per_row, Add{});
+}
+
+// With P the softmax: dS = scale * P * (dOut V' - delta) and dQ = dS K. Leaves the deltas for the next kernel.
+template <class T>
+__global__ void __launch_bounds__(tile_threads<T>)
+    query_gradient_kernel(AttentionBackward op, PackedRows rows, float* deltas) {
+  __shared__ Tiles<T> tiles;
+  const AttentionShape& shape = op.forward.shape;
+  const Work work = work_of<T, false>(op.forward, rows);
+  const int64_t head = blockIdx.y;
+  const Panel<T> queries = head_of<T>(op.forward.qkv, shape, head).from(work.first, 0);
+  const Panel<T> d_out = head_of<T>(op.d_out, shape, head).from(work.first, 0);
+  const Panel<T> keys = head_of<T>(op.forward.qkv, shape, key_head(shape, head));
+  const Panel<T> values = head_of<T>(op.forward.qkv, shape, key_head(shape, head) + shape.kv_heads);
+
+  const bool inside = work.token < op.d_out.rows;
+  const float log_sum = inside ? *at<float>(op.forward.log_sums, work.token, head) : 0;
+  const float delta = delta_of<T>(op, work.token, head);
+  if (inside && share_col(0) == 0 && blockIdx.z == 0) deltas[work.token * shape.heads + head] = delta;
+
+  SliceSums<T> d_queries;
+  for (int key = work.all_partners.begin; key < work.all_partners.end; key += tile_size<T>) {
+    const Share<T> scores = dot_rows(tiles, queries, keys.from(key, 0));
+    Share<T> d_scores = dot_rows(tiles, d_out, values.from(key, 0));
+#pragma unroll
+    for (int i = 0; i < share_size<T>; ++i) {
+      const float weight = __expf(scores[i] * shape.scale - log_sum);
+      d_scores[i] = work.partners.holds(key + share_col(i)) ? shape.scale * weight * (d_scores[i] - delta) : 0;
+    }
+    add_weighted(tiles, d_queries, d_scores, slice_of(keys, key));
+  }
+  write_slice(tiles, d_queries, slice_of(head_of<T>(op.d_qkv, shape, head), work.first));
+}
+
+// dV = P' dOut and dK = dS' Q, summed over the query heads that share this key head.
+template <class T>
+__global__ void __launch_bounds__(tile_threads<T>)
+    key_value_gradient_kernel(AttentionBackward op, PackedRows rows, const float* deltas) {
+  __shared__ Tiles<T> tiles;
+  const AttentionShape& shape = op.forward.shape;
+  const Work work = work_of<T, true>(op.forward, rows);
+  const int64_t group = shape.heads / shape.kv_heads;
+  const int64_t first_head = blockIdx.y * group;
+  const int64_t own_head = key_head(shape, first_head);
+  const Panel<T> keys = head_of<T>(op.forward.qkv, shape, own_head).from(work.first, 0);
+  const Panel<T> values = head_of<T>(op.forward.qkv, shape, own_head + shape.kv_heads).from(work.first, 0);
+
+  SliceSums<T> d_keys;
+  SliceSums<T> d_values;
+  for (int64_t head = first_head; head < first_head + group; ++head) {
+    const Panel<T> queries = head_of<T>(op.forward.qkv, shape, head);
+    const Panel<T> d_out = head_of<T>(op.d_out, shape, head);
+    for (int query = work.all_partners.begin; query < work.all_partners.end; query += tile_size<T>) {
+      Share<T> weights = dot_rows(tiles, keys, queries.from(query, 0));
+      Share<T> d_scores = dot_rows(tiles, values, d_out.from(query, 0));
+#pragma unroll
+      for (int i = 0; i < share_size<T>; ++i) {
+        const int token = query + share_col(i);
+        const bool seen = work.partners.holds(token);
+        weights[i] = seen ? __expf(weights[i] * shape.scale - *at<float>(op.forward.log_sums, token, head)) : 0;
+        d_scores[i] = seen ? shape.scale * weights[i] * (d_scores[i] - deltas[token * shape.heads + head]) : 0;
+      }
+      add_weighted(tiles, d_values, weights, slice_of(d_out, query));
+      add_weighted(tiles, d_keys, d_scores, slice_of(queries, query));
+    }
+  }
+  write_slice(tiles, d_keys, slice_of(head_of<T>(op.d_qkv, shape, own_head), work.first));
+  write_slice(tiles, d_values, slice_of(head_of<T>(op.d_qkv, shape, own_head + shape.kv_heads), work.first));
+}
+
+template <class T>
+dim3 attention_grid(const AttentionForward& op, int64_t heads) {
+  return grid_of(divide_up(op.qkv.rows, tile_size<T>), heads, divide_up(op.shape.head_size, slice_width<T>));
+}
+
+template <class T>
+void launch_forward(cudaStream_t stream, const AttentionForward& op, PackedRows rows) {
+  launch(stream, attention_forward_kernel<T>, attention_grid<T>(op, op.shape.heads), tile_threads<T>, op, rows);
+}
+
+template <class T>
+void launch_backward(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, float* deltas) {
+  const AttentionShape& shape = op.forward.shape;
+  constexpr int threads = tile_threads<T>;
+  launch(stream, query_gradient_kernel<T>, attention_grid<T>(op.forward, shape.heads), threads, op, rows, deltas);
+  launch(stream, key_value_gradient_kernel<T>, attention_grid<T>(op.forward, shape.kv_heads), threads, op, rows,
+         deltas);
+}
+
+}  // namespace
+
+void enqueue(cudaStream_t stream, const AttentionForward& op, PackedRows rows) {
+  (op.qkv.dtype == DType::bf16 ? launch_forward<Bf16> : launch_forward<float>)(stream, op, rows);
+}
+
+void enqueue(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, float* deltas) {
+  (op.d_qkv.dtype == DType::bf16 ? launch_backward<Bf16> : launch_backward<float>)(stream, op, rows, deltas);
+}
+
+}  // namespace hone::trainer::gpu

@@ -1,0 +1,206 @@
+// Operations in which no thread needs another's result. Each is an `apply` that handles W neighbouring elements.
+
+#include "worker/trainer/backend/cuda/kernels/device.cuh"
+#include "worker/trainer/backend/dropout.hpp"
+
+namespace hone::trainer::gpu {
+namespace {
+
+template <class T, int W>
+__device__ void apply(const Copy& op, int64_t row, int64_t col) {
+  const Floats<W> values =
+      op.from.dtype == DType::bf16 ? load<W>(at<Bf16>(op.from, row, col)) : load<W>(at<float>(op.from, row, col));
+  store<W>(at<T>(op.to, row, col), values);
+}
+
+template <class T, int W>
+__device__ void apply(const Gather& op, int64_t row, int64_t col) {
+  const int32_t index = *at<int32_t>(op.indices, 0, row);
+  store_or_add<W>(at<T>(op.out, row, col), load<W>(at<T>(op.table, index, col)), op.accumulate);
+}
+
+template <class T, int W>
+__device__ void apply(const Scatter& op, int64_t row, int64_t col) {
+  const int32_t index = *at<int32_t>(op.indices, 0, row);
+  store<W>(at<T>(op.out, index, col), load<W>(at<T>(op.rows, row, col)));
+}
+
+// `col` counts pairs, head after head.
+template <class T, int W>
+__device__ void apply(const Rotary& op, int64_t row, int64_t col) {
+  const int64_t half = op.angles.cols / 2;
+  const int64_t pair = col % half;
+  T* const x = at<T>(op.x, row, col / half * op.head_size + pair);
+  const float* const angles = at<float>(op.angles, *at<int32_t>(op.positions, 0, row), pair);
+  const Floats<W> cosines = load<W>(angles);
+  const Floats<W> sines = load<W>(angles + half);
+  Floats<W> low = load<W>(x);
+  Floats<W> high = load<W>(x + half);
+#pragma unroll
+  for (int i = 0; i < W; ++i) {
+    const float sine = op.inverse ? -sines[i] : sines[i];
+    const float turned = low[i] * cosines[i] - high[i] * sine;
+    high[i] = high[i] * cosines[i] + low[i] * sine;
+    low[i] = turned;
+  }
+  store<W>(x, low);
+  store<W>(x + half, high);
+}
+
+__device__ float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
+
+// Every activation is x * gate(x).
+struct Gate {
+  float value;
+  float slope;
+};
+
+__device__ Gate gate_of(ActivationKind kind, float x) {
+  if (kind == ActivationKind::silu) {
+    const float value = sigmoid(x);
+    return {value, value * (1 - value)};
+  }
+  if (kind == ActivationKind::gelu_tanh) {
+    // (1 + tanh(u)) / 2 is sigmoid(2u).
+    constexpr float twice_root = 1.5957691216F;  // 2 sqrt(2 / pi)
+    constexpr float cubic = 0.044715F;
+    const float value = sigmoid(twice_root * x * (1 + cubic * x * x));
+    return {value, value * (1 - value) * twice_root * (1 + 3 * cubic * x * x)};
+  }
+  if (kind == ActivationKind::gelu_erf) {
+    constexpr float root_half = 0.7071067812F;
+    constexpr float normal_peak = 0.3989422804F;  // 1 / sqrt(2 pi)
+    return {0.5F * (1 + erff(x * root_half)), normal_peak * __expf(-0.5F * x * x)};
+  }
+  return {x > 0 ? 1.0F : 0.0F, 0};
+}
+
+// What multiplies the activation of the first `width` columns of x: the other half, or ones.
+template <class T, int W>
+__device__ Floats<W> load_factors(const Tensor& x, int64_t width, int64_t row, int64_t col) {
+  if (x.cols > width) return load<W>(at<T>(x, row, width + col));
+  Floats<W> ones;
+#pragma unroll
+  for (int i = 0; i < W; ++i) ones[i] = 1;
+  return ones;
+}
+
+template <class T, int W>
+__device__ void apply(const ActivationForward& op, int64_t row, int64_t col) {
+  const Floats<W> x = load<W>(at<T>(op.x, row, col));
+  Floats<W> y = load_factors<T, W>(op.x, op.y.cols, row, col);
+#pragma unroll
+  for (int i = 0; i < W; ++i) y[i] *= x[i] * gate_of(op.kind, x[i]).value;
+  store<W>(at<T>(op.y, row, col), y);
+}
+
+template <class T, int W>
+__device__ void apply(const ActivationBackward& op, int64_t row, int64_t col) {
+  const Floats<W> x = load<W>(at<T>(op.x, row, col));
+  const Floats<W> dy = load<W>(at<T>(op.dy, row, col));
+  const Floats<W> factors = load_factors<T, W>(op.x, op.dy.cols, row, col);
+  Floats<W> dx;
+  Floats<W> d_factors;
+#pragma unroll
+  for (int i = 0; i < W; ++i) {
+    const Gate gate = gate_of(op.kind, x[i]);
+    dx[i] = dy[i] * factors[i] * (gate.value + x[i] * gate.slope);
+    d_factors[i] = dy[i] * x[i] * gate.value;
+  }
+  store<W>(at<T>(op.dx, row, col), dx);
+  if (op.x.cols > op.dy.cols) store<W>(at<T>(op.dx, row, op.dy.cols + col), d_factors);
+}
+
+template <class T, int W>
+__device__ void apply(const Dropout& op, int64_t row, int64_t col) {
+  const uint32_t key = dropout_row_key(*at<int32_t>(op.token_keys, 0, row), op.site);
+  const uint32_t threshold = dropout_threshold(op.rate);
+  const float scale = 1 / (1 - op.rate);
+  Floats<W> values = load<W>(at<T>(op.x, row, col));
+#pragma unroll
+  for (int i = 0; i < W; ++i) {
+    values[i] = dropout_keeps(key, static_cast<uint32_t>(col + i), threshold) ? values[i] * scale : 0;
+  }
+  store_or_add<W>(at<T>(op.out, row, col), values, op.accumulate);
+}
+
+template <class T, int W>
+__device__ void apply(const AdamW& op, int64_t row, int64_t col) {
+  const Floats<W> gradients = load<W>(at<T>(op.gradients, row, col));
+  Floats<W> weights = load<W>(at<T>(op.weights, row, col));
+  Floats<W> first = load<W>(at<T>(op.first_moments, row, col));
+  Floats<W> second = load<W>(at<T>(op.second_moments, row, col));
+  const float norm = sqrtf(*at<float>(op.squared_norm, 0, 0));
+  store<W>(at<T>(op.gradients, row, col), Floats<W>{});
+  if (!isfinite(norm)) return;
+
+  const float clip = op.max_norm > 0 ? fminf(1, op.max_norm / (norm + 1e-6F)) : 1;
+  const float decay = 1 - op.learning_rate * op.weight_decay;
+  const float step = op.learning_rate / op.correction1;
+  const float unbias = 1 / sqrtf(op.correction2);
+#pragma unroll
+  for (int i = 0; i < W; ++i) {
+    const float gradient = gradients[i] * clip;
+    first[i] = op.beta1 * first[i] + (1 - op.beta1) * gradient;
+    second[i] = op.beta2 * second[i] + (1 - op.beta2) * gradient * gradient;
+    weights[i] = weights[i] * decay - step * first[i] / (sqrtf(second[i]) * unbias + op.epsilon);
+  }
+  store<W>(at<T>(op.weights, row, col), weights);
+  store<W>(at<T>(op.first_moments, row, col), first);
+  store<W>(at<T>(op.second_moments, row, col), second);
+}
+
+template <class T, int W, class Op>
+__global__ void __launch_bounds__(block_threads) map_kernel(Op op, int64_t rows, int64_t pieces_per_row) {
+  const int64_t row = grid_thread_index() / pieces_per_row;
+  if (row < rows) apply<T, W>(op, row, (grid_thread_index() - row * pieces_per_row) * W);
+}
+
+template <class T, class Op>
+void map_as(cudaStream_t stream, const Op& op, int64_t rows, int64_t cols, bool aligned) {
+  const bool vectors = aligned && cols % vector_width == 0;
+  const int64_t pieces_per_row = vectors ? cols / vector_width : cols;
+  launch(stream, vectors ? map_kernel<T, vector_width, Op> : map_kernel<T, 1, Op>,
+         grid_of(divide_up(rows * pieces_per_row, block_threads)), block_threads, op, rows, pieces_per_row);
+}
+
+// Applies `op` at every place of `domain`, in its type.
+template <class Op>
+void map(cudaStream_t stream, const Op& op, const Tensor& domain, bool aligned) {
+  (domain.dtype == DType::bf16 ? map_as<Bf16, Op> : map_as<float, Op>)(stream, op, domain.rows, domain.cols, aligned);
+}
+
+}  // namespace
+
+cudaError_t kernels_status() {
+  cudaFuncAttributes attributes{};
+  const auto any_kernel = map_kernel<float, 1, Copy>;
+  return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(any_kernel));
+}
+
+void enqueue(cudaStream_t stream, const Copy& op) { map(stream, op, op.to, rows_aligned({op.from, op.to})); }
+
+void enqueue(cudaStream_t stream, const Gather& op) { map(stream, op, op.out, rows_aligned({op.table, op.out})); }
+
+void enqueue(cudaStream_t stream, const Scatter& op) { map(stream, op, op.rows, rows_aligned({op.rows, op.out})); }
+
+void enqueue(cudaStream_t stream, const Rotary& op) {
+  const int64_t half = op.angles.cols / 2;
+  const bool aligned = rows_aligned({op.x, op.angles}) && half % vector_width == 0 && op.head_size % vector_width == 0;
+  map(stream, op, op.x.col_range(0, op.x.cols / op.head_size * half), aligned);
+}
+
+void enqueue(cudaStream_t stream, const ActivationForward& op) { map(stream, op, op.y, rows_aligned({op.x, op.y})); }
+
+void enqueue(cudaStream_t stream, const ActivationBackward& op) {
+  map(stream, op, op.dy, rows_aligned({op.x, op.dy, op.dx}));
+}
+
+void enqueue(cudaStream_t stream, const Dropout& op) { map(stream, op, op.out, rows_aligned({op.x, op.out})); }
+
+void enqueue(cudaStream_t stream, const AdamW& op) {
+  map_as<float>(stream, op, op.weights.rows, op.weights.cols,
+                rows_aligned({op.weights, op.gradients, op.first_moments, op.second_moments}));
+}
+
+}  // namespace hone::trainer::gpu

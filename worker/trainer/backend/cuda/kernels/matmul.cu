@@ -1,0 +1,68 @@
+#include "worker/trainer/backend/cuda/kernels/tile.cuh"
+
+namespace hone::trainer::gpu {
+namespace {
+
+// Fills a tile from the given corner of `matrix`, or of its transpose, with zeros where that ends.
+template <class T>
+__device__ void load_operand(Tile<T, tile_size<T>>& tile, const Tensor& matrix, bool transposed, int64_t first_row,
+                             int64_t first_col) {
+  const int64_t row = (transposed ? first_col : first_row) + share_row();
+#pragma unroll 4
+  for (int i = 0; i < share_size<T>; ++i) {
+    const int64_t col = (transposed ? first_row : first_col) + share_col(i);
+    T* const to = transposed ? tile.at(share_col(i), share_row()) : tile.at(share_row(), share_col(i));
+    *to = row < matrix.rows && col < matrix.cols ? *at<T>(matrix, row, col) : static_cast<T>(0.0F);
+  }
+}
+
+// One block for each tile of the output, row after row.
+template <class T, class Out>
+__global__ void __launch_bounds__(tile_threads<T>) matmul_kernel(Matmul op) {
+  __shared__ Tiles<T> tiles;
+  const int64_t tiles_per_row = divide_up(op.out.cols, tile_size<T>);
+  const int64_t first_row = blockIdx.x / tiles_per_row * tile_size<T>;
+  const int64_t first_col = blockIdx.x % tiles_per_row * tile_size<T>;
+  const int64_t depth = op.transpose_a ? op.a.rows : op.a.cols;
+
+  Sums<T> sums;
+  for (int64_t k = 0; k < depth; k += tile_size<T>) {
+    __syncthreads();
+    load_operand<T>(tiles.a, op.a, op.transpose_a, first_row, k);
+    load_operand<T>(tiles.b, op.b, op.transpose_b, k, first_col);
+    __syncthreads();
+    sums.template add_product<false>(tiles);
+  }
+
+  const Share<T> products = share_out(tiles, sums);
+  const int64_t row = first_row + share_row();
+#pragma unroll
+  for (int i = 0; i < share_size<T>; ++i) {
+    const int64_t col = first_col + share_col(i);
+    if (row >= op.out.rows || col >= op.out.cols) continue;
+    float value = op.alpha * products[i];
+    if (present(op.addend)) value += static_cast<float>(*at<Out>(op.addend, row, col));
+    if (present(op.bias)) value += static_cast<float>(*at<Out>(op.bias, 0, col));
+    *at<Out>(op.out, row, col) = static_cast<Out>(value);
+  }
+}
+
+template <class T, class Out>
+void launch_matmul(cudaStream_t stream, const Matmul& op) {
+  const int64_t tiles = divide_up(op.out.rows, tile_size<T>) * divide_up(op.out.cols, tile_size<T>);
+  launch(stream, matmul_kernel<T, Out>, grid_of(tiles), tile_threads<T>, op);
+}
+
+}  // namespace
+
+void enqueue(cudaStream_t stream, const Matmul& op) {
+  if (op.a.dtype == DType::f32) {
+    launch_matmul<float, float>(stream, op);
+  } else if (op.out.dtype == DType::f32) {
+    launch_matmul<Bf16, float>(stream, op);
+  } else {
+    launch_matmul<Bf16, Bf16>(stream, op);
+  }
+}
+
+}  // namespace hone::trainer::gpu

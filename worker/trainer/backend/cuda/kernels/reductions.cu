@@ -1,0 +1,212 @@
+// Operations that sum along a row. A team of threads shares each row, and reads it from memory once: the later passes
+// find it in the cache. A thread writes only places that it alone reads, so all of them work in place.
+
+#include <bit>
+
+#include "worker/trainer/backend/cuda/kernels/device.cuh"
+
+namespace hone::trainer::gpu {
+namespace {
+
+// The threads for `count` elements when each takes about `per_thread`.
+int team_for(int64_t count, int64_t per_thread, int least, int most) {
+  const auto wanted = static_cast<uint64_t>(std::clamp<int64_t>(divide_up(count, per_thread), least, most));
+  return static_cast<int>(std::bit_ceil(wanted));
+}
+
+// One thread's part in normalising a run of columns: W of them at first, first + step and so on, up to end.
+struct NormShare {
+  int64_t row;
+  int64_t col;  // Where the run starts.
+  int first;
+  int step;
+  int end;  // 0 for a team beyond the last run, which only keeps the others company at barriers.
+  int team;
+  float width;
+
+  __device__ float mean(float sum) const { return team_reduce(sum, team, Add{}) / width; }
+};
+
+template <int W>
+__device__ NormShare norm_share(const Norm& norm, const Tensor& x, int team) {
+  const int width = static_cast<int>(norm.weight.cols);
+  const int64_t runs_per_row = x.cols / width;
+  const int64_t run = grid_thread_index() / team;
+  const bool idle = run >= x.rows * runs_per_row;
+  return {.row = idle ? 0 : run / runs_per_row,
+          .col = run % runs_per_row * width,
+          .first = thread_index() % team * W,
+          .step = team * W,
+          .end = idle ? 0 : width,
+          .team = team,
+          .width = static_cast<float>(width)};
+}
+
+template <int W, class T>
+__device__ float centre_of(const Norm& norm, const NormShare& share, const T* x) {
+  if (!norm.centered) return 0;
+  float sum = 0;
+  for (int col = share.first; col < share.end; col += share.step) {
+    for (const float value : load<W>(x + col)) sum += value;
+  }
+  return share.mean(sum);
+}
+
+template <class T, int W>
+__global__ void __launch_bounds__(block_threads) norm_forward_kernel(NormForward op, int team) {
+  const NormShare share = norm_share<W>(op.norm, op.x, team);
+  const T* const x = at<T>(op.x, share.row, share.col);
+  const float centre = centre_of<W>(op.norm, share, x);
+  float squares = 0;
+#pragma unroll 2
+  for (int col = share.first; col < share.end; col += share.step) {
+    for (const float value : load<W>(x + col)) squares += (value - centre) * (value - centre);
+  }
+  const float scale = 1 / sqrtf(share.mean(squares) + op.norm.epsilon);
+
+  for (int col = share.first; col < share.end; col += share.step) {
+    const Floats<W> weight = load<W>(at<float>(op.norm.weight, 0, col));
+    const Floats<W> bias = present(op.norm.bias) ? load<W>(at<float>(op.norm.bias, 0, col)) : Floats<W>{};
+    Floats<W> values = load<W>(x + col);
+#pragma unroll
+    for (int i = 0; i < W; ++i) values[i] = (values[i] - centre) * scale * weight[i] + bias[i];
+    store<W>(at<T>(op.y, share.row, share.col + col), values);
+  }
+}
+
+// With c = x - centre and g = dy * weight: dx = scale * (g - mean(g) - c * scale^2 * mean(g * c)).
+// RMSNorm has neither the centre nor mean(g).
+template <class T, int W>
+__global__ void __launch_bounds__(block_threads) norm_backward_kernel(NormBackward op, int team) {
+  const NormShare share = norm_share<W>(op.norm, op.x, team);
+  const T* const x = at<T>(op.x, share.row, share.col);
+  const T* const dy = at<T>(op.dy, share.row, share.col);
+  const float centre = centre_of<W>(op.norm, share, x);
+  float sum_cc = 0;
+  float sum_gc = 0;
+  float sum_g = 0;
+#pragma unroll 2
+  for (int col = share.first; col < share.end; col += share.step) {
+    const Floats<W> values = load<W>(x + col);
+    const Floats<W> gradients = load<W>(dy + col);
+    const Floats<W> weight = load<W>(at<float>(op.norm.weight, 0, col));
+#pragma unroll
+    for (int i = 0; i < W; ++i) {
+      const float c = values[i] - centre;
+      const float g = gradients[i] * weight[i];
+      sum_cc += c * c;
+      sum_gc += g * c;
+      sum_g += g;
+    }
+  }
+  const float scale = 1 / sqrtf(share.mean(sum_cc) + op.norm.epsilon);
+  const float slope = scale * scale * share.mean(sum_gc);
+  const float shift = op.norm.centered ? share.mean(sum_g) : 0;
+
+  for (int col = share.first; col < share.end; col += share.step) {
+    const Floats<W> values = load<W>(x + col);
+    const Floats<W> weight = load<W>(at<float>(op.norm.weight, 0, col));
+    Floats<W> dx = load<W>(dy + col);
+#pragma unroll
+    for (int i = 0; i < W; ++i) dx[i] = scale * (dx[i] * weight[i] - shift - (values[i] - centre) * slope);
+    store_or_add<W>(at<T>(op.dx, share.row, share.col + col), dx, op.accumulate);
+  }
+}
+
+template <class Op>
+void launch_norm(cudaStream_t stream, const Op& op, bool aligned, void (*vector_kernel)(Op, int),
+                 void (*scalar_kernel)(Op, int)) {
+  const int64_t width = op.norm.weight.cols;
+  const int team = team_for(width, int64_t{2} * vector_width, 1, block_threads);
+  const bool vectors = aligned && rows_aligned({op.norm.weight, op.norm.bias}) && width % vector_width == 0;
+  launch(stream, vectors ? vector_kernel : scalar_kernel, grid_of(divide_up(op.x.size() / width * team, block_threads)),
+         block_threads, op, team);
+}
+
+template <int W, class T>
+__device__ void add_logits(LogSum& log_sum, const T* logits, int begin, int end) {
+#pragma unroll 2
+  for (int col = begin + thread_index() * W; col < end; col += thread_count() * W) {
+    log_sum.add<W>(load<W>(logits + col));
+  }
+}
+
+template <int W, class T>
+__device__ void write_logit_gradients(T* logits, int begin, int end, float log_sum, int target, float scale) {
+  for (int col = begin + thread_index() * W; col < end; col += thread_count() * W) {
+    Floats<W> values = load<W>(logits + col);
+#pragma unroll
+    for (int i = 0; i < W; ++i) values[i] = scale * (__expf(values[i] - log_sum) - (col + i == target ? 1.0F : 0.0F));
+    store<W>(logits + col, values);
+  }
+}
+
+// One block for each row. Columns before `vectors_end` move as vectors, so an odd vocabulary costs only its tail.
+template <class T>
+__global__ void __launch_bounds__(block_threads_max) cross_entropy_kernel(CrossEntropy op, int vectors_end) {
+  const int64_t row = blockIdx.x;
+  const int end = static_cast<int>(op.logits.cols);
+  T* const logits = at<T>(op.logits, row, 0);
+  const int target = *at<int32_t>(op.targets, 0, row);
+
+  LogSum partial;
+  add_logits<vector_width>(partial, logits, 0, vectors_end);
+  add_logits<1>(partial, logits, vectors_end, end);
+  const float log_sum = partial.of_team(thread_count());
+  if (thread_index() == 0) *at<float>(op.losses, 0, row) = log_sum - static_cast<float>(logits[target]);
+  if (op.gradient_scale == 0) return;
+
+  __syncthreads();  // The target's logit has been read.
+  write_logit_gradients<vector_width>(logits, 0, vectors_end, log_sum, target, op.gradient_scale);
+  write_logit_gradients<1>(logits, vectors_end, end, log_sum, target, op.gradient_scale);
+}
+
+// Each block sums its share of the values into its own place in `sums`.
+__global__ void __launch_bounds__(block_threads)
+    sum_kernel(const float* values, int64_t count, bool squares, float* sums, bool accumulate) {
+  float sum = 0;
+#pragma unroll 4
+  for (int64_t i = grid_thread_index(); i < count; i += int64_t{gridDim.x} * block_threads) {
+    sum += squares ? values[i] * values[i] : values[i];
+  }
+  sum = team_reduce(sum, block_threads, Add{});
+  if (thread_index() == 0) store_or_add<1>(sums + blockIdx.x, {sum}, accumulate);
+}
+
+}  // namespace
+
+void enqueue(cudaStream_t stream, const NormForward& op) {
+  const bool aligned = rows_aligned({op.x, op.y});
+  if (op.x.dtype == DType::bf16) {
+    launch_norm(stream, op, aligned, norm_forward_kernel<Bf16, vector_width>, norm_forward_kernel<Bf16, 1>);
+  } else {
+    launch_norm(stream, op, aligned, norm_forward_kernel<float, vector_width>, norm_forward_kernel<float, 1>);
+  }
+}
+
+void enqueue(cudaStream_t stream, const NormBackward& op) {
+  const bool aligned = rows_aligned({op.x, op.dy, op.dx});
+  if (op.x.dtype == DType::bf16) {
+    launch_norm(stream, op, aligned, norm_backward_kernel<Bf16, vector_width>, norm_backward_kernel<Bf16, 1>);
+  } else {
+    launch_norm(stream, op, aligned, norm_backward_kernel<float, vector_width>, norm_backward_kernel<float, 1>);
+  }
+}
+
+void enqueue(cudaStream_t stream, const CrossEntropy& op) {
+  const int64_t vectors_end = rows_aligned({op.logits}) ? op.logits.cols / vector_width * vector_width : 0;
+  // Large blocks keep few rows in flight, so that a row is still in the cache when its gradient is written.
+  const int threads = team_for(op.logits.cols, int64_t{4} * vector_width, warp_size, block_threads_max);
+  launch(stream, op.logits.dtype == DType::bf16 ? cross_entropy_kernel<Bf16> : cross_entropy_kernel<float>,
+         grid_of(op.logits.rows), threads, op, static_cast<int>(vectors_end));
+}
+
+void enqueue(cudaStream_t stream, const Sum& op, float* partials) {
+  const int64_t count = op.values.size();
+  const int64_t blocks = std::min<int64_t>(divide_up(count, int64_t{16} * block_threads), sum_partials_max);
+  launch(stream, sum_kernel, grid_of(blocks), block_threads, op.values.row<float>(0), count, op.squares, partials,
+         false);
+  launch(stream, sum_kernel, grid_of(1), block_threads, partials, blocks, false, op.total.row<float>(0), true);
+}
+
+}  // namespace hone::trainer::gpu

@@ -1,0 +1,169 @@
+#pragma once
+
+// Products of square tiles in shared memory, from which the plain matmul and the plain attention are built.
+// Every thread of a block calls each function here.
+
+#include <mma.h>
+
+#include <type_traits>
+
+#include "worker/trainer/backend/cuda/kernels/device.cuh"
+
+namespace hone::trainer::gpu {
+
+// 64 for bf16 and 32 for f32, so that a block's tiles fit the 48 KiB of shared memory that every GPU offers.
+template <class T>
+inline constexpr int tile_size = 128 / sizeof(T);
+
+inline constexpr int threads_per_row = 4;
+template <class T>
+inline constexpr int tile_threads = threads_per_row * tile_size<T>;
+
+// Tensor cores read from 32-byte boundaries.
+template <class Element, int Size>
+struct alignas(32) Tile {
+  // The padding spreads a column over the banks.
+  static constexpr int stride = Size + vector_bytes / sizeof(Element);
+  std::array<Element, size_t{Size} * stride> elements;
+
+  __device__ Element* at(int row, int col) { return &elements[row * stride + col]; }
+};
+
+template <class T>
+struct Tiles {
+  Tile<T, tile_size<T>> a;
+  Tile<T, tile_size<T>> b;
+  Tile<float, tile_size<T>> sums;
+};
+
+// The elements of a tile that one thread handles between products: number i is at share_row(), share_col(i).
+template <class T>
+inline constexpr int share_size = tile_size<T> / threads_per_row;
+template <class T>
+using Share = Floats<share_size<T>>;
+
+__device__ inline int share_row() { return thread_index() / threads_per_row; }
+__device__ inline int share_col(int i) { return thread_index() % threads_per_row + i * threads_per_row; }
+
+// A matrix in device memory, from some corner on.
+template <class T>
+struct Panel {
+  T* data;
+  int64_t stride;
+  int64_t rows;
+  int64_t cols;
+
+  __device__ Panel from(int64_t row, int64_t col) const {
+    return {data + row * stride + col, stride, rows - row, cols - col};
+  }
+};
+
+// Copies the panel's top left corner, with zeros where the panel ends.
+template <class T>
+__device__ void load_tile(Tile<T, tile_size<T>>& tile, const Panel<T>& panel) {
+  constexpr int width = vector_bytes / sizeof(T);
+  constexpr int per_row = tile_size<T> / width;
+#pragma unroll
+  for (int done = 0; done < tile_size<T> * per_row; done += tile_threads<T>) {
+    const int row = (done + thread_index()) / per_row;
+    const int col = (done + thread_index()) % per_row * width;
+    const int64_t inside = row < panel.rows ? panel.cols - col : 0;
+    const T* const from = panel.data + row * panel.stride + col;
+    T* const to = tile.at(row, col);
+    if (inside >= width && reinterpret_cast<uintptr_t>(from) % vector_bytes == 0) {
+      *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < width; ++i) to[i] = i < inside ? from[i] : static_cast<T>(0.0F);
+    }
+  }
+}
+
+// A tile of f32 sums in the registers of a block. This form uses ordinary arithmetic: a thread has two rows, and every
+// eighth column of them.
+template <class T>
+class Sums {
+ public:
+  // Adds a * b, or a * b transposed.
+  template <bool TransposeB>
+  __device__ void add_product(Tiles<T>& tiles) {
+#pragma unroll 4
+    for (int k = 0; k < tile_size<T>; ++k) {
+#pragma unroll
+      for (int i = 0; i < share_size<T>; ++i) {
+        const T b = TransposeB ? *tiles.b.at(col(i), k) : *tiles.b.at(k, col(i));
+        sums_[i] += static_cast<float>(*tiles.a.at(row(i), k)) * static_cast<float>(b);
+      }
+    }
+  }
+
+  __device__ void write(Tiles<T>& tiles) const {
+#pragma unroll
+    for (int i = 0; i < share_size<T>; ++i) *tiles.sums.at(row(i), col(i)) = sums_[i];
+  }
+
+ private:
+  __device__ static int row(int i) { return thread_index() / 8 + i % 2 * (tile_size<T> / 2); }
+  __device__ static int col(int i) { return thread_index() % 8 + i / 2 * 8; }
+
+  Share<T> sums_{};
+};
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+namespace wmma = nvcuda::wmma;
+
+// The same on tensor cores: each of the eight warps has 16 rows and 32 columns, as two fragments.
+template <>
+class Sums<Bf16> {
+ public:
+  __device__ Sums() {
+    wmma::fill_fragment(sums_[0], 0.0F);
+    wmma::fill_fragment(sums_[1], 0.0F);
+  }
+
+  template <bool TransposeB>
+  __device__ void add_product(Tiles<Bf16>& tiles) {
+    using LayoutB = std::conditional_t<TransposeB, wmma::col_major, wmma::row_major>;
+    constexpr unsigned stride = decltype(tiles.a)::stride;
+#pragma unroll
+    for (int k = 0; k < tile_size<Bf16>; k += side) {
+      wmma::fragment<wmma::matrix_a, side, side, side, Bf16, wmma::row_major> a;
+      wmma::load_matrix_sync(a, tiles.a.at(row(), k), stride);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        wmma::fragment<wmma::matrix_b, side, side, side, Bf16, LayoutB> b;
+        wmma::load_matrix_sync(b, TransposeB ? tiles.b.at(col(i), k) : tiles.b.at(k, col(i)), stride);
+        wmma::mma_sync(sums_[i], a, b, sums_[i]);
+      }
+    }
+  }
+
+  __device__ void write(Tiles<Bf16>& tiles) const {
+    constexpr unsigned stride = decltype(tiles.sums)::stride;
+    wmma::store_matrix_sync(tiles.sums.at(row(), col(0)), sums_[0], stride, wmma::mem_row_major);
+    wmma::store_matrix_sync(tiles.sums.at(row(), col(1)), sums_[1], stride, wmma::mem_row_major);
+  }
+
+ private:
+  static constexpr int side = 16;
+
+  __device__ static int row() { return thread_index() / warp_size / 2 * side; }
+  __device__ static int col(int i) { return (thread_index() / warp_size % 2 * 2 + i) * side; }
+
+  std::array<wmma::fragment<wmma::accumulator, side, side, side, float>, 2> sums_;
+};
+#endif
+
+// Hands each thread its share of the sums.
+template <class T>
+__device__ Share<T> share_out(Tiles<T>& tiles, const Sums<T>& sums) {
+  __syncthreads();
+  sums.write(tiles);
+  __syncthreads();
+  Share<T> share;
+#pragma unroll
+  for (int i = 0; i < share_size<T>; ++i) share[i] = *tiles.sums.at(share_row(), share_col(i));
+  return share;
+}
+
+}  // namespace hone::trainer::gpu

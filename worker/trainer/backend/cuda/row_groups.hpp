@@ -1,0 +1,29 @@
+#pragma once
+
+// Which cuDNN plans a run needs, and how a micro-batch is cut into calls of them. The repeatable backward pass keeps
+// rows x heads x length^2 scores, so a plan for long rows holds few of them.
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "worker/trainer/backend/backend.hpp"
+#include "worker/trainer/backend/cuda/cudnn/plan.hpp"
+
+namespace hone::trainer::gpu {
+
+// By rising length. They stop short of the longest row where one row's scores would take too much memory.
+std::vector<PlanSize> plan_sizes(const AttentionShape& shape, const Workload& workload);
+
+// Neighbouring rows that one call handles.
+struct RowGroup {
+  size_t plan = 0;  // An index into the sizes.
+  std::vector<int32_t> lengths;
+  int64_t first_token = 0;
+  int64_t tokens = 0;
+};
+
+// Nothing when a row is too long for every plan.
+std::optional<std::vector<RowGroup>> group_rows(std::span<const int32_t> lengths, std::span<const PlanSize> sizes);
+
+}  // namespace hone::trainer::gpu
