@@ -21,7 +21,10 @@ def area(width, height):
 Le café est déjà prêt. Über die Brücke läuft ein Bär. Паром уходит утром, и паром приходит вечером.
 渡船早上出发，渡船晚上回来。 배는 아침에 떠난다. 🙂🙂 aaaaaaaa
 """
-LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 QWEN = LLAMA3.replace("{1,3}", "")
 FLAGS = ["single_word", "lstrip", "rstrip", "normalized", "special"]
 FLAGGED = {
@@ -114,8 +117,11 @@ def byte_level_pipelines(file):
 
 
 def byte_fallback_pipelines(file):
+    crossing = {token for token in file["model"]["vocab"] if MARK in token.lstrip(MARK)}
+    merges = [pair for pair in file["model"]["merges"] if "".join(pair) not in crossing]
     return {
         "llama2": {},
+        "no token across words": {"model": {"vocab": dict.fromkeys(sorted(crossing)), "merges": merges}},
         "phi3": flagged_tokens(file),
         "mistral": metaspace("first", cut=False) | flagged_tokens(file),
         "metaspace always": metaspace("always", cut=True),

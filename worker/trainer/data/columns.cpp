@@ -42,7 +42,7 @@ Json Column::structure() const {
 
 Columns::Columns(const Json& row, const std::map<std::string, std::string>& renames) : row_(row), renames_(renames) {
   for (auto item = row.begin(); item != row.end(); ++item) {
-    if (!item->is_null()) columns_.emplace_back(fold_name(item.key()), Column{item.key(), &item.value()});
+    columns_.emplace_back(fold_name(item.key()), Column{item.key(), item->is_null() ? nullptr : &item.value()});
   }
   for (const auto& [role, name] : renames) {
     if (named(name) || is_optional_role(role)) continue;
@@ -56,7 +56,7 @@ Column Columns::named(std::string_view name) const {
   const std::string folded = fold_name(name);
   Column found;
   for (const auto& [key, column] : columns_) {
-    if (column.name == name) return column;
+    if (column && column.name == name) return column;
     if (key == folded && !found) found = column;
   }
   return found;
@@ -82,6 +82,10 @@ Column Columns::find(std::string_view role, std::initializer_list<std::string_vi
     if (column) found = column;
   }
   return found;
+}
+
+bool Columns::lacks_renamed() const {
+  return std::ranges::any_of(renames_, [this](const auto& rename) { return named(rename.second).name.empty(); });
 }
 
 std::string Columns::describe() const {

@@ -32,6 +32,8 @@ class Columns {
   Column find(std::string_view role, std::initializer_list<std::string_view> other_names = {}) const;
   Column named(std::string_view name) const;
   bool is_renamed(std::string_view role) const { return renames_.contains(std::string(role)); }
+  // Whether data.columns points at an optional column that the row does not have, even as null.
+  bool lacks_renamed() const;
 
   // The names, for a message.
   std::string describe() const;

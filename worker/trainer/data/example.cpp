@@ -38,10 +38,12 @@ Example chat_example(Conversation conversation, const Columns& columns) {
   }
   const bool bare_tools = conversation.is_sharegpt || (!columns.find("tools") && columns.find("functions"));
   Example example;
-  example.notices.add(Notice::empty_answer, std::ranges::any_of(messages, [](const Json& message) {
-                        return has_role(message, "assistant") && !message.contains("tool_calls") &&
-                               trim(message.at("content").get_ref<const std::string&>()).empty();
-                      }));
+  for (const Json& message : messages) {
+    const Json& content = message.at("content");
+    if (!content.is_string() || !trim(content.get_ref<const std::string&>()).empty()) continue;
+    example.notices.add(Notice::empty_prompt, has_role(message, "user"));
+    example.notices.add(Notice::empty_answer, has_role(message, "assistant") && !message.contains("tool_calls"));
+  }
   example.chat = Chat{std::move(messages), read_tools(columns.find("tools", {"functions"}).structure(), bare_tools)};
   return example;
 }
@@ -113,6 +115,25 @@ Example read_pair(const Columns& columns) {
                           completion.text(), columns);
 }
 
+Example read_by_shape(const Columns& columns) {
+  if (columns.is_renamed("text")) return text_example(columns.find("text").text());
+  if (columns.is_renamed("prompt")) return read_pair(columns);
+
+  const Column messages = find_messages(columns);
+  if (columns.is_renamed("completion")) {
+    if (!messages) return read_pair(columns);
+    return continued_chat(as_messages(messages.structure(), "user", messages), find_completion(columns), columns);
+  }
+  if (!columns.is_renamed("messages")) {
+    if (columns.find("input_ids")) return {.tokens = read_ready_tokens(columns)};
+    if (columns.find("chosen") && columns.find("rejected")) {
+      throw Error(FailureClass::bad_data, "the row is a preference pair, and the job is supervised fine-tuning",
+                  "to learn the chosen answers, set data.columns: {completion: chosen}");
+    }
+  }
+  return messages ? chat_example(read_conversation(messages.structure()), columns) : read_pair(columns);
+}
+
 }  // namespace
 
 ExampleReader::ExampleReader(const DataSpec& spec) : renames_(spec.columns) {
@@ -156,23 +177,9 @@ Example ExampleReader::read_templated(const Json& row, const Columns& columns) c
 
 Example ExampleReader::read(const Json& row) const {
   const Columns columns(row, renames_);
-  if (prompt_template_) return read_templated(row, columns);
-  if (columns.is_renamed("text")) return text_example(columns.find("text").text());
-  if (columns.is_renamed("prompt")) return read_pair(columns);
-
-  const Column messages = find_messages(columns);
-  if (columns.is_renamed("completion")) {
-    if (!messages) return read_pair(columns);
-    return continued_chat(as_messages(messages.structure(), "user", messages), find_completion(columns), columns);
-  }
-  if (!columns.is_renamed("messages")) {
-    if (columns.find("input_ids")) return {.tokens = read_ready_tokens(columns)};
-    if (columns.find("chosen") && columns.find("rejected")) {
-      throw Error(FailureClass::bad_data, "the row is a preference pair, and the job is supervised fine-tuning",
-                  "to learn the chosen answers, set data.columns: {completion: chosen}");
-    }
-  }
-  return messages ? chat_example(read_conversation(messages.structure()), columns) : read_pair(columns);
+  Example example = prompt_template_ ? read_templated(row, columns) : read_by_shape(columns);
+  example.notices.add(Notice::column_missing, columns.lacks_renamed());
+  return example;
 }
 
 }  // namespace hone::trainer

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <queue>
 #include <tuple>
 
@@ -71,6 +72,15 @@ void Bpe::read_merges(const Section& merges) {
 std::optional<int32_t> Bpe::find(std::string_view spelling) const {
   const auto found = ids_.find(spelling);
   return found == ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool Bpe::may_cut_before(std::string_view mark) const {
+  const auto reaches_across = [mark](const auto& entry) {
+    std::string_view rest = entry.first;
+    while (rest.starts_with(mark)) rest.remove_prefix(mark.size());
+    return rest.find(mark) != std::string_view::npos;
+  };
+  return !ignore_merges_ && find(mark) && std::ranges::none_of(ids_, reaches_across);
 }
 
 int32_t Bpe::require(std::string_view spelling) const {

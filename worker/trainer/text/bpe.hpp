@@ -35,6 +35,9 @@ class Bpe {
   // Sources are within `word`. The result lasts until `cache` is used again.
   const std::vector<Token>& encode(std::string_view word, WordCache& cache) const;
 
+  // Whether a word gives the same tokens when it is cut before each run of `mark`, a single character.
+  bool may_cut_before(std::string_view mark) const;
+
   std::optional<int32_t> find(std::string_view spelling) const;
   const StringMap<int32_t>& vocabulary() const { return ids_; }
 

@@ -139,6 +139,10 @@ void PreTokenizer::add_step(const Section& step) {
   }
 }
 
+void PreTokenizer::cut_before(const std::string& mark) {
+  steps_.emplace_back(Split{Pattern::regex(mark + "+"), merged_with_next});
+}
+
 Words PreTokenizer::apply(Aligned text) const {
   Words words{.text = std::move(text)};
   words.words = {words.text.all()};

@@ -18,6 +18,9 @@ class PreTokenizer {
  public:
   explicit PreTokenizer(const Section& section);
 
+  // Adds a last step that cuts before each run of `mark`, a character with no meaning in a pattern.
+  void cut_before(const std::string& mark);
+
   // `text` is not empty.
   Words apply(Aligned text) const;
 

@@ -65,6 +65,8 @@ Tokenizer::Tokenizer(const Section& file)
       decoder_(member(file, "decoder")) {
   for (const auto& [spelling, id] : model_.vocabulary()) set_spelling(id, spelling, false);
   read_added_tokens(member(file, "added_tokens"));
+  // Tokenizers from SentencePiece take a whole text as one word, which the word cache cannot help with.
+  if (const std::string space_mark = "\u2581"; model_.may_cut_before(space_mark)) pre_tokenizer_.cut_before(space_mark);
 }
 
 void Tokenizer::set_spelling(int32_t id, const std::string& spelling, bool added) {

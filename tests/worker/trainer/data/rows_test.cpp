@@ -120,6 +120,15 @@ TEST_CASE("what a template leaves out is warned of") {
   job.rows(R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"},)"
            R"( {"role": "assistant", "content": "b"}]})");
   CHECK(warns(job, "an assistant turn of 1 row is not learned"));
+}
+
+TEST_CASE("what is probably a slip is warned of") {
+  ChatJob job;
+  job.rows(R"({"messages": [{"role": "user", "contnet": "q"}, {"role": "assistant", "content": "a"}]})");
+  CHECK(warns(job, "1 row with an empty prompt"));
+  job.rows(R"({"prompt": "q", "completion": "a", "passage": null})");
+  CHECK(job.set("columns", {{"input", "passage"}}).warnings().empty());
+  CHECK(warns(job.set("columns", {{"input", "pasage"}}), "missing from 1 row"));
   CHECK(warns(ChatJob().rows(R"({"prompt": "q", "completion": " "})"), "1 row with an empty answer"));
 }
 

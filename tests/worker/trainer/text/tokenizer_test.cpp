@@ -48,7 +48,7 @@ std::string random_text(uint64_t seed) {
 TEST_CASE("every pipeline gives the ids of the tokenizers library") {
   const Json pipelines = fixture("pipelines.json");
   const auto texts = pipelines["texts"].get<Strings>();
-  REQUIRE(pipelines["cases"].size() >= 19);
+  REQUIRE(pipelines["cases"].size() >= 20);
   for (const Json& pipeline : pipelines["cases"]) {
     const Tokenizer tokenizer = load_patched(pipeline["file"].get<std::string>(), pipeline["patch"]);
     WordCache cache;
