@@ -81,6 +81,10 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, cons
 }
 
 Checkpoint read_checkpoint(const fs::path& folder, const Json& fingerprints, const LoraLayout& layout) {
+  if (!fs::exists(folder / manifest_name)) {
+    throw Error(FailureClass::checkpoint, fmt::format("{} has no {}", folder.string(), manifest_name),
+                "use an earlier checkpoint");
+  }
   try {
     const Manifest manifest = read_json_file(folder / manifest_name, FailureClass::checkpoint);
     check_same_job(folder, manifest, fingerprints);

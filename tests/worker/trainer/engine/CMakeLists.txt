@@ -1,0 +1,1 @@
+hone_test(engine_test LINKS hone_engine hone_cpu)

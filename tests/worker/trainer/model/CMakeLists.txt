@@ -1,0 +1,1 @@
+hone_test(model_test FOLDERS . ../tensors LINKS hone_model hone_cpu)
