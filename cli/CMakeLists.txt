@@ -1,1 +1,1 @@
-hone_program(hone LINKS hone_agent CLI11::CLI11)
+hone_program(hone LINKS hone_agent hone_server CLI11::CLI11)

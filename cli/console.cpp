@@ -10,6 +10,7 @@
 
 #include "common/environment.hpp"
 #include "common/files.hpp"
+#include "common/words.hpp"
 
 namespace hone::cli {
 namespace {
@@ -112,6 +113,11 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
     std::ranges::replace(line, '\n', ' ');
     print_line(line.erase(line.find_last_not_of(' ') + 1));
   }
+}
+
+std::string describe_device(const Device& device) {
+  return fmt::format("{}:{} {}, {}{}", device.accelerator, device.index, device.name, format_bytes(device.memory_bytes),
+                     device.accelerator == "cpu" ? ", " + counted(device.threads, "thread") : "");
 }
 
 std::string format_duration(double seconds) {

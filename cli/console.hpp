@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/json.hpp"
+#include "proto/hardware/device.hpp"
 
 namespace hone::cli {
 
@@ -25,6 +26,9 @@ void print_line(std::string_view line);
 void print_json(const Json& value);
 void print_table(const std::vector<std::vector<std::string>>& rows);
 std::string printable(std::string_view text);
+
+// "cuda:0 NVIDIA H100, 79.1 GiB".
+std::string describe_device(const Device& device);
 
 // "45s", "3m05s", "2h10m", "3d04h".
 std::string format_duration(double seconds);

@@ -18,8 +18,8 @@ class Grammar {
     app_.set_version_flag("--version", "hone " HONE_VERSION);
     app_.require_subcommand(0, 1);
     add_local_commands();
-    // add_daemons();
-    // add_client_commands();
+    add_daemons();
+    add_client_commands();
   }
 
   int run(int count, char** words) {
@@ -34,7 +34,7 @@ class Grammar {
       print_line(app_.help());
       return exit_bad_input;
     }
-    start_logging(false);  // action_ == up_command || action_ == server_command || action_ == worker_command);
+    start_logging(action_ == up_command || action_ == server_command || action_ == worker_command);
     return action_(options_);
   }
 

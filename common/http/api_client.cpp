@@ -83,7 +83,7 @@ void ApiClient::download(Request request, const FileDigest& digest, const std::f
                   .progress = std::move(progress),
                   .refusal = api_error});
   if (sha256_of_file(target) != digest.sha256) {
-    throw Error(FailureClass::storage, fmt::format("{} came from the server damaged", excerpt(digest.name)),
+    throw Error(FailureClass::unknown, fmt::format("{} came from the server damaged", excerpt(digest.name)),
                 "check the server's disk");
   }
 }

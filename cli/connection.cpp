@@ -1,0 +1,76 @@
+#include "cli/connection.hpp"
+
+#include <fmt/format.h>
+
+#include "cli/console.hpp"
+#include "common/environment.hpp"
+#include "common/files.hpp"
+#include "server/server.hpp"
+
+namespace hone::cli {
+namespace {
+
+std::optional<std::string> first_line(const fs::path& file) {
+  std::error_code hidden;
+  if (!fs::exists(file, hidden)) return std::nullopt;
+  const std::string text = read_file(file);
+  return text.substr(0, text.find('\n'));
+}
+
+std::string comparable_url(const std::string& url) {
+  constexpr std::string_view by_name = "//localhost:";
+  std::string text = http::ApiClient(url, "").url();
+  if (const size_t at = text.find(by_name); at != std::string::npos) text.replace(at, by_name.size(), "//127.0.0.1:");
+  return text;
+}
+
+}  // namespace
+
+fs::path data_dir(const Options& options) {
+  const std::optional<std::string> named = options.data_dir.empty() ? variable("HONE_DATA_DIR") : options.data_dir;
+  return named ? fs::absolute(expand_home(*named)) : data_home() / "hone";
+}
+
+http::ApiClient connect(const Options& options) {
+  std::optional<std::string> url = options.server.empty() ? variable("HONE_SERVER") : options.server;
+  std::optional<std::string> token = variable("HONE_TOKEN");
+  // A second worker on the server's machine has a folder of its own, and finds the server in the usual one.
+  for (const fs::path& folder : {data_dir(options), data_dir({})}) {
+    if (url && token) break;
+    const std::optional<std::string> local_url = first_line(folder / server::url_file_name);
+    if (!local_url || (url && comparable_url(*url) != comparable_url(*local_url))) continue;
+    url = local_url;
+    if (!token) token = first_line(folder / server::token_file_name);
+  }
+  if (!url) {
+    throw Error(FailureClass::environment, fmt::format("no server is running from {}", data_dir(options).string()),
+                "start one with `hone up`, or set HONE_SERVER and HONE_TOKEN");
+  }
+  if (!token) {
+    throw Error(FailureClass::bad_config, fmt::format("there is no token for {}", http::origin(comparable_url(*url))),
+                "set HONE_TOKEN to what `hone token` prints on the server's machine");
+  }
+  return {*url, *token};
+}
+
+std::string job_path(const std::string& id, std::string_view rest) {
+  if (id.empty() || id.starts_with('.')) throw Error(FailureClass::bad_config, "that is no job's id", "see `hone jobs`");
+  return fmt::format("/v1/jobs/{}{}", http::escape(id), rest);
+}
+
+bool has_ended(const Json& job) {
+  const Json& status = job.at("status");
+  return status == "succeeded" || status == "failed" || status == "cancelled";
+}
+
+int token_command(const Options& options) {
+  const std::optional<std::string> token = first_line(data_dir(options) / server::token_file_name);
+  if (!token) {
+    throw Error(FailureClass::environment, fmt::format("no server has run from {}", data_dir(options).string()),
+                "start one with `hone up`, or give the --data-dir of yours");
+  }
+  print_line(*token);
+  return exit_done;
+}
+
+}  // namespace hone::cli

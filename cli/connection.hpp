@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "cli/commands.hpp"
+#include "common/http/api_client.hpp"
+
+namespace hone::cli {
+
+// Tries for a request that must outlast a server's restart: about five minutes of them.
+inline constexpr int patient_tries = 64;
+
+// --data-dir, HONE_DATA_DIR, or $XDG_DATA_HOME/hone.
+std::filesystem::path data_dir(const Options& options);
+
+// The server that --server or HONE_SERVER names, or else the one running on this machine. Its token is HONE_TOKEN, or
+// that of a data folder whose server has this very address.
+http::ApiClient connect(const Options& options);
+
+std::string job_path(const std::string& id, std::string_view rest = {});
+
+// Whether a job, as the API gives it, has come to an end.
+bool has_ended(const Json& job);
+
+// A field of the API that may be null.
+template <class T>
+std::optional<T> nullable(const Json& object, const char* key) {
+  return object.value(key, Json()).get<std::optional<T>>();
+}
+
+}  // namespace hone::cli

@@ -1,0 +1,132 @@
+// Looking at a server's jobs and workers, and cancelling.
+
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "cli/commands.hpp"
+#include "cli/connection.hpp"
+#include "cli/console.hpp"
+#include "common/clock.hpp"
+
+namespace hone::cli {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+constexpr std::chrono::milliseconds log_poll_time{300};
+
+std::string text_of(const Json& object, const char* key) { return nullable<std::string>(object, key).value_or("-"); }
+
+std::string loss_of(const Json& job, const char* key) {
+  const std::optional<double> loss = nullable<double>(job, key);
+  return loss ? fmt::format("{:.4f}", *loss) : "-";
+}
+
+std::string steps_of(const Json& job) {
+  const std::optional<int64_t> total = nullable<int64_t>(job, "total_steps");
+  return total ? fmt::format("{}/{}", job.at("step").get<int64_t>(), *total) : "-";
+}
+
+std::string age_of(const Json& object, const char* key) {
+  const double now = std::chrono::duration<double>(wall_clock().time_since_epoch()).count();
+  return format_duration(now - object.at(key).get<double>()) + " ago";
+}
+
+std::string joined(const Json& texts) { return fmt::to_string(fmt::join(texts.get<std::vector<std::string>>(), ", ")); }
+
+}  // namespace
+
+int jobs_command(const Options& options) {
+  std::string path = fmt::format("/v1/jobs?limit={}", options.limit);
+  if (!options.status.empty()) path += "&status=" + http::escape(options.status);
+  if (!options.tag.empty()) path += "&tag=" + http::escape(options.tag);
+  const Json page = connect(options).get(path);
+  if (options.json) {
+    print_json(page.at("data"));
+  } else {
+    Table table{{"ID", "NAME", "STATUS", "STEP", "LOSS", "EVAL LOSS", "CREATED", "TAGS"}};
+    for (const Json& job : page.at("data")) {
+      table.push_back({text_of(job, "id"), text_of(job, "name"), text_of(job, "status"), steps_of(job),
+                       loss_of(job, "loss"), loss_of(job, "eval_loss"), age_of(job, "created_at"), joined(job.at("tags"))});
+    }
+    print_table(table);
+  }
+  if (page.at("has_more") == true) spdlog::info("there are older jobs; raise --limit to see them");
+  return exit_done;
+}
+
+int status_command(const Options& options) {
+  const Json job = connect(options).get(job_path(options.job));
+  if (options.json) {
+    print_json(job);
+    return exit_done;
+  }
+  Table table{{"id", text_of(job, "id")},
+              {"name", text_of(job, "name")},
+              {"model", text_of(job.at("spec"), "model")},
+              {"status", text_of(job, "status")},
+              {"reason", text_of(job, "reason")},
+              {"created", age_of(job, "created_at")},
+              {"step", steps_of(job)},
+              {"loss", loss_of(job, "loss")},
+              {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
+  if (const auto seconds = nullable<double>(job, "seconds_left")) table.push_back({"time left", format_duration(*seconds)});
+  if (!job.at("tags").empty()) table.push_back({"tags", joined(job.at("tags"))});
+  for (const Json& attempt : job.at("attempts")) {
+    table.push_back({fmt::format("attempt {}", attempt.at("number").get<int64_t>()),
+                     fmt::format("{} on {}, from step {}", text_of(attempt, "status"), joined(attempt.at("workers")),
+                                 attempt.at("start_step").get<int64_t>())});
+  }
+  print_table(table);
+  return exit_done;
+}
+
+int logs_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  const auto print = [](const Json& line) { print_line(text_of(line, "text")); };
+  std::string after;
+  for (int tries = 1;; tries = patient_tries) {
+    // The status is read first, so the lines that follow are all there will be.
+    const bool last_round = !options.follow || has_ended(server.get(job_path(options.job), tries));
+    after = server.for_each(job_path(options.job, "/logs"), print, after, tries);
+    if (last_round) return exit_done;
+    std::this_thread::sleep_for(log_poll_time);
+  }
+}
+
+int cancel_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  int worst = exit_done;
+  for (const std::string& id : options.jobs) {
+    try {
+      const Json job = http::ApiClient::call(server.request("POST", job_path(id, "/cancel")));
+      print_line(fmt::format("{} {}", id, text_of(job, "status")));
+    } catch (const Error& error) {
+      print_error(error.what());  // The others are still cancelled.
+      worst = std::max(worst, exit_code(error.failure_class()));
+    }
+  }
+  return worst;
+}
+
+int workers_command(const Options& options) {
+  Json workers = Json::array();
+  connect(options).for_each("/v1/workers", [&](const Json& worker) { workers.push_back(worker); });
+  if (options.json) {
+    print_json(workers);
+    return exit_done;
+  }
+  Table table{{"NAME", "STATUS", "SEEN", "DEVICE", "JOB"}};
+  for (const Json& worker : workers) {
+    for (const Json& device : worker.at("devices")) {
+      table.push_back({text_of(worker, "name"), text_of(worker, "status"), age_of(worker, "last_seen_at"),
+                       describe_device(device.get<Device>()), text_of(device, "job")});
+    }
+  }
+  print_table(table);
+  return exit_done;
+}
+
+}  // namespace hone::cli

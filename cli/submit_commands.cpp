@@ -1,0 +1,194 @@
+// A job's way through a server: submit, wait, download.
+
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "cli/commands.hpp"
+#include "cli/connection.hpp"
+#include "cli/console.hpp"
+#include "cli/preflight_report.hpp"
+#include "cli/progress.hpp"
+#include "cli/spec_file.hpp"
+#include "common/files.hpp"
+#include "common/folders.hpp"
+#include "common/hash.hpp"
+#include "proto/messages/worker.hpp"
+
+namespace hone::cli {
+namespace {
+
+constexpr std::chrono::milliseconds progress_poll_time{200};
+constexpr int submit_tries = 4;
+
+// Replaces the paths of files on this machine with the ids of their uploads. Other paths are left for the workers.
+class Uploads {
+ public:
+  explicit Uploads(const http::ApiClient& server) : server_(server) {}
+
+  void replace_paths(Json& document) {
+    visit_references(document, [&](std::string_view key, Reference reference, std::string& value) {
+      std::error_code absent;
+      if (reference != Reference::file || wire::is_file_id(value) || !fs::exists(value, absent)) return;
+      try {
+        if (!ids_.contains(value)) ids_[value] = upload(value);
+      } catch (const Error& error) {
+        throw error.at(key);
+      }
+      value = ids_.at(value);
+    });
+  }
+
+ private:
+  std::string upload(const fs::path& file) const {
+    ProgressBar bar;
+    http::Request request = server_.request("POST", "/v1/files");
+    request.form_file = file;
+    request.patience = std::chrono::minutes(5);  // The server syncs a large file before it answers.
+    request.on_upload = [&](uint64_t bytes, uint64_t total_bytes) {
+      bar.transfer("uploading", file.filename().string(), bytes, total_bytes);
+    };
+    return http::ApiClient::call(request).at("id");
+  }
+
+  const http::ApiClient& server_;
+  std::map<std::string, std::string> ids_;
+};
+
+Json post_spec(const http::ApiClient& server, const Json& document, bool dry_run) {
+  http::Request request = server.request("POST", dry_run ? "/v1/jobs?dry_run=true" : "/v1/jobs");
+  request.body = dump_json(document);
+  request.headers = {"Content-Type: application/json"};
+  if (dry_run) {
+    request.patience = std::chrono::hours(1);
+    return http::ApiClient::call(request);
+  }
+  request.headers.push_back("Idempotency-Key: " + random_hex(16));  // So that a retry cannot make a second job.
+  return http::ApiClient::call(request, submit_tries);
+}
+
+void show_job(const Json& job, ProgressBar& bar) {
+  const std::string phase = nullable<std::string>(job, "phase").value_or("");
+  const Json& download = job.at("download");
+  if (download.is_object()) {
+    bar.transfer("downloading", download.at("name").get<std::string>(), download.at("bytes"), download.at("total_bytes"));
+  } else if ((job.at("status") == "running" || job.at("status") == "succeeded") && !job.at("loss").is_null()) {
+    bar.train({.step = job.at("step"),
+               .total_steps = nullable<int64_t>(job, "total_steps").value_or(0),
+               .loss = nullable<double>(job, "loss"),
+               .tokens_per_second = nullable<double>(job, "tokens_per_second"),
+               .seconds_left = nullable<double>(job, "seconds_left"),
+               .phase = phase});
+  } else if (!has_ended(job)) {
+    bar.note(job.at("reason"));
+  }
+}
+
+int exit_code_of(const Json& job) {
+  if (job.at("status") == "succeeded") return exit_done;
+  const std::optional<Failure> failure = nullable<Failure>(job, "error");
+  return failure && exit_code(failure->failure_class) == exit_bad_input ? exit_bad_input : exit_failed;
+}
+
+int follow_job(const http::ApiClient& server, const std::string& id) {
+  ProgressBar bar;
+  Json job = server.get(job_path(id));
+  for (bool warned = false;; job = server.get(job_path(id), patient_tries)) {
+    if (job.at("preflight").is_object() && !std::exchange(warned, true)) {
+      for (const std::string& warning : job.at("preflight").get<Preflight>().warnings) spdlog::warn("{}", warning);
+    }
+    show_job(job, bar);
+    if (has_ended(job)) break;
+    std::this_thread::sleep_for(progress_poll_time);
+  }
+  if (job.at("status") == "succeeded") {
+    spdlog::info("{} succeeded", id);
+    report_evaluation(nullable<double>(job, "first_eval_loss"), nullable<double>(job, "eval_loss"));
+  } else if (const std::optional<Failure> failure = nullable<Failure>(job, "error")) {
+    print_error(fmt::format("{} failed: {}", id, explain(failure->cause, failure->fix)));
+  } else {
+    print_error(fmt::format("{} was cancelled.", id));
+  }
+  return exit_code_of(job);
+}
+
+int follow_jobs(const http::ApiClient& server, const std::vector<std::string>& ids) {
+  int worst = exit_done;
+  for (const std::string& id : ids) worst = std::max(worst, follow_job(server, id));
+  return worst;
+}
+
+void download_adapter(const http::ApiClient& server, const std::string& id, const fs::path& folder) {
+  constexpr std::string_view prefix = "adapter/";
+  ProgressBar bar;
+  make_folders(folder);
+  server.for_each(job_path(id, "/artifacts"), [&](const Json& artifact) {
+    const std::string path = artifact.at("path");
+    if (!path.starts_with(prefix) || !is_plain_file_name(path.substr(prefix.size()))) return;
+    const FileDigest file{path.substr(prefix.size()), artifact.at("bytes"), artifact.at("sha256")};
+    const auto progress = [&](uint64_t bytes, uint64_t total_bytes) {
+      if (total_bytes >= size_t{4} << 20) bar.transfer("downloading", file.name, bytes, total_bytes);
+    };
+    http::ApiClient::download(server.request("GET", job_path(id, "/artifacts/adapter/" + http::escape(file.name))), file,
+                              folder / file.name, submit_tries, progress);
+  });
+}
+
+void download_metrics(const http::ApiClient& server, const std::string& id, const fs::path& path) {
+  AtomicFile file(path);
+  server.for_each(job_path(id, "/metrics"), [&](Json line) {
+    for (const char* key : {"id", "created_at", "attempt"}) line.erase(key);
+    file.write(dump_json(line) + '\n');
+  });
+  file.commit();
+}
+
+}  // namespace
+
+int submit_command(const Options& options) {
+  // Every spec is checked before the first is sent.
+  std::vector<Json> documents;
+  for (const std::vector<std::string>& swept : expand_sweeps(options.sweeps)) {
+    std::vector<std::string> settings = options.settings;
+    settings.insert(settings.end(), swept.begin(), swept.end());
+    Json document = load_spec(options.spec_file, settings).document;
+    for (const std::string& tag : swept) document.at("tags").push_back(tag);
+    documents.push_back(parse_spec(document).document);
+  }
+  const http::ApiClient server = connect(options);
+  Uploads uploads(server);
+  for (Json& document : documents) uploads.replace_paths(document);
+
+  std::vector<std::string> ids;
+  for (const Json& document : documents) {
+    const Json answer = post_spec(server, document, options.dry_run);
+    options.dry_run ? print_preflight(answer.get<Preflight>(), false) : print_line(ids.emplace_back(answer.at("id")));
+  }
+  return options.follow ? follow_jobs(server, ids) : exit_done;
+}
+
+int wait_command(const Options& options) { return follow_jobs(connect(options), options.jobs); }
+
+int download_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  const Json job = server.get(job_path(options.job));
+  if (job.at("status") != "succeeded") {
+    throw Error(FailureClass::unknown,
+                fmt::format("{} has no result, since its status is {}", options.job, job.at("status").get<std::string>()),
+                has_ended(job) ? "see `hone status`" : "run `hone wait` first");
+  }
+  const fs::path output = fs::absolute(options.output.empty() ? options.job : options.output);
+  const fs::path staging = output / fmt::format(".adapter-{}", random_hex(4));
+  try {
+    download_adapter(server, options.job, staging);
+    download_metrics(server, options.job, output / "metrics.jsonl");
+    replace_folder(staging, output / "adapter");
+  } catch (...) {
+    discard(staging);
+    throw;
+  }
+  print_line((output / "adapter").string());
+  return exit_done;
+}
+
+}  // namespace hone::cli

@@ -1,0 +1,43 @@
+"""Fixtures of the end-to-end tests, which run the programs in the folder that HONE_BUILD names."""
+
+import subprocess
+import sys
+
+import pytest
+from harness import BUILD, LONG, SOURCE, Hone
+
+
+def pytest_configure():
+    for program in ("hone", "hone-trainer"):
+        if not (BUILD / program).exists():
+            raise pytest.UsageError(f"{BUILD / program} is missing: build it, or set HONE_BUILD")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A tiny Llama with a byte tokenizer and a chat template. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    subprocess.run([sys.executable, SOURCE / "deploy/tiny_model.py", folder], check=True, stdout=subprocess.DEVNULL)
+    return folder
+
+
+@pytest.fixture
+def hone(tmp_path, tiny_model):
+    """The program, with a home folder of its own. Whatever the test starts through it ends with the test."""
+    program = Hone(tmp_path, tiny_model)
+    yield program
+    program.end_all()
+
+
+@pytest.fixture
+def server(hone):
+    """A running `hone server` with no worker."""
+    return hone.server()
+
+
+@pytest.fixture(scope="session")
+def reference_run(tmp_path_factory, tiny_model):
+    """The output folder of `hone.spec(LONG)`, trained without interruption."""
+    program = Hone(tmp_path_factory.mktemp("reference"), tiny_model)
+    program.run("train", program.spec_file(LONG), "--output", "out")
+    return program.folder / "out"

@@ -1,0 +1,250 @@
+"""Runs hone's programs as a user would, and talks to its server as curl would."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+from email.message import Message
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("HONE_BUILD", SOURCE / "build")).resolve()
+TIMEOUT = 120  # Only a failing test waits this long.
+WEIGHTS = "adapter/adapter_model.safetensors"
+
+# Settings for Hone.spec. LONG can be caught midway, and has all that a resume must repeat: dropout, shuffling, epochs.
+LONG = {"train.steps": 400, "adapter.dropout": 0.1, "checkpoint.every_steps": 20}
+ENDLESS = {"train.steps": 1_000_000}
+
+
+def wait_until(condition, what):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.01)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def chat_rows(count):
+    turns = [(f"{n}+{n}?", f"{2 * n}.") for n in range(count)]
+    rows = [{"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": a}]} for q, a in turns]
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def read_metrics(output):
+    """The whole lines of an output folder's metrics.jsonl."""
+    path = output / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def losses(metrics):
+    """What must not depend on how a job ran: its steps and evaluations in order, without their timings."""
+    return [(line["step"], line.get("loss"), line.get("eval_loss")) for line in metrics]
+
+
+class Process:
+    """A program in the background, writing to files."""
+
+    def __init__(self, command, stem, **options):
+        self.stdout_path, self.stderr_path = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with self.stdout_path.open("w") as out, self.stderr_path.open("w") as err:
+            self.popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, **options)
+        self.pid = self.popen.pid
+
+    @property
+    def stdout(self):
+        return self.stdout_path.read_text()
+
+    @property
+    def stderr(self):
+        return self.stderr_path.read_text()
+
+    def children(self):
+        stats = subprocess.run("cat /proc/[0-9]*/stat", shell=True, capture_output=True, check=False).stdout
+        return [int(pid) for pid in re.findall(rb"^(\d+) .*\) \S %d " % self.pid, stats, re.MULTILINE)]
+
+    def until(self, condition, what):
+        """As wait_until, but fails at once if the process ends first."""
+
+        def check():
+            ended = self.popen.poll() is not None
+            value = condition()
+            assert value or not ended, f"it exited with {self.popen.returncode} before {what}:\n{self.stderr}"
+            return value
+
+        return wait_until(check, what)
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def wait(self, code=0):
+        assert self.popen.wait(TIMEOUT) == code, self.stderr
+        return self
+
+    def stop(self):
+        self.signal(signal.SIGTERM)
+        self.wait()
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: Message
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Server:
+    """`hone server` or `hone up`. After stop() or kill(), start() brings it back on the same folder and port."""
+
+    def __init__(self, hone, command, data_dir, arguments, env):
+        self.hone, self.data_dir, self.env = hone, data_dir, env
+        self.arguments = [command, "--data-dir", data_dir, "--allow-path", hone.model, *arguments]
+        self.url = "http://127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        self.process = self.hone.start(*self.arguments, "--listen", self.url.removeprefix("http://"), env=self.env)
+        self.process.until(lambda: self.process.stdout.endswith("\n"), "the server prints its address")
+        self.url = self.process.stdout.strip()
+        self.token = (self.data_dir / "admin-token").read_text().strip()
+
+    def stop(self):
+        self.process.stop()
+
+    def kill(self):
+        self.process.kill()
+
+    def request(self, method, path, body=None, headers=None, token=None):
+        """A dict goes as JSON. The token is the admin's unless one is given; "" sends none."""
+        token = self.token if token is None else token
+        headers = ({"Authorization": f"Bearer {token}"} if token else {}) | (headers or {})
+        body = json.dumps(body) if isinstance(body, dict) else body
+        data = body.encode() if isinstance(body, str) else body
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+        try:
+            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=TIMEOUT)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return Reply(response.status, response.headers, response.read())
+
+    def get(self, path):
+        reply = self.request("GET", path)
+        assert reply.status == 200, reply.body
+        return reply
+
+    def upload(self, text, name="train.jsonl"):
+        """Returns the file's id."""
+        part = f'Content-Disposition: form-data; name="file"; filename="{name}"'
+        form = f"--edge\r\n{part}\r\n\r\n{text}\r\n--edge--\r\n"
+        reply = self.request("POST", "/v1/files", form, {"Content-Type": "multipart/form-data; boundary=edge"})
+        assert reply.status == 200, reply.body
+        return reply.json["id"]
+
+    def spec(self, settings=None):
+        """As Hone.spec, with the data uploaded."""
+        files = {f"data.{name}": self.upload(self.hone.data[name].read_text()) for name in ("train", "eval")}
+        return self.hone.spec(files | (settings or {}))
+
+    def submit(self, settings=None):
+        """Returns the job's id."""
+        reply = self.request("POST", "/v1/jobs", self.spec(settings))
+        assert reply.status == 201, reply.body
+        return reply.json["id"]
+
+    def job(self, job_id):
+        return self.get(f"/v1/jobs/{job_id}").json
+
+    def items(self, job_id, kind):
+        """A job's metrics, events, logs, checkpoints, failures or artifacts."""
+        return self.get(f"/v1/jobs/{job_id}/{kind}?limit=10000").json["data"]
+
+    def wait_for(self, job_id, status, step=0):
+        """Returns the job once it has this status and has done `step` steps; fails if it ends otherwise."""
+
+        def check():
+            job = self.job(job_id)
+            reached = job["status"] == status and job["step"] >= step
+            assert reached or job["finished_at"] is None, f"{job['status']}: {job['reason']}"
+            return reached and job
+
+        return wait_until(check, f"{job_id} is {status} at step {step}")
+
+    def worker(self, name="worker", *arguments, env=None):
+        """Starts `hone worker` in hone.folder/NAME, which may read the tiny model, and waits until it has connected."""
+        folder = self.hone.folder / name
+        folder.mkdir(exist_ok=True)
+        options = ["--name", name, "--data-dir", folder, "--accelerator", "cpu", "--allow-path", self.hone.model]
+        process = self.hone.start("worker", *options, *arguments, cwd=folder, env=self.client_env | (env or {}))
+        process.until(lambda: "is connected" in process.stderr, "the worker connects")
+        return process
+
+    @property
+    def client_env(self):
+        return {"HONE_SERVER": self.url, "HONE_TOKEN": self.token}
+
+
+class Hone:
+    """Runs `hone` in `folder`, which holds train.jsonl and eval.jsonl, seeing none of the real user's settings."""
+
+    def __init__(self, folder, model):
+        self.folder, self.model, self.program, self.processes = folder, model, BUILD / "hone", []
+        inherited = {name: os.environ[name] for name in os.environ if re.fullmatch(r"PATH|LD_.*|.SAN_OPTIONS", name)}
+        self.env = inherited | {"HOME": str(folder / "home"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+        self.data = {"train": folder / "train.jsonl", "eval": folder / "eval.jsonl"}
+        self.data["train"].write_text(chat_rows(30))
+        self.data["eval"].write_text(chat_rows(4))
+
+    def spec(self, settings=None):
+        """A six-step job on the tiny model, changed by {"key.path": value}."""
+        spec = {}
+        usual = {f"data.{name}": str(path) for name, path in self.data.items()} | {"model": str(self.model)}
+        usual |= {"train.steps": 6, "train.batch_size": 4, "train.learning_rate": 0.003, "adapter.rank": 4}
+        for path, value in (usual | {"resources.accelerator": "cpu"} | (settings or {})).items():
+            section, _, key = path.rpartition(".")
+            (spec.setdefault(section, {}) if section else spec)[key] = value
+        return spec
+
+    def spec_file(self, settings=None, name="job.json"):
+        (self.folder / name).write_text(json.dumps(self.spec(settings)))
+        return self.folder / name
+
+    def start(self, *arguments, env=None, cwd=None):
+        command = [str(word) for word in (self.program, *arguments)]
+        stem = self.folder / f"process-{len(self.processes)}"
+        self.processes.append(Process(command, stem, env=self.env | (env or {}), cwd=cwd or self.folder))
+        return self.processes[-1]
+
+    def run(self, *arguments, code=0, env=None, cwd=None):
+        """Runs to the end, which must be the exit code `code`."""
+        return self.start(*arguments, env=env, cwd=cwd).wait(code)
+
+    def server(self, *arguments, command="server", env=None):
+        """A server on a free port, in the usual data folder: so this object's commands find it unaided."""
+        return Server(self, command, self.folder / "home/.local/share/hone", arguments, env)
+
+    def end_all(self):
+        for process in self.processes:
+            process.kill()
+            print(f"$ {' '.join(process.popen.args)}\n{process.stderr[-3000:]}")  # Shown if the test failed.

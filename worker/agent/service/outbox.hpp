@@ -1,0 +1,55 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "common/files.hpp"
+#include "proto/messages/worker.hpp"
+
+namespace hone::agent {
+
+// One assignment's reports, numbered and kept until the server acknowledges them. Safe from several threads.
+//
+// They are sent from memory; the journal is for the worker's next start. It is never synced, because what a power cut
+// loses is after the last checkpoint that the server has, and the resume produces it again.
+class Outbox {
+ public:
+  // Takes up what an earlier process left in the journal.
+  Outbox(std::string assignment, fs::path journal);
+
+  // A long backlog drops log lines and download progress; a very long one waits for room, or for `give_up`.
+  // Throws Error for a report that no message could carry.
+  void add(wire::Report report, const std::stop_token& give_up = {});
+
+  // The oldest reports, up to about `bytes_max`. None while the previous batch awaits its acknowledgement.
+  std::vector<wire::NumberedReport> next_batch(size_t bytes_max);
+  void acknowledge(int64_t through);
+  // For a new connection: what was sent and not acknowledged goes again.
+  void rewind();
+
+  bool empty() const;
+
+ private:
+  struct Entry {
+    wire::NumberedReport report;
+    size_t bytes = 0;
+  };
+
+  void write_journal(std::string_view line);
+
+  std::string assignment_;
+  fs::path journal_;
+  mutable std::mutex mutex_;
+  std::condition_variable_any room_;
+  std::deque<Entry> entries_;
+  int64_t last_number_ = 0;
+  int64_t sent_through_ = 0;
+  bool journal_failed_ = false;
+};
+
+}  // namespace hone::agent

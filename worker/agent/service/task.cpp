@@ -1,0 +1,179 @@
+#include "worker/agent/service/task.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/folders.hpp"
+#include "common/waiting.hpp"
+#include "common/words.hpp"
+#include "worker/agent/local_job.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr double progress_report_seconds = 0.25;
+
+// Names from the server become names of files here.
+const std::string& plain_name(const std::string& name) {
+  if (is_plain_file_name(name)) return name;
+  throw Error(FailureClass::software_bug, fmt::format("the server gave {} as a file's name", excerpt(name)),
+              "report this to hone's maintainers");
+}
+
+std::string title_of(const wire::Assignment& assignment) {
+  return assignment.is_preflight() ? fmt::format("preflight of {}", assignment.job)
+                                   : fmt::format("attempt {} of {}", assignment.attempt, assignment.job);
+}
+
+std::string outcome_of(const wire::Report& last) {
+  if (const auto* failed = std::get_if<piped::Failed>(&last)) return "ended: " + failed->failure.cause;
+  if (const auto* declined = std::get_if<wire::Declined>(&last)) return "declined: " + declined->failure.cause;
+  return "done";
+}
+
+}  // namespace
+
+Task::Task(const Workplace& workplace, wire::Assignment assignment)
+    : workplace_(workplace),
+      assignment_(std::move(assignment)),
+      folder_(workplace.tasks_folder / plain_name(assignment_.id)),
+      scratch_(folder_ / "scratch"),
+      outbox_(assignment_.id, folder_ / "reports.jsonl") {}
+
+Task::~Task() {
+  kill_.request_stop();
+  stop_.request_stop();
+  if (started()) thread_.join();
+  discard(dropped_ || outbox_.empty() ? folder_ : scratch_);
+}
+
+void Task::start() { thread_ = std::thread(&Task::run, this); }
+
+void Task::stop() { stop_.request_stop(); }
+
+void Task::drop() {
+  dropped_ = true;
+  kill_.request_stop();
+  stop_.request_stop();
+}
+
+void Task::run() {
+  spdlog::info("{} started", title_of(assignment_));
+  const auto end_with = [this](const wire::Report& last) {
+    uploader_.reset();  // A checkpoint that was saved before a failure still counts, and must come before it.
+    report(last);
+    spdlog::info("{} {}", title_of(assignment_), outcome_of(last));
+  };
+  try {
+    end_with(carry_out());
+  } catch (const std::exception& exception) {
+    Failure failure = Failure::from(exception);
+    if (failure.failure_class == FailureClass::preempted) {
+      failure = {failure.failure_class, kill_.stop_requested() ? "it was called off" : "its worker was told to stop"};
+    }
+    end_with(piped::Failed{failure});
+  }
+  discard(scratch_);
+  ended_ = true;
+  workplace_.wakeup.notify();
+}
+
+wire::Report Task::carry_out() {
+  make_folders(scratch_);
+  const JobSpec spec = parse_spec(assignment_.spec);
+  std::map<std::string, piped::LocalFile> uploads;
+  for (const auto& [id, file] : assignment_.files) uploads[id] = {scratch_ / plain_name(id), file.name};
+  piped::LocalJob job;
+  try {
+    job = locate_inputs(spec, workplace_.allowed, uploads);
+  } catch (const Error& error) {
+    return wire::Declined{Failure::from(error)};
+  }
+  report(wire::Accepted{});
+
+  job.cache_folder = workplace_.token_cache;
+  job.device = assignment_.device;
+  fetch_inputs(job);
+  if (!assignment_.is_preflight()) return train(std::move(job));
+  const piped::Check request{.job = std::move(job), .samples = assignment_.samples};
+  return piped::Checked{run_preflight(request, *this, {.stop = stop_.get_token(), .kill = kill_.get_token()})};
+}
+
+DownloadProgress Task::download_progress() {
+  return [this](std::string_view name, uint64_t bytes, uint64_t total_bytes) {
+    if (!since_progress_) report(piped::Phase{"downloading"});
+    if (since_progress_ && since_progress_->seconds() < progress_report_seconds && bytes != total_bytes) return;
+    since_progress_.emplace();
+    report(wire::Downloading{.name = std::string(name), .bytes = bytes, .total_bytes = total_bytes});
+  };
+}
+
+void Task::fetch_inputs(piped::LocalJob& job) {
+  const DownloadProgress progress = download_progress();
+  fetch_job_model(job, assignment_.model_revision,
+                  {.weights = !assignment_.is_preflight(), .progress = progress, .stop = stop_.get_token()});
+  if (job.model_revision && !assignment_.model_revision) report(wire::Pinned{*job.model_revision});
+
+  const BlobLink link(workplace_.server, assignment_.id, stop_.get_token());
+  for (const auto& [id, file] : assignment_.files) {
+    link.download(file, scratch_ / id, std::bind_front(progress, file.name));
+  }
+}
+
+std::optional<std::string> Task::fetch_checkpoint() {
+  if (!assignment_.resume_from) return std::nullopt;
+  const BlobLink link(workplace_.server, assignment_.id, stop_.get_token());
+  const fs::path folder = scratch_ / "resume";
+  make_folders(folder);
+  for (const FileDigest& file : assignment_.resume_from->files) {
+    try {
+      link.download(file, folder / plain_name(file.name), std::bind_front(download_progress(), file.name));
+    } catch (const Error& error) {
+      // What the server has lost or damaged makes it fall back to an earlier checkpoint.
+      if (error.failure_class() != FailureClass::bad_config && error.failure_class() != FailureClass::unknown) throw;
+      throw Error(FailureClass::checkpoint, error.cause(), error.fix());
+    }
+  }
+  return folder;
+}
+
+wire::Finished Task::train(piped::LocalJob job) {
+  const fs::path program = trainer_program(job.device.accelerator);
+  const piped::Train request{.job = std::move(job), .attempt_folder = scratch_ / "work", .resume_from = fetch_checkpoint()};
+  make_folders(request.attempt_folder);
+  const BlobLink link(workplace_.server, assignment_.id, kill_.get_token());
+  uploader_.emplace(link, [this](wire::Report stored) { report(std::move(stored)); });
+
+  const piped::Up last = run_trainer(program, request, *this, {.stop = stop_.get_token(), .kill = kill_.get_token()});
+  const auto* result = std::get_if<piped::Finished>(&last);
+  if (result == nullptr) throw interruption();
+  // The server may delete a file that no report lists yet when it prunes, so the checkpoints go first.
+  uploader_.reset();
+  wire::Finished finished{.selected_step = result->selected_step, .files = digest_folder(result->adapter_folder)};
+  for (const FileDigest& file : finished.files) link.upload(result->adapter_folder, file);
+  return finished;
+}
+
+void Task::report(wire::Report report) {
+  outbox_.add(std::move(report), kill_.get_token());
+  workplace_.wakeup.notify();
+}
+
+void Task::on_spawn(int pid) {
+  if (!assignment_.is_preflight()) report(wire::Spawned{{pid}});
+}
+
+void Task::on_log(std::string_view line) { report(wire::Log{.lines = {std::string(line)}}); }
+
+void Task::on_message(const piped::Up& message) {
+  std::visit(
+      [this]<class Message>(const Message& content) {
+        if constexpr (std::is_same_v<Message, piped::Saved>) {
+          uploader_.value().offer(content);
+        } else if constexpr (std::is_constructible_v<wire::Report, Message>) {
+          report(content);
+        }
+      },
+      message);
+}
+
+}  // namespace hone::agent

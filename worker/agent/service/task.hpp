@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <stop_token>
+#include <thread>
+
+#include "common/allowed_paths.hpp"
+#include "common/clock.hpp"
+#include "common/http/api_client.hpp"
+#include "common/wakeup.hpp"
+#include "worker/agent/hub/fetch.hpp"
+#include "worker/agent/runner.hpp"
+#include "worker/agent/service/outbox.hpp"
+#include "worker/agent/service/transfers.hpp"
+
+namespace hone::agent {
+
+// What all of a worker's tasks share.
+struct Workplace {
+  http::ApiClient server;
+  AllowedPaths allowed;
+  fs::path tasks_folder;
+  fs::path token_cache;
+  Wakeup wakeup;  // Tells the worker's loop that a task has reported or ended.
+};
+
+// One assignment on this worker: its folder, its reports and, once started, the thread that carries it out.
+// Only the worker's loop calls its public methods.
+class Task : private Sink {
+ public:
+  Task(const Workplace& workplace, wire::Assignment assignment);
+  // Kills it and waits. The folder goes too, but for reports that are still owed to the server.
+  ~Task() override;
+
+  const wire::Assignment& assignment() const { return assignment_; }
+  Outbox& outbox() { return outbox_; }
+
+  void start();
+  bool started() const { return thread_.joinable(); }
+  bool running() const { return started() && !ended_; }
+
+  // Saves a checkpoint, uploads it and ends as `preempted`.
+  void stop();
+  // Ends at once and for good: the server wants no more of it.
+  void drop();
+  bool dropped() const { return dropped_; }
+
+ private:
+  void run();
+  wire::Report carry_out();
+  void fetch_inputs(piped::LocalJob& job);
+  std::optional<std::string> fetch_checkpoint();
+  wire::Finished train(piped::LocalJob job);
+  DownloadProgress download_progress();
+  void report(wire::Report report);
+
+  void on_spawn(int pid) override;
+  void on_log(std::string_view line) override;
+  void on_message(const piped::Up& message) override;
+
+  const Workplace& workplace_;
+  wire::Assignment assignment_;
+  fs::path folder_;
+  fs::path scratch_;  // All but the reports.
+  Outbox outbox_;
+  std::stop_source stop_;  // Requested with every kill too.
+  std::stop_source kill_;
+  std::optional<CheckpointUploader> uploader_;
+  std::optional<Stopwatch> since_progress_;
+  bool dropped_ = false;
+  std::atomic<bool> ended_ = false;
+  std::thread thread_;
+};
+
+}  // namespace hone::agent

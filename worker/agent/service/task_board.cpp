@@ -1,0 +1,99 @@
+#include "worker/agent/service/task_board.hpp"
+
+#include "common/folders.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr size_t batch_bytes_max = size_t{1} << 20;
+constexpr int preflights_at_once_max = 4;
+
+}  // namespace
+
+TaskBoard::TaskBoard(const Workplace& workplace) : workplace_(workplace) {
+  make_folders(workplace.tasks_folder);
+  for (const fs::directory_entry& entry : fs::directory_iterator(workplace.tasks_folder)) {
+    const std::string id = entry.path().filename();
+    discard(entry.path() / "scratch");
+    auto task = std::make_unique<Task>(workplace, wire::Assignment{.id = id});
+    if (task->outbox().empty()) continue;
+    tasks_[id] = std::move(task);
+    inherited_.insert(id);
+  }
+}
+
+void TaskBoard::assign(const std::vector<wire::Assignment>& assignments) {
+  for (auto& [id, task] : tasks_) {
+    if (std::ranges::count(assignments, id, &wire::Assignment::id) == 0) task->drop();
+  }
+  for (const wire::Assignment& assignment : assignments) {
+    if (!tasks_.contains(assignment.id)) tasks_[assignment.id] = std::make_unique<Task>(workplace_, assignment);
+  }
+}
+
+bool TaskBoard::has_room_for(const wire::Assignment& assignment) const {
+  const auto rivals = std::ranges::count_if(tasks_, [&](const auto& entry) {
+    const wire::Assignment& other = entry.second->assignment();
+    return entry.second->running() && other.is_preflight() == assignment.is_preflight() &&
+           (other.is_preflight() || other.device_slot == assignment.device_slot);
+  });
+  return rivals < (assignment.is_preflight() ? preflights_at_once_max : 1);
+}
+
+void TaskBoard::tend() {
+  std::erase_if(tasks_, [](const auto& entry) { return entry.second->dropped() && !entry.second->running(); });
+  std::erase_if(inherited_, [&](const std::string& id) { return !tasks_.contains(id); });
+  if (leaving_) return;
+  for (auto& [id, task] : tasks_) {
+    if (!task->started() && !inherited_.contains(id) && has_room_for(task->assignment())) task->start();
+  }
+}
+
+void TaskBoard::leave() {
+  leaving_ = true;
+  for (auto& [id, task] : tasks_) task->stop();
+}
+
+std::vector<std::string> TaskBoard::greet() {
+  if (inheritance_delivered()) {
+    for (const std::string& id : std::exchange(inherited_, {})) tasks_.erase(id);
+  }
+  std::vector<std::string> holding;
+  for (auto& [id, task] : tasks_) {
+    task->outbox().rewind();
+    if (!task->dropped()) holding.push_back(id);
+  }
+  return holding;
+}
+
+std::vector<wire::Reports> TaskBoard::next_reports() {
+  std::vector<wire::Reports> messages;
+  for (auto& [id, task] : tasks_) {
+    if (task->dropped()) continue;
+    wire::Reports message{task->outbox().next_batch(batch_bytes_max)};
+    if (!message.reports.empty()) messages.push_back(std::move(message));
+  }
+  return messages;
+}
+
+void TaskBoard::acknowledge(const wire::Acknowledged& acknowledged) {
+  for (const auto& [id, through] : acknowledged.through) {
+    if (tasks_.contains(id)) tasks_.at(id)->outbox().acknowledge(through);
+  }
+}
+
+bool TaskBoard::inheritance_delivered() const {
+  return !inherited_.empty() &&
+         std::ranges::all_of(inherited_, [&](const std::string& id) { return tasks_.at(id)->outbox().empty(); });
+}
+
+bool TaskBoard::any_running() const {
+  return std::ranges::any_of(tasks_, [](const auto& entry) { return entry.second->running(); });
+}
+
+bool TaskBoard::any_reports() const {
+  return std::ranges::any_of(tasks_,
+                             [](const auto& entry) { return !entry.second->dropped() && !entry.second->outbox().empty(); });
+}
+
+}  // namespace hone::agent

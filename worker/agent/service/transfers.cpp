@@ -1,0 +1,96 @@
+#include "worker/agent/service/transfers.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/folders.hpp"
+#include "common/hash.hpp"
+#include "common/waiting.hpp"
+#include "worker/agent/checkpoint_folder.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr int transfer_tries = 5;
+
+// Half an hour or more. The assignment is usually taken away long before; this ends a transfer that only a proxy's
+// limit on bodies keeps from succeeding.
+constexpr int transfer_rounds_max = 360;
+
+}  // namespace
+
+http::Request BlobLink::request(const char* method, const FileDigest& file) const {
+  http::Request request = server_.request(method, wire::blob_path(assignment_, http::escape(file.sha256)));
+  request.patience = std::chrono::minutes(5);  // The server syncs a large file before it answers.
+  request.stop = give_up_;
+  return request;
+}
+
+void BlobLink::persist(const std::function<void()>& transfer) const {
+  for (int round = 1;; ++round) {
+    try {
+      transfer();
+      return;
+    } catch (const Error& error) {
+      if (error.failure_class() != FailureClass::network || round == transfer_rounds_max) throw;
+    }
+    if (!pause_for(std::chrono::seconds(1), give_up_)) throw interruption();
+  }
+}
+
+void BlobLink::download(const FileDigest& file, const fs::path& target, const http::Progress& progress) const {
+  persist([&] { http::ApiClient::download(request("GET", file), file, target, transfer_tries, progress); });
+}
+
+void BlobLink::upload(const fs::path& folder, const FileDigest& file) const {
+  http::Request put = request("PUT", file);
+  put.body_file = folder / file.name;
+  persist([&] { http::ApiClient::call(put, transfer_tries); });
+}
+
+CheckpointUploader::CheckpointUploader(BlobLink link, std::function<void(wire::Report)> report)
+    : link_(std::move(link)), report_(std::move(report)), thread_([this] {
+        while (const std::optional<piped::Saved> checkpoint = take()) {
+          upload(*checkpoint);
+          discard(checkpoint->folder);
+        }
+      }) {}
+
+CheckpointUploader::~CheckpointUploader() {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  changed_.notify_one();
+}
+
+void CheckpointUploader::offer(const piped::Saved& checkpoint) {
+  std::unique_lock lock(mutex_);
+  const std::optional<piped::Saved> overtaken = std::exchange(waiting_, checkpoint);
+  changed_.notify_one();
+  lock.unlock();
+  if (overtaken) discard(overtaken->folder);
+}
+
+std::optional<piped::Saved> CheckpointUploader::take() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return waiting_ || closed_; });
+  return std::exchange(waiting_, std::nullopt);
+}
+
+void CheckpointUploader::upload(const piped::Saved& checkpoint) {
+  try {
+    const fs::path manifest = fs::path(checkpoint.folder) / manifest_name;
+    std::vector<FileDigest> files = verify_checkpoint(checkpoint.folder, checkpoint.step).files;
+    files.push_back({manifest_name, fs::file_size(manifest), sha256_of_file(manifest)});
+    for (const FileDigest& file : files) {
+      if (std::ranges::count(uploaded_, file) == 0) link_.upload(checkpoint.folder, file);
+    }
+    uploaded_ = files;
+    report_(wire::Checkpoint{.step = checkpoint.step, .files = std::move(files)});
+  } catch (const std::exception& exception) {
+    if (Failure::from(exception).failure_class == FailureClass::preempted) return;
+    const std::string line = fmt::format("the checkpoint of step {} was not stored: {}", checkpoint.step, exception.what());
+    spdlog::warn("{}", line);
+    report_(wire::Log{.lines = {line}});
+  }
+}
+
+}  // namespace hone::agent

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "common/files.hpp"
+#include "common/http/api_client.hpp"
+#include "proto/messages/worker.hpp"
+
+namespace hone::agent {
+
+// An assignment's files, to and from the server. It waits for a server that is away until `give_up`.
+class BlobLink {
+ public:
+  BlobLink(const http::ApiClient& server, std::string assignment, std::stop_token give_up)
+      : server_(server), assignment_(std::move(assignment)), give_up_(std::move(give_up)) {}
+
+  void download(const FileDigest& file, const fs::path& target, const http::Progress& progress) const;
+  void upload(const fs::path& folder, const FileDigest& file) const;
+
+ private:
+  void persist(const std::function<void()>& transfer) const;
+  http::Request request(const char* method, const FileDigest& file) const;
+
+  const http::ApiClient& server_;
+  std::string assignment_;
+  std::stop_token give_up_;
+};
+
+// Verifies and uploads checkpoints on a thread of its own, and deletes their folders. Of those that wait, the newest
+// wins. One that cannot be stored is logged, and training goes on to the next.
+class CheckpointUploader {
+ public:
+  CheckpointUploader(BlobLink link, std::function<void(wire::Report)> report);
+  CheckpointUploader(const CheckpointUploader&) = delete;
+  CheckpointUploader& operator=(const CheckpointUploader&) = delete;
+  // Waits for the last checkpoint offered.
+  ~CheckpointUploader();
+
+  void offer(const piped::Saved& checkpoint);
+
+ private:
+  std::optional<piped::Saved> take();
+  void upload(const piped::Saved& checkpoint);
+
+  BlobLink link_;
+  std::function<void(wire::Report)> report_;
+  std::vector<FileDigest> uploaded_;  // The previous checkpoint's files.
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<piped::Saved> waiting_;
+  bool closed_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace hone::agent
