@@ -587,4 +587,84 @@ components:
               precisions: {type: array, items: {type: string}}
               job: {type: [string, "null"], description: The id of the job that it runs.}
     # The rest is generated from the table of spec keys: run the tests with HONE_UPDATE_GENERATED=1.
-    JobSpec: {}
+    JobSpec:
+      type: "object"
+      additionalProperties: false
+      properties:
+        name: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"A name to show in lists."}
+        tags: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"Labels to find the job by."}
+        model: {"type":"string","minLength":1,"description":"A Hugging Face model: a folder, or a hub id with an optional `@revision`. An id is pinned to a commit when first fetched."}
+        task: {"enum":["sft"],"default":"sft","description":"What is learned. `sft` predicts the next token."}
+        precision: {"enum":["auto","fp32","bf16"],"default":"auto","description":"The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."}
+        quantize: {"enum":["none"],"default":"none","description":"How the frozen weights are held."}
+        seed: {"type":"integer","minimum":0,"maximum":4294967295,"default":42,"description":"Decides the adapter's first weights, the order of rows, the evaluation split and dropout."}
+        data:
+          type: "object"
+          additionalProperties: false
+          required: ["train"]
+          properties:
+            train: {"type":["string","array"],"items":{"type":"string","minLength":1},"description":"The rows to train on: uploaded files' ids, or paths. In a spec file, a path is relative to that file."}
+            eval: {"anyOf":[{"type":["string","array"],"items":{"type":"string","minLength":1}},{"const":null}],"default":null,"description":"The rows to evaluate on."}
+            eval_fraction: {"type":"number","minimum":0,"maximum":0.9,"default":0,"description":"Instead of `eval`, the share of training rows to hold out."}
+            columns: {"type":"object","additionalProperties":{"type":"string","minLength":1},"default":{},"description":"Which column plays which part, as in `{prompt: question, completion: answer}`. Usual names are found unaided."}
+            chat_template: {"type":"string","minLength":1,"default":"auto","description":"`auto` is the model's own template; or `none`, `chatml`, or a Jinja file."}
+            template_args: {"type":"object","default":{},"description":"Further variables for the chat template, such as `enable_thinking`."}
+            prompt_template: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"Jinja over a row's columns that writes its prompt."}
+            train_on: {"enum":["assistant","last","all"],"default":"assistant","description":"Where the loss falls: on every assistant turn, on the last, or on all tokens."}
+            max_length: {"type":"integer","minimum":2,"maximum":1048576,"default":2048,"description":"The most tokens in a row; the model's context applies if it is less."}
+            overlong: {"enum":["cut","drop","error"],"default":"cut","description":"What becomes of a longer row."}
+            shuffle: {"type":"boolean","default":true,"description":"Whether each epoch takes the rows in a new order."}
+        adapter:
+          type: "object"
+          additionalProperties: false
+          properties:
+            type: {"enum":["lora"],"default":"lora","description":"The kind of adapter."}
+            rank: {"type":"integer","minimum":1,"maximum":1024,"default":16,"description":"LoRA's rank."}
+            alpha: {"type":"number","minimum":0.001,"maximum":65536,"default":32,"description":"The adapter's output is scaled by `alpha / rank`."}
+            dropout: {"type":"number","minimum":0,"maximum":0.99,"default":0,"description":"The share of the adapter's inputs that are dropped in training."}
+            targets: {"anyOf":[{"type":["string","array"],"items":{"type":"string","minLength":1}},{"const":"all-linear"}],"default":"all-linear","description":"The modules to adapt, by PEFT's names, such as `[q_proj, v_proj]`. `all-linear` is every projection but the head."}
+            modules_to_save: {"const":[],"default":[],"description":"Modules to train whole."}
+            init_from: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"A PEFT adapter folder to take the first weights from. Its rank, alpha and targets must be this job's."}
+        train:
+          type: "object"
+          additionalProperties: false
+          properties:
+            epochs: {"type":"number","minimum":0.001,"maximum":100000,"default":1,"description":"Passes over the data."}
+            steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":null}],"default":null,"description":"Optimizer steps to take; overrides `epochs`."}
+            batch_size: {"type":"integer","minimum":1,"maximum":65536,"default":8,"description":"Rows in one optimizer step."}
+            micro_batch_tokens: {"anyOf":[{"type":"integer","minimum":1,"maximum":1048576},{"const":"auto"}],"default":"auto","description":"The most tokens in one pass through the model; a longer row goes alone. It changes memory, speed and rounding only."}
+            recompute: {"anyOf":[{"type":"boolean"},{"const":"auto"}],"default":"auto","description":"Whether the backward pass rebuilds each layer's activations instead of keeping them. `auto` does when they would not fit."}
+            learning_rate: {"type":"number","minimum":0,"maximum":10,"default":0.0002,"description":"The peak learning rate."}
+            schedule: {"enum":["cosine","linear","constant"],"default":"cosine","description":"How the rate falls after the warm-up."}
+            warmup_ratio: {"type":"number","minimum":0,"maximum":1,"default":0.03,"description":"The share of steps over which the rate rises from zero."}
+            warmup_steps: {"anyOf":[{"type":"integer","minimum":0,"maximum":1000000000},{"const":null}],"default":null,"description":"The warm-up in steps; overrides `warmup_ratio`."}
+            min_lr_ratio: {"type":"number","minimum":0,"maximum":1,"default":0,"description":"The rate at the end, as a share of the peak."}
+            betas: {"type":"array","items":{"type":"number","minimum":0,"maximum":0.999999},"minItems":2,"maxItems":2,"default":[0.9,0.999],"description":"AdamW's decay rates for its two moments."}
+            weight_decay: {"type":"number","minimum":0,"maximum":100,"default":0,"description":"AdamW's decoupled weight decay."}
+            max_grad_norm: {"type":"number","minimum":0,"maximum":1000000000,"default":1,"description":"Gradients are clipped to this global norm; 0 turns that off."}
+            eval_every_steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"Steps between evaluations; `auto` is a tenth of the run. The start and the end are always evaluated."}
+        checkpoint:
+          type: "object"
+          additionalProperties: false
+          properties:
+            every_seconds: {"anyOf":[{"type":"number","minimum":0.001,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"Time between checkpoints. `auto` is 60, stretched to keep saving under 1% of the run."}
+            every_steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":null}],"default":null,"description":"Steps between checkpoints; overrides `every_seconds`."}
+            keep: {"type":"integer","minimum":1,"maximum":10000,"default":3,"description":"How many of the newest checkpoints are kept."}
+            select: {"enum":["last","best"],"default":"last","description":"Which weights are the result: the last, or those with the lowest evaluation loss."}
+            dir: {"const":null,"default":null,"description":"Shared storage for checkpoints."}
+        resources:
+          type: "object"
+          additionalProperties: false
+          properties:
+            accelerator: {"enum":["auto","cpu","cuda"],"default":"auto","description":"Where to train. `auto` prefers a GPU."}
+            devices: {"const":1,"default":1,"description":"Devices that the job runs on."}
+            sharding: {"enum":["none"],"default":"none","description":"What is split between devices."}
+            priority: {"type":"integer","minimum":-1000,"maximum":1000,"default":0,"description":"Higher leaves the queue first."}
+            slurm: {"const":null,"default":null,"description":"Options for sbatch."}
+        recovery:
+          type: "object"
+          additionalProperties: false
+          properties:
+            max_restarts: {"type":"integer","minimum":0,"maximum":1000,"default":5,"description":"How often in a row, without progress, the server resumes a job whose trainer or worker died; 0 turns that off."}
+            hang_seconds: {"const":"auto","default":"auto","description":"Silence after which a run counts as hung."}
+      required: ["model","data"]

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "server/scheduler/fleet.hpp"
+#include "tests/support/support.hpp"
+
+namespace hone::server {
+
+// A real store and fleet with a clock of the test's own, and the workers' ends of their links.
+class Bench {
+ public:
+  static constexpr std::chrono::seconds silence{15};
+
+  // What a worker has heard on its link.
+  struct Inbox {
+    bool open = true;
+    std::optional<wire::Refused> refused;
+    std::vector<wire::Assignment> assignments;
+    std::map<std::string, int64_t> acknowledged;
+  };
+
+  Bench() { restart_server(); }
+
+  void restart_server();
+  // Lets time pass. Only the links in `beating` are heard from.
+  void wait(std::chrono::seconds duration, const std::set<LinkId>& beating = {});
+
+  // `settings` are more keys of the spec, as YAML.
+  std::string submit(const std::string& settings = "");
+  void cancel(const std::string& job);
+
+  LinkId connect(const wire::Hello& hello);
+  // A worker with one CPU device.
+  LinkId connect(const std::string& name, const std::string& instance = "first", std::vector<std::string> holding = {});
+  void disconnect(LinkId link);
+  void send(LinkId link, const wire::Up& message);
+  // Numbers reports for the link's one assignment, and sends them.
+  void report(LinkId link, const std::vector<wire::Report>& reports);
+  FileDigest upload(const std::string& assignment, std::string_view bytes);
+
+  Inbox& inbox(LinkId link) { return inboxes_[link]; }
+  Store& store() { return *store_; }
+  JobRow job(const std::string& id) { return store_->job(id).value(); }
+  // One field of every row of a history, as compact JSON.
+  std::string column(History which, const std::string& job, const char* field);
+
+ private:
+  void commit(const std::function<void()>& action);
+
+  testing::TempFolder folder_;
+  Instant now_{std::chrono::hours(1)};
+  std::optional<Store> store_;
+  std::optional<Fleet> fleet_;
+  std::map<LinkId, Inbox> inboxes_;
+  std::map<std::string, int64_t> last_numbers_;
+};
+
+inline piped::Stepped stepped(int64_t step, double loss = 1) {
+  return {{.step = step, .loss = loss, .tokens = 100, .tokens_per_second = 50}};
+}
+
+}  // namespace hone::server

@@ -1,0 +1,186 @@
+#include <fmt/format.h>
+
+#include "tests/server/scheduler/bench.hpp"
+
+namespace hone::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+piped::Failed failed(FailureClass failure_class) { return {{failure_class, "it broke", "mend it"}}; }
+
+// A job that has passed preflight and is offered to worker a.
+struct Offered : Bench {
+  explicit Offered(const std::string& settings = "checkpoint: {keep: 2}\nrecovery: {max_restarts: 2}")
+      : link(connect("a")), id(submit(settings)) {
+    report(link, {wire::Pinned{"abc"}, piped::Checked{{.total_steps = 10}}});
+  }
+
+  wire::Assignment attempt() { return inbox(link).assignments.at(0); }
+  wire::Checkpoint checkpoint(int64_t step) { return {step, {upload(attempt().id, std::to_string(step))}}; }
+  std::string status() { return std::string(to_string(job(id).status)); }
+
+  LinkId link;
+  std::string id;
+};
+
+TEST_CASE_FIXTURE(Offered, "a job runs to its result, with an event for each change") {
+  CHECK(status() == "queued");
+  CHECK(attempt().model_revision == "abc");
+  report(link, {wire::Accepted{}, wire::Pinned{"other"}, piped::Started{.total_steps = 10}, piped::Evaluated{{0, 4}},
+                stepped(1, 3), piped::Evaluated{{1, 2}}, stepped(2, 2.5), piped::Evaluated{{2, 3}}});
+  const Progress progress = store().progress(job(id));
+  CHECK(Json{progress.step, progress.loss, progress.seconds_per_step, progress.first_eval_loss, progress.eval_loss} ==
+        Json{2, 2.5, 2, 4, 3});
+
+  upload(attempt().id, "never reported");
+  report(link, {wire::Finished{1, {upload(attempt().id, "result")}}});
+  CHECK(column(History::events, id, "type") == R"(["validating","queued","running","succeeded"])");
+  CHECK(store().progress(job(id)).eval_loss == 2);
+  CHECK(job(id).model_revision == "abc");
+  CHECK(store().blobs().list() == std::vector{sha256("result")});
+  CHECK(inbox(link).assignments.empty());
+}
+
+TEST_CASE_FIXTURE(Offered, "old checkpoints go with their blobs, and a resume supersedes later metrics") {
+  for (int64_t step = 1; step <= 3; ++step) report(link, {stepped(step), checkpoint(step)});
+  CHECK(column(History::checkpoints, id, "step") == "[2,3]");
+  CHECK(store().blobs().list().size() == 2);
+
+  report(link, {stepped(4), stepped(5), failed(FailureClass::crash)});
+  CHECK(column(History::failures, id, "step") == "[5]");
+  CHECK(attempt().attempt == 2);
+  CHECK(attempt().resume_from->files.front().sha256 == sha256("3"));
+  report(link, {piped::Started{.step = 3}, stepped(4)});
+  CHECK(column(History::metrics, id, "step") == "[1,2,3,4]");
+  CHECK(column(History::metrics, id, "attempt") == "[1,1,1,2]");
+}
+
+TEST_CASE_FIXTURE(Offered, "restarts run out only without progress") {
+  for (int64_t step = 1; step <= 4; ++step) report(link, {checkpoint(step), failed(FailureClass::crash)});
+  report(link, {checkpoint(4), failed(FailureClass::crash)});
+  CHECK(job(id).reason == "Trying again after 2 s because it broke.");
+  CHECK(inbox(link).assignments.empty());
+  wait(2s, {link});
+  report(link, {failed(FailureClass::crash)});
+  CHECK(job(id).reason == "Failed: it broke (after 2 restarts with no progress).");
+  CHECK(column(History::failures, id, "attempt") == "[1,2,3,4,5,6]");
+}
+
+TEST_CASE_FIXTURE(Offered, "a declined attempt leaves no trace and goes to another worker") {
+  const LinkId other = connect("b");
+  report(link, {wire::Log{0, {"looking"}}, wire::Declined{}});
+  report(other, {wire::Accepted{}});
+  REQUIRE(store().assignments_of(id).size() == 1);
+  CHECK(store().assignments_of(id).front().attempt == 1);
+  CHECK(job(id).reason == "Running on worker b.");
+  CHECK(column(History::failures, id, "class") == "[]");
+}
+
+TEST_CASE_FIXTURE(Offered, "a silent worker loses its attempt and is fenced when it returns") {
+  const std::string stale = attempt().id;
+  report(link, {wire::Accepted{}});
+  const LinkId other = connect("b");
+  wait(silence, {other});
+  CHECK(status() == "running");
+  wait(1s, {other});
+  CHECK_FALSE(inbox(link).open);
+  CHECK(column(History::failures, id, "cause") == R"(["worker a was silent for 15 s"])");
+
+  link = connect("a", "first", {stale});
+  CHECK(inbox(link).assignments.empty());
+  const std::string current = inbox(other).assignments.at(0).id;
+  send(link, wire::Reports{{{stale, 2, stepped(1)}, {current, 1, stepped(1)}}});
+  CHECK(inbox(link).acknowledged.at(stale) == 2);
+  CHECK(column(History::metrics, id, "step") == "[]");
+}
+
+TEST_CASE_FIXTURE(Offered, "a restarted server leaves an attempt with its worker, and a restarted worker loses it") {
+  const std::string held = attempt().id;
+  report(link, {stepped(1)});
+  wait(silence - 1s);
+  restart_server();
+  wait(silence - 1s);
+  link = connect("a", "first", {held});
+  CHECK(attempt().id == held);
+
+  disconnect(link);
+  link = connect("a", "second");
+  CHECK(attempt().attempt == 2);
+  CHECK(column(History::failures, id, "cause") == R"(["worker a restarted"])");
+}
+
+TEST_CASE_FIXTURE(Offered, "a leaving worker gives back its offer, and gets no other") {
+  send(link, wire::Heartbeat{.leaving = true});
+  CHECK(inbox(link).assignments.empty());
+  CHECK(job(id).reason == "Waiting for a worker to connect.");
+  CHECK(store().assignments_of(id).empty());
+}
+
+TEST_CASE_FIXTURE(Offered, "cancelling takes the attempt away and frees the device") {
+  const std::string stale = attempt().id;
+  report(link, {wire::Accepted{}});
+  const FileDigest result = upload(stale, "result");
+  cancel(id);
+  send(link, wire::Reports{{{stale, 2, wire::Finished{1, {result}}}}});
+  CHECK(status() == "cancelled");
+  CHECK(store().blobs().list().empty());
+  const std::string next = submit();
+  report(link, {piped::Checked{}});
+  CHECK(attempt().job == next);
+}
+
+TEST_CASE("a folder that cannot be served is never recorded") {
+  using Files = std::vector<FileDigest>;
+  const std::string hash = sha256("bytes");
+  for (const Files& files : {Files{}, Files{{"../x", 5, hash}}, Files{{"x", 6, hash}}, Files{{"x", 5, "../hone.db"}},
+                             Files{{"x", 5, hash}, {"x", 5, hash}}}) {
+    Offered bench("recovery: {max_restarts: 0}");
+    bench.upload(bench.attempt().id, "bytes");
+    bench.report(bench.link, {wire::Finished{1, files}});
+    CHECK(bench.status() == "failed");
+    CHECK(bench.store().artifacts(bench.id, {}).rows.empty());
+  }
+}
+
+TEST_CASE_FIXTURE(Offered, "an unknown report is skipped, and a malformed one fails its job alone") {
+  const auto send_report = [&](int number, std::string_view report) {
+    send(link, wire::decode_up(
+                   fmt::format(R"({{"type":"reports","reports":[{{"assignment":"{}","number":{},"report":{}}}]}})",
+                               attempt().id, number, report))
+                   .value());
+  };
+  send_report(1, R"({"type":"from_a_later_release"})");
+  CHECK(inbox(link).acknowledged.at(attempt().id) == 1);
+  send_report(2, R"({"type":"step","metrics":{"loss":null}})");
+  CHECK(status() == "failed");
+  CHECK(inbox(link).open);
+  CHECK_FALSE(wire::decode_up(R"({"type":"from_a_later_release"})"));
+  testing::check_error([] { wire::decode_up("[]"); }, FailureClass::network, {"malformed"});
+}
+
+TEST_CASE_FIXTURE(Offered, "a job's log is bounded in lines and in their length") {
+  report(link,
+         {wire::Log{0, std::vector<std::string>(log_lines_max + 1, "line")}, wire::Log{0, {std::string(9999, 'x')}}});
+  CHECK(store().history(History::logs, id, {.limit = 1}).rows.at(0)["id"] == 3);
+  CHECK(store().history(History::logs, id, {.limit = 1, .descending = true}).rows.at(0)["text"] ==
+        std::string(log_line_bytes_max, 'x'));
+}
+
+TEST_CASE_FIXTURE(Bench, "a hello is refused for its protocol, its name or a name in use") {
+  const auto refusal = [&](const wire::Hello& hello) {
+    const Inbox& heard = inbox(connect(hello));
+    CHECK_FALSE(heard.open);
+    return heard.refused.value();
+  };
+  const LinkId first = connect("a");
+  CHECK(refusal({.protocol = 99, .name = "b"}).failure.failure_class == FailureClass::environment);
+  CHECK_FALSE(refusal({.name = std::string(builtin_worker)}).retry);
+  CHECK(refusal({.name = "a", .instance = "second"}).retry);
+  CHECK(inbox(first).open);
+  CHECK(inbox(connect("a")).open);
+  CHECK_FALSE(inbox(first).open);
+}
+
+}  // namespace
+}  // namespace hone::server

@@ -1,0 +1,133 @@
+#include "server/scheduler/placement.hpp"
+
+#include <fmt/format.h>
+
+#include "tests/support/support.hpp"
+
+namespace hone::server {
+namespace {
+
+constexpr uint64_t gib = uint64_t{1} << 30;
+const Instant noon{std::chrono::hours(12)};
+
+WorkerRow cpu_worker(const std::string& name, WorkerStatus status = WorkerStatus::online) {
+  return {.name = name, .status = status, .devices = {{.memory_bytes = 16 * gib, .precisions = {"fp32"}}}};
+}
+
+WorkerRow gpu_worker(const std::string& name, uint64_t memory_gib) {
+  WorkerRow worker = cpu_worker(name);
+  worker.devices = {{.accelerator = "cuda", .memory_bytes = memory_gib * gib, .precisions = {"bf16", "fp32"}}};
+  return worker;
+}
+
+WorkerRow own_agent() { return {.name = std::string(builtin_worker), .builtin = true, .status = WorkerStatus::online}; }
+
+JobRow queued(const Needs& needs = {}) { return {.status = Status::queued, .needs = needs}; }
+
+JobRow declined_by(JobRow job, std::string_view worker) {
+  job.declines.push_back({std::string(worker), "", noon, {FailureClass::bad_config, "/data is missing", "mount it"}});
+  return job;
+}
+
+// Each placement as its worker, its reason or its failure's cause.
+using Outcomes = std::vector<std::string>;
+
+Outcomes outcomes(const Snapshot& snapshot, Instant now = noon) {
+  Outcomes words;
+  for (const Placement& placement : place(snapshot, now)) {
+    words.push_back(std::visit(
+        Overloaded{[](const Assign& assign) { return assign.worker; }, [](const Wait& wait) { return wait.reason; },
+                   [](const Refuse& refuse) { return "refused: " + refuse.failure.cause; }},
+        placement));
+  }
+  return words;
+}
+
+std::string outcome(const JobRow& job, const std::vector<WorkerRow>& workers, Instant now = noon) {
+  return outcomes({.waiting = {job}, .workers = workers}, now).front();
+}
+
+const std::string all_busy = "Waiting for a free device, as all that can run it are busy.";
+
+TEST_CASE("jobs choose by priority and then by age, and one that cannot run holds up nobody") {
+  const std::vector jobs{queued(), queued(), queued({.priority = 1}), queued({.accelerator = "cuda", .priority = 9})};
+  CHECK(outcomes({jobs, {cpu_worker("a"), cpu_worker("b")}}) ==
+        Outcomes{"b", all_busy, "a", "Waiting for a worker with a GPU, as none is connected."});
+}
+
+TEST_CASE("a busy device takes no second attempt, and a preflight occupies none") {
+  WorkerRow worker = cpu_worker("a");
+  worker.devices.push_back(worker.devices.front());
+  const Snapshot snapshot{
+      {queued(), queued()}, {worker}, {{.attempt = 1, .worker = "a"}, {.worker = "a", .device_slot = 1}}};
+  CHECK(outcomes(snapshot) == Outcomes{"a", all_busy});
+  CHECK(std::get<Assign>(place(snapshot, noon).front()).device_slot == 1);
+}
+
+TEST_CASE("auto waits for a GPU that fits, and otherwise takes a CPU") {
+  CHECK(outcomes(
+            {{queued(), queued(), queued({.least_memory_bytes = 12 * gib})}, {cpu_worker("c"), gpu_worker("g", 8)}}) ==
+        Outcomes{"g", "Waiting for a free GPU, as all that can run it are busy.", "c"});
+}
+
+TEST_CASE("a job takes the smallest device that is roomy, or else the largest that it fits") {
+  const std::vector workers{gpu_worker("80", 80), gpu_worker("8", 8), gpu_worker("24", 24)};
+  CHECK(outcome(queued({.memory_bytes = 20 * gib, .least_memory_bytes = gib}), workers) == "24");
+  CHECK(outcome(queued({.memory_bytes = 99 * gib, .least_memory_bytes = gib}), workers) == "80");
+}
+
+TEST_CASE("a waiting job says what it lacks") {
+  CHECK(outcome(queued(), {own_agent(), cpu_worker("a", WorkerStatus::leaving)}) == "Waiting for a worker to connect.");
+  CHECK(outcome(queued(), {cpu_worker("a", WorkerStatus::offline)}) == "Waiting for worker a to reconnect.");
+  CHECK(outcome(queued({.precision = "bf16"}), {cpu_worker("a")}) ==
+        "Waiting for a device that trains in bf16, as none is connected.");
+  CHECK(outcome(queued({.least_memory_bytes = 40 * gib}), {cpu_worker("a"), gpu_worker("b", 24)}) ==
+        "Waiting for a device with 40.0 GiB of memory, as the largest has 24.0 GiB.");
+}
+
+TEST_CASE("a delay holds a job back, and a worker that it failed on is its last choice") {
+  JobRow job = queued();
+  job.reason = "Trying again.";
+  job.not_before = noon;
+  job.avoid_worker = "a";
+  CHECK(outcome(job, {cpu_worker("a")}, noon - std::chrono::milliseconds(1)) == "Trying again.");
+  CHECK(outcome(job, {cpu_worker("a")}) == "a");
+  CHECK(outcome(job, {cpu_worker("a"), cpu_worker("b")}) == "b");
+}
+
+TEST_CASE("an attempt goes only where its paths can be seen") {
+  const JobRow job = declined_by(queued(), "a");
+  CHECK(outcome(job, {gpu_worker("a", 80), cpu_worker("b")}) == "b");
+  CHECK(outcome(job, {cpu_worker("a")}) ==
+        "Waiting for a worker that can open the job's paths (on a, /data is missing).");
+  CHECK(outcome(job, {cpu_worker("a")}, noon + decline_lifetime) == "a");
+  WorkerRow restarted = cpu_worker("a");
+  restarted.instance = "new";
+  CHECK(outcome(job, {restarted}) == "a");
+}
+
+TEST_CASE("a preflight tries the server, then each worker, and is then refused") {
+  const std::vector workers{cpu_worker("a"), own_agent()};
+  const std::string its_turn = "Waiting for its turn to have its model and data checked.";
+  CHECK(outcomes({std::vector<JobRow>(5), workers}) == Outcomes{"(server)", "(server)", "a", "a", its_turn});
+  const JobRow job = declined_by({}, builtin_worker);
+  CHECK(outcome(job, workers) == "a");
+  CHECK(outcome(job, {own_agent(), cpu_worker("a", WorkerStatus::offline)}) == its_turn);
+  CHECK(outcome(job, {own_agent()}) == "refused: /data is missing");
+  CHECK(outcome(declined_by(job, "a"), workers) == "refused: /data is missing (on worker a)");
+}
+
+TEST_CASE("a preflight plans for the best device that suits it, present or not") {
+  const auto planned = [](const Needs& needs, const std::vector<WorkerRow>& workers) {
+    const Device device = std::get<Assign>(place({{{.needs = needs}}, workers}, noon).front()).device;
+    return fmt::format("{} {}", device.accelerator, device.memory_bytes / gib);
+  };
+  const std::vector fleet{cpu_worker("a"), gpu_worker("b", 8), gpu_worker("c", 12)};
+  CHECK(planned({}, fleet) == "cuda 12");
+  CHECK(planned({.accelerator = "cpu"}, fleet) == "cpu 16");
+  CHECK(planned({.precision = "bf16"}, {cpu_worker("a")}) == "cuda 0");
+  CHECK(planned({}, {own_agent()}) == "cpu 0");
+}
+
+}  // namespace
+}  // namespace hone::server

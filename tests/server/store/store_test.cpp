@@ -1,0 +1,132 @@
+#include "server/store/store.hpp"
+
+#include <future>
+
+#include "server/scheduler/controller.hpp"
+#include "tests/support/support.hpp"
+
+namespace hone::server {
+namespace {
+
+void add_text_file(Store& store, const std::string& id, std::string_view text) {
+  IncomingBlob blob(store.blobs().new_incoming_path());
+  blob.write(text);
+  blob.finish();
+  store.add_file({.id = id, .filename = "'; DROP TABLE files; --", .bytes = blob.bytes(), .sha256 = blob.sha256()},
+                 blob);
+}
+
+std::vector<std::string> ids_in(const Listing& listing) {
+  std::vector<std::string> ids;
+  ids.reserve(listing.rows.size());
+  for (const Json& row : listing.rows) ids.push_back(row["id"]);
+  return ids;
+}
+
+struct StoreFixture {
+  testing::TempFolder folder;
+  Store store{folder.path(), Database::Access::write};
+};
+
+TEST_CASE_FIXTURE(StoreFixture, "a blob lives as long as a file refers to it") {
+  add_text_file(store, "a", "same");
+  add_text_file(store, "b", "same");
+  CHECK(store.file("a")->filename == "'; DROP TABLE files; --");
+  store.delete_file("a");
+  store.collect_blobs();
+  CHECK(store.blobs().list() == std::vector{sha256("same")});
+  store.delete_file("b");
+  store.collect_blobs();
+  CHECK(store.blobs().list().empty());
+  CHECK_FALSE(store.blobs().open("../hone.db"));
+}
+
+TEST_CASE_FIXTURE(StoreFixture, "a failed inner transaction leaves nothing, and spares the outer one") {
+  store.transaction([&] {
+    add_text_file(store, "kept", "one");
+    CHECK_THROWS(store.transaction([&] {
+      add_text_file(store, "lost", "two");
+      store.delete_file("kept");
+      throw std::runtime_error("changed its mind");
+    }));
+  });
+  store.collect_blobs();
+  CHECK(ids_in(store.files({}, {})) == std::vector<std::string>{"kept"});
+  CHECK(store.blobs().list() == std::vector{sha256("one")});
+}
+
+TEST_CASE_FIXTURE(StoreFixture, "paging goes on past a deleted file, either way") {
+  for (const char* id : {"c", "a", "d", "b"}) add_text_file(store, id, id);
+  store.delete_file("a");
+  const Listing next = store.files({.after = "a", .limit = 1}, {});
+  CHECK(ids_in(next) == std::vector<std::string>{"d"});
+  CHECK(next.has_more);
+  CHECK_FALSE(store.files({.after = "a", .limit = 2}, {}).has_more);
+  CHECK(ids_in(store.files({.after = "b", .descending = true}, {})) == std::vector<std::string>{"d", "c"});
+  CHECK_THROWS_AS(store.files({.after = "z"}, {}), UnknownCursor);
+}
+
+TEST_CASE("opening a store clears what a crash left behind") {
+  const testing::TempFolder folder;
+  {
+    Store store(folder.path(), Database::Access::write);
+    add_text_file(store, "a", "kept");
+  }
+  folder.write("blobs/" + sha256("orphan"), "orphan");
+  const fs::path partial = folder.write("incoming/partial", "half");
+  const Store store(folder.path(), Database::Access::write);
+  CHECK(store.blobs().list() == std::vector{sha256("kept")});
+  CHECK_FALSE(fs::exists(partial));
+}
+
+TEST_CASE("a database that is damaged or from a later release is refused") {
+  const testing::TempFolder folder;
+  const auto open = [&] { const Store store(folder.path(), Database::Access::write); };
+  Database(folder / "hone.db", Database::Access::write).script("PRAGMA user_version = 1000");
+  testing::check_error(open, FailureClass::bad_config, {"format 1000", "later release"});
+  folder.write("hone.db", std::string(5000, 'x'));
+  testing::check_error(open, FailureClass::storage, {"hone.db", "not a database"});
+}
+
+TEST_CASE("a full database loses the whole transaction and then works again") {
+  const testing::TempFolder folder;
+  Database database(folder / "small.db", Database::Access::write);
+  database.script("CREATE TABLE notes (text); PRAGMA max_page_count = 10");
+  const auto overfill = [&] {
+    database.run("INSERT INTO notes VALUES ('before')");
+    CHECK_THROWS(database.transaction([&] { database.run("INSERT INTO notes VALUES (zeroblob(1000000))"); }));
+    database.run("INSERT INTO notes VALUES ('after')");
+  };
+  testing::check_error([&] { database.transaction(overfill); }, FailureClass::storage, {"free space"});
+  database.transaction([&] { database.run("INSERT INTO notes VALUES ('later')"); });
+  CHECK(database.value("SELECT group_concat(text) FROM notes") == "later");
+}
+
+TEST_CASE("the controller keeps each of many concurrent changes or none of it") {
+  const testing::TempFolder folder;
+  Controller controller(folder.path(), std::chrono::seconds(15));
+  std::vector<std::future<bool>> kept;
+  kept.reserve(24);
+  for (int index = 0; index < 24; ++index) {
+    kept.push_back(std::async(std::launch::async, [&controller, index] {
+      const std::string token = std::to_string(index);
+      try {
+        controller.write([&](Store& store, Instant /*now*/) {
+          store.set_token({token, Role::viewer}, token);
+          if (index % 3 == 0) throw std::runtime_error("refused");
+        });
+      } catch (const std::runtime_error& error) {
+        CHECK(std::string(error.what()) == "refused");
+      }
+      bool known = false;
+      controller.read([&](Store& store) { known = store.authenticate(token).has_value(); });
+      return known;
+    }));
+  }
+  for (int index = 0; index < 24; ++index) CHECK(kept[index].get() == (index % 3 != 0));
+  controller.stop();
+  testing::check_error([&] { controller.write([](Store&, Instant) {}); }, FailureClass::network, {"stopping"});
+}
+
+}  // namespace
+}  // namespace hone::server
