@@ -3,8 +3,8 @@
 
     check_with_peft.py ADAPTER ROWS.jsonl LOSS [--prompt question] [--completion answer]
 
-It takes nothing from hone but the adapter's folder: the base, its revision, the tokenizer and the chat template all come
-from there. Needs torch, transformers and peft. Exits 1 if the losses differ.
+It takes nothing from hone but the adapter's folder: the base, its revision, the tokenizer and the chat template all
+come from there. Needs torch, transformers and peft. Exits 1 if the losses differ.
 """
 
 import argparse

@@ -17,7 +17,7 @@ struct AcceleratorTraits {
 };
 
 AcceleratorTraits traits_of(const Device& device) {
-  if (device.accelerator == "cuda") return {16384, 2048, uint64_t{1536} << 20, FailureClass::gpu_oom};
+  if (device.accelerator == "cuda") return {16384, 2048, uint64_t{2560} << 20, FailureClass::gpu_oom};
   return {1024, 256, uint64_t{64} << 20, FailureClass::host_oom};
 }
 
