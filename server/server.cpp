@@ -16,7 +16,8 @@ namespace {
 // Makes the data folder private and this server's alone. The lock goes with the process, however that ends.
 File claim_folder(const fs::path& data_dir) {
   make_folders(data_dir);
-  if (::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
+  // One that has things in it may be shared, like /tmp, so it keeps its mode; the files are private anyway.
+  if (fs::is_empty(data_dir) && ::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
   File lock = File::append(data_dir / "lock", 0600);
   if (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno != EWOULDBLOCK) throw file_error("lock", lock.path(), errno);

@@ -2,7 +2,7 @@
 
 // The control server, as cli/ starts it.
 //
-// Its data folder has mode 0700 and holds:
+// A new or empty data folder is given mode 0700. It holds:
 //   url          The address for clients on this machine, such as "http://127.0.0.1:8470", and a line end. Written once
 //                the server listens and removed when it stops; a killed server leaves it behind.
 //   admin-token  The admin token and a line end, with mode 0600.

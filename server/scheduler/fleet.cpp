@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr auto review_period = 1s;      // Delays end with no message to say so.
 constexpr auto last_seen_period = 10s;  // Writing every heartbeat down would keep the disk busy.
+constexpr int64_t jobs_per_rest_millisecond = 10;
 constexpr size_t devices_max = 1024;
 
 double in_seconds(std::chrono::milliseconds duration) { return std::chrono::duration<double>(duration).count(); }
@@ -172,7 +173,7 @@ void Fleet::expire_silent(Instant now) {
   // While the server was frozen, or its clock jumped, workers had no way to be heard.
   const auto gap = now - std::exchange(settled_at_, now);
   const bool was_deaf = gap < 0s || gap > silence_ / 2;
-  if (was_deaf) wake();
+  if (was_deaf) review_at_ = rest_until_ = {};
   std::vector<std::string> silent;
   for (auto& [name, member] : members_) {
     if (was_deaf) member.heard_at = now;
@@ -192,7 +193,7 @@ void Fleet::expire_silent(Instant now) {
 
 void Fleet::settle(Instant now) {
   expire_silent(now);
-  if (now < review_at_) return;
+  if (now < review_at_ || now < rest_until_) return;
   review_at_ = now + review_period;
   place_waiting(now);
   tell_workers();
@@ -200,6 +201,8 @@ void Fleet::settle(Instant now) {
 
 void Fleet::place_waiting(Instant now) {
   Snapshot snapshot{.waiting = store_.waiting_jobs(), .open = store_.open_assignments()};
+  // A review reads every waiting job, so with a long queue many changes share one and writes stay quick.
+  rest_until_ = now + std::chrono::milliseconds(std::ssize(snapshot.waiting) / jobs_per_rest_millisecond);
   for (const auto& [name, member] : members_) snapshot.workers.push_back(member.row);
   // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
   for (const AssignmentRow& assignment : snapshot.open) {

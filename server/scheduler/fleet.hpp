@@ -66,6 +66,7 @@ class Fleet {
   std::vector<Outgoing> outgoing_;
   Instant settled_at_;
   Instant review_at_;
+  Instant rest_until_;
 };
 
 }  // namespace hone::server

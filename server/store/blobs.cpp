@@ -5,6 +5,11 @@
 #include <cassert>
 
 namespace hone::server {
+namespace {
+
+constexpr const char* incoming_extension = ".hone-upload";
+
+}  // namespace
 
 bool is_sha256(std::string_view text) {
   return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
@@ -27,10 +32,15 @@ void IncomingBlob::finish() {
 }
 
 void Blobs::prepare() const {
-  fs::remove_all(incoming_);
   make_folders(incoming_);
   make_folders(kept_);
+  // Only by our own names, in case the data folder was somebody's already.
+  for (const fs::directory_entry& entry : fs::directory_iterator(incoming_)) {
+    if (entry.path().extension() == incoming_extension) fs::remove(entry.path());
+  }
 }
+
+fs::path Blobs::new_incoming_path() const { return incoming_ / (random_hex(12) + incoming_extension); }
 
 void Blobs::adopt(const IncomingBlob& blob) const {
   assert(is_sha256(blob.sha256()));

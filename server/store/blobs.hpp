@@ -42,7 +42,7 @@ class Blobs {
   // Makes the folders, and removes the uploads that an earlier server left unfinished.
   void prepare() const;
 
-  fs::path new_incoming_path() const { return incoming_ / random_hex(12); }
+  fs::path new_incoming_path() const;
   void adopt(const IncomingBlob& blob) const;
   void remove(const std::string& sha256) const;
 

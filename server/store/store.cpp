@@ -6,9 +6,19 @@
 #include <openssl/crypto.h>
 
 namespace hone::server {
+namespace {
+
+// SQLite would create the file readable by all. Its -wal and -shm files take this one's mode.
+fs::path private_database(const fs::path& data_dir) {
+  fs::path path = data_dir / "hone.db";
+  if (!fs::exists(path)) File::append(path, 0600);
+  return path;
+}
+
+}  // namespace
 
 Store::Store(const fs::path& data_dir, Database::Access access)
-    : database_(data_dir / "hone.db", access), blobs_(data_dir) {
+    : database_(private_database(data_dir), access), blobs_(data_dir) {
   if (access == Database::Access::read) return;
   migrate(database_);
   blobs_.prepare();

@@ -81,6 +81,28 @@ def test_the_folder_is_private_and_holds_the_token_once(hone):
     assert api.request("GET", "/v1/jobs", token="the-first-token").status == 401
 
 
+def test_a_folder_in_use_keeps_its_mode_and_the_files_are_private_anyway(hone):
+    folder = hone.folder / "home/.local/share/hone"
+    (folder / "notes").mkdir(parents=True)
+    folder.chmod(0o755)
+    hone.server().upload("rows")
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o755
+    assert {stat.S_IMODE(path.stat().st_mode) for path in [*folder.glob("hone.db*"), *folder.glob("blobs/*")]} == {
+        0o600
+    }
+
+
+def test_stopping_does_not_wait_for_idle_or_half_sent_requests(api):
+    with connect(api), connect(api) as uploading:
+        uploading.sendall(
+            head(api, "POST /v1/files", f"Content-Type: {FORM['Content-Type']}", "Content-Length: 9999999")
+        )
+        uploading.sendall(form((b'name="file"; filename="a"', b"x" * 600_000))[:-20])
+        wait_until(lambda: stored(api, "incoming"), "the upload reaches the disk")
+        api.stop()
+    assert stored(api, "incoming") == []
+
+
 def test_a_second_server_is_refused_the_folder_and_the_port(hone, api):
     second = hone.run("server", "--listen", "127.0.0.1:0", code=2, env={"HONE_TOKEN": "other"})
     assert "another server is using" in second.stderr

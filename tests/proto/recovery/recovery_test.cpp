@@ -24,7 +24,7 @@ TEST_CASE("restarts back off, move elsewhere and run out") {
   const Failure failure{crash, "the trainer was killed", ""};
   RestartBudget budget{.most = 8};
   std::vector<int64_t> delays;
-  for (; budget.used < budget.most;) {
+  while (budget.used < budget.most) {
     const auto resume = std::get<Resume>(decide_recovery(failure, budget));
     CHECK(resume.prefer_another_worker == (budget.used > 0));
     REQUIRE(resume.restarts_used == budget.used + 1);

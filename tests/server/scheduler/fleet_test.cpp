@@ -167,6 +167,14 @@ TEST_CASE_FIXTURE(Offered, "a job's log is bounded in lines and in their length"
         std::string(log_line_bytes_max, 'x'));
 }
 
+TEST_CASE_FIXTURE(Bench, "a long queue is reviewed less often, but is reviewed") {
+  for (int count = 0; count < 20; ++count) submit();
+  const LinkId link = connect("a");
+  CHECK(inbox(link).assignments.empty());
+  wait(1s, {link});
+  CHECK(inbox(link).assignments.size() == preflights_per_worker_max);
+}
+
 TEST_CASE_FIXTURE(Bench, "a hello is refused for its protocol, its name or a name in use") {
   const auto refusal = [&](const wire::Hello& hello) {
     const Inbox& heard = inbox(connect(hello));

@@ -68,15 +68,19 @@ TEST_CASE_FIXTURE(StoreFixture, "paging goes on past a deleted file, either way"
 
 TEST_CASE("opening a store clears what a crash left behind") {
   const testing::TempFolder folder;
+  fs::path partial;
   {
     Store store(folder.path(), Database::Access::write);
+    partial = store.blobs().new_incoming_path();
+    File::create(partial).write("half");
     add_text_file(store, "a", "kept");
   }
   folder.write("blobs/" + sha256("orphan"), "orphan");
-  const fs::path partial = folder.write("incoming/partial", "half");
+  const fs::path foreign = folder.write("incoming/notes.txt", "not ours");
   const Store store(folder.path(), Database::Access::write);
   CHECK(store.blobs().list() == std::vector{sha256("kept")});
   CHECK_FALSE(fs::exists(partial));
+  CHECK(fs::exists(foreign));
 }
 
 TEST_CASE("a database that is damaged or from a later release is refused") {
