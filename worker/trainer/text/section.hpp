@@ -19,7 +19,7 @@ using Section = nlohmann::json;
 const Section& member(const Section& section, const char* key);
 
 template <class T>
-T member_or(const Section& section, const char* key, T fallback) {
+T member_or(const Section& section, const char* key, const T& fallback) {
   const Section& value = member(section, key);
   return value.is_null() ? fallback : value.get<T>();
 }

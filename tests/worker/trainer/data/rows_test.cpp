@@ -31,8 +31,8 @@ TEST_CASE("the usual shapes of a question and its answer mean the same") {
            R"({"instruction": "q", "context": null, "response": "7", "category": "sums"})",
            R"({"input": "q", "output": "7"})",
            R"({"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "7"}], "tools": "[]"})",
-           R"({"messages": [{"role": "User", "content": [{"type": "text", "text": "q"}]},)"
-           R"( {"role": "assistant", "content": "7", "tool_calls": null}], "tools": null})",
+           R"({"messages": [{"role": "User", "content": [{"type": "text", "text": "q"}]},
+               {"role": "assistant", "content": "7", "tool_calls": null}], "tools": null})",
            R"({"messages": "[{\"role\": \"user\", \"content\": \"q\"}, {\"role\": \"assistant\", \"content\": 7}]"})",
            R"({"prompt": [{"role": "user", "content": "q"}], "completion": [{"role": "assistant", "content": "7"}]})",
        }) {
