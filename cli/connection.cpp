@@ -54,7 +54,8 @@ http::ApiClient connect(const Options& options) {
 }
 
 std::string job_path(const std::string& id, std::string_view rest) {
-  if (id.empty() || id.starts_with('.')) throw Error(FailureClass::bad_config, "that is no job's id", "see `hone jobs`");
+  if (id.empty() || id.starts_with('.'))
+    throw Error(FailureClass::bad_config, "that is no job's id", "see `hone jobs`");
   return fmt::format("/v1/jobs/{}{}", http::escape(id), rest);
 }
 

@@ -30,7 +30,9 @@ AllowedPaths allowed_paths(const Options& options) {
 agent::WorkerOptions agent_options(const Options& options, http::ApiClient server, std::vector<Device> devices) {
   const bool builtin = devices.empty();
   return {.server = std::move(server),
-          .name = builtin ? "hone-preflight" : options.name.empty() ? host_name() : options.name,
+          .name = builtin                ? "hone-preflight"
+                  : options.name.empty() ? host_name()
+                                         : options.name,
           .devices = std::move(devices),
           .allowed = allowed_paths(options),
           .folder = data_dir(options) / (builtin ? "preflight" : "worker"),

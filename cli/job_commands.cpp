@@ -49,7 +49,8 @@ int jobs_command(const Options& options) {
     Table table{{"ID", "NAME", "STATUS", "STEP", "LOSS", "EVAL LOSS", "CREATED", "TAGS"}};
     for (const Json& job : page.at("data")) {
       table.push_back({text_of(job, "id"), text_of(job, "name"), text_of(job, "status"), steps_of(job),
-                       loss_of(job, "loss"), loss_of(job, "eval_loss"), age_of(job, "created_at"), joined(job.at("tags"))});
+                       loss_of(job, "loss"), loss_of(job, "eval_loss"), age_of(job, "created_at"),
+                       joined(job.at("tags"))});
     }
     print_table(table);
   }
@@ -63,16 +64,18 @@ int status_command(const Options& options) {
     print_json(job);
     return exit_done;
   }
-  Table table{{"id", text_of(job, "id")},
-              {"name", text_of(job, "name")},
-              {"model", text_of(job.at("spec"), "model")},
-              {"status", text_of(job, "status")},
-              {"reason", text_of(job, "reason")},
-              {"created", age_of(job, "created_at")},
-              {"step", steps_of(job)},
-              {"loss", loss_of(job, "loss")},
-              {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
-  if (const auto seconds = nullable<double>(job, "seconds_left")) table.push_back({"time left", format_duration(*seconds)});
+  Table table{
+      {"id", text_of(job, "id")},
+      {"name", text_of(job, "name")},
+      {"model", text_of(job.at("spec"), "model")},
+      {"status", text_of(job, "status")},
+      {"reason", text_of(job, "reason")},
+      {"created", age_of(job, "created_at")},
+      {"step", steps_of(job)},
+      {"loss", loss_of(job, "loss")},
+      {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
+  if (const auto seconds = nullable<double>(job, "seconds_left"))
+    table.push_back({"time left", format_duration(*seconds)});
   if (!job.at("tags").empty()) table.push_back({"tags", joined(job.at("tags"))});
   for (const Json& attempt : job.at("attempts")) {
     table.push_back({fmt::format("attempt {}", attempt.at("number").get<int64_t>()),

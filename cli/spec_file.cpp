@@ -1,6 +1,10 @@
 #include "cli/spec_file.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <set>
 
 #include "common/environment.hpp"
 #include "common/files.hpp"
@@ -13,8 +17,8 @@ namespace {
 
 constexpr size_t sweep_jobs_max = 1000;
 
-// `under` is a key or a section, or empty for the whole document.
-void anchor_paths(Json& document, const fs::path& folder, const std::string& under) {
+// `under` is a key or a section, or empty for the whole document. Paths that were relative are added to `anchored`.
+void anchor_paths(Json& document, const fs::path& folder, const std::string& under, std::set<std::string>& anchored) {
   visit_references(document, [&](std::string_view key, Reference reference, std::string& value) {
     if (value.empty() || !(under.empty() || key == under || key.starts_with(under + '.'))) return;
     fs::path path = folder / expand_home(value);
@@ -24,7 +28,9 @@ void anchor_paths(Json& document, const fs::path& folder, const std::string& und
     const bool is_id = reference == Reference::model
                            ? agent::parse_hub_id(value) && !fs::is_directory(path, absent)
                            : reference == Reference::file && wire::is_file_id(value) && !fs::exists(path, absent);
-    if (!is_id) value = path.string();
+    if (is_id || value.starts_with('/')) return;
+    value = path.string();
+    anchored.insert(value);
   });
 }
 
@@ -59,12 +65,18 @@ std::vector<std::string> split_values(std::string_view text) {
 
 JobSpec load_spec(const fs::path& file, const std::vector<std::string>& settings) {
   Json document = read_document(file);
-  anchor_paths(document, fs::absolute(file).parent_path(), "");
+  std::set<std::string> anchored;
+  anchor_paths(document, fs::absolute(file).parent_path(), "", anchored);
   for (const std::string& setting : settings) {
     apply_override(document, setting);
-    anchor_paths(document, fs::current_path(), setting.substr(0, setting.find('=')));
+    anchor_paths(document, fs::current_path(), setting.substr(0, setting.find('=')), anchored);
   }
-  return parse_spec(document);
+  JobSpec spec = parse_spec(document);
+  // An absolute path may be meant for a worker, but a relative one that is missing here is a mistake.
+  visit_references(spec.document, [&](std::string_view key, Reference, const std::string& path) {
+    if (anchored.contains(path) && ::access(path.c_str(), F_OK) != 0) throw file_error("open", path, errno).at(key);
+  });
+  return spec;
 }
 
 std::vector<std::vector<std::string>> expand_sweeps(const std::vector<std::string>& sweeps) {

@@ -14,6 +14,7 @@
 #include "common/folders.hpp"
 #include "common/hash.hpp"
 #include "proto/messages/worker.hpp"
+#include "worker/agent/output_folder.hpp"
 
 namespace hone::cli {
 namespace {
@@ -71,7 +72,8 @@ void show_job(const Json& job, ProgressBar& bar) {
   const std::string phase = nullable<std::string>(job, "phase").value_or("");
   const Json& download = job.at("download");
   if (download.is_object()) {
-    bar.transfer("downloading", download.at("name").get<std::string>(), download.at("bytes"), download.at("total_bytes"));
+    bar.transfer("downloading", download.at("name").get<std::string>(), download.at("bytes"),
+                 download.at("total_bytes"));
   } else if ((job.at("status") == "running" || job.at("status") == "succeeded") && !job.at("loss").is_null()) {
     bar.train({.step = job.at("step"),
                .total_steps = nullable<int64_t>(job, "total_steps").value_or(0),
@@ -129,8 +131,8 @@ void download_adapter(const http::ApiClient& server, const std::string& id, cons
     const auto progress = [&](uint64_t bytes, uint64_t total_bytes) {
       if (total_bytes >= size_t{4} << 20) bar.transfer("downloading", file.name, bytes, total_bytes);
     };
-    http::ApiClient::download(server.request("GET", job_path(id, "/artifacts/adapter/" + http::escape(file.name))), file,
-                              folder / file.name, submit_tries, progress);
+    http::ApiClient::download(server.request("GET", job_path(id, "/artifacts/adapter/" + http::escape(file.name))),
+                              file, folder / file.name, submit_tries, progress);
   });
 }
 
@@ -173,21 +175,23 @@ int download_command(const Options& options) {
   const http::ApiClient server = connect(options);
   const Json job = server.get(job_path(options.job));
   if (job.at("status") != "succeeded") {
-    throw Error(FailureClass::unknown,
-                fmt::format("{} has no result, since its status is {}", options.job, job.at("status").get<std::string>()),
-                has_ended(job) ? "see `hone status`" : "run `hone wait` first");
+    throw Error(
+        FailureClass::unknown,
+        fmt::format("{} has no result, since its status is {}", options.job, job.at("status").get<std::string>()),
+        has_ended(job) ? "see `hone status`" : "run `hone wait` first");
   }
   const fs::path output = fs::absolute(options.output.empty() ? options.job : options.output);
+  const fs::path adapter = agent::adapter_path(output);
   const fs::path staging = output / fmt::format(".adapter-{}", random_hex(4));
   try {
     download_adapter(server, options.job, staging);
     download_metrics(server, options.job, output / "metrics.jsonl");
-    replace_folder(staging, output / "adapter");
+    replace_folder(staging, adapter);
   } catch (...) {
     discard(staging);
     throw;
   }
-  print_line((output / "adapter").string());
+  print_line(adapter.string());
   return exit_done;
 }
 

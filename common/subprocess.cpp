@@ -37,6 +37,7 @@ Launch prepare_launch(const Command& command) {
     const std::string_view name(*entry, std::strcspn(*entry, "="));
     if (std::ranges::count(command.hidden_variables, name) == 0) launch.environment.push_back(*entry);
   }
+  for (const std::string& entry : command.added_variables) launch.environment.push_back(entry.c_str());
   launch.environment.push_back(nullptr);
   return launch;
 }

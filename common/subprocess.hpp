@@ -15,6 +15,7 @@ struct Command {
   std::filesystem::path program;  // Run as it is: no shell, and no search of PATH.
   std::vector<std::string> arguments;
   std::vector<std::string> hidden_variables;  // The child gets the rest of the environment.
+  std::vector<std::string> added_variables;   // Each "NAME=value", for a name that is not set.
   std::vector<int> ignored_signals;           // Ignored from its first instruction on.
 };
 

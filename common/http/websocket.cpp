@@ -1,8 +1,5 @@
 #include "common/http/websocket.hpp"
 
-#include <fcntl.h>
-#include <fmt/format.h>
-
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
@@ -10,6 +7,8 @@
 #include <boost/beast/core/buffers_to_string.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/websocket/stream.hpp>
+#include <fcntl.h>
+#include <fmt/format.h>
 
 #include "common/http/api_client.hpp"
 #include "common/http/curl_handle.hpp"
@@ -62,7 +61,8 @@ class CurlStream {
 
   template <class Handler>
   static Done copyable(Handler handler) {
-    return [shared = std::make_shared<Handler>(std::move(handler))](auto error, size_t count) { (*shared)(error, count); };
+    return
+        [shared = std::make_shared<Handler>(std::move(handler))](auto error, size_t count) { (*shared)(error, count); };
   }
 
   void transfer(Watcher::wait_type direction, asio::const_buffer bytes, Done done) {
@@ -107,8 +107,10 @@ class WebSocket::Connection {
         wakeup_watcher_(io_, ::fcntl(wakeup.descriptor(), F_DUPFD_CLOEXEC, 0)),
         stream_(io_, request) {
     stream_.read_message_max(message_bytes_max);
-    stream_.set_option(beast::websocket::stream_base::decorator([value = bearer(request.token)](
-        beast::websocket::request_type& upgrade) { upgrade.set(beast::http::field::authorization, value); }));
+    stream_.set_option(beast::websocket::stream_base::decorator(
+        [value = bearer(request.token)](beast::websocket::request_type& upgrade) {
+          upgrade.set(beast::http::field::authorization, value);
+        }));
     stream_.async_handshake(answer_, origin_.substr(origin_.find("//") + 2), url_part(request.url, CURLUPART_PATH),
                             [this](beast::error_code error) { end_write(error); });
     await_write();
@@ -135,7 +137,8 @@ class WebSocket::Connection {
       });
     }
     if (!woken_ && !std::exchange(watching_, true)) {
-      wakeup_watcher_.async_wait(Watcher::wait_read, [this](beast::error_code) { woken_ = std::exchange(watching_, false); });
+      wakeup_watcher_.async_wait(Watcher::wait_read,
+                                 [this](beast::error_code) { woken_ = std::exchange(watching_, false); });
     }
     run_until([this] { return received_ || woken_ || error_; }, timeout);
     if (std::exchange(woken_, false)) wakeup_.clear();

@@ -1,7 +1,9 @@
 """Fixtures of the end-to-end tests, which run the programs in the folder that HONE_BUILD names."""
 
+import ssl
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from harness import BUILD, LONG, SOURCE, Hone
@@ -41,3 +43,14 @@ def reference_run(tmp_path_factory, tiny_model):
     program = Hone(tmp_path_factory.mktemp("reference"), tiny_model)
     program.run("train", program.spec_file(LONG), "--output", "out")
     return program.folder / "out"
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    """A TLS server's `context` for 127.0.0.1, and the `env` that makes hone trust it."""
+    folder = tmp_path_factory.mktemp("tls")
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", "key", "-out", "certificate"], cwd=folder, check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "certificate", folder / "key")
+    return SimpleNamespace(context=context, env={"SSL_CERT_FILE": str(folder / "certificate")})

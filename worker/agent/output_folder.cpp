@@ -33,8 +33,19 @@ std::vector<int64_t> numbered_entries(const fs::path& folder, std::string_view p
 
 HONE_DEFINE_JSON(ModelPin, model, revision);
 
+fs::path adapter_path(const fs::path& root) {
+  fs::path path = root / "adapter";
+  std::error_code error;
+  if (!fs::exists(path, error) || fs::is_empty(path, error) || fs::exists(path / "adapter_config.json", error))
+    return path;
+  throw Error(FailureClass::bad_config,
+              fmt::format("{} is not an adapter, and the result would replace it", path.string()),
+              "choose another output folder");
+}
+
 OutputFolder::OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept)
     : root_(fs::absolute(root)), pin_(std::move(pin)), checkpoints_kept_(checkpoints_kept) {
+  adapter_path(root_);
   claim();
   try {
     choose_checkpoint();
@@ -102,7 +113,10 @@ void OutputFolder::check_current() const {
 
 void OutputFolder::take_over() {
   for (const int64_t number : numbered_entries(root_ / "attempts", "")) {
-    if (number < number_) remove_by_way_of(root_ / "attempts" / std::to_string(number), attempt_ / "trash");
+    const fs::path earlier = root_ / "attempts" / std::to_string(number);
+    std::error_code gone;
+    const bool is_ours = fs::exists(earlier / "claim") || fs::is_empty(earlier, gone) || fs::exists(earlier / "work");
+    if (number < number_ && is_ours) remove_by_way_of(earlier, attempt_ / "trash");
   }
   make_folders(root_ / "checkpoints");
   // Left in place, a checkpoint beyond the resumed step would win the next resume.
@@ -169,7 +183,7 @@ void OutputFolder::settle() { await_commits(0); }
 fs::path OutputFolder::publish(const piped::Finished& result) {
   settle();
   const fs::path made = result.adapter_folder;
-  fs::path adapter = root_ / "adapter";
+  fs::path adapter = adapter_path(root_);
   sync_folder(made);
   metrics_.value().sync();
   check_current();

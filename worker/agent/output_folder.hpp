@@ -18,6 +18,9 @@ struct ModelPin {
 };
 HONE_DECLARE_JSON(ModelPin);
 
+// An output folder's adapter/. Throws Error(bad_config) if something else has that name, since a result replaces it.
+fs::path adapter_path(const fs::path& root);
+
 // The sink of `hone train`: one attempt at the job in an output folder.
 //
 // Until its trainer has accepted the folder's checkpoint, an attempt touches nothing but its own attempts/N, so a

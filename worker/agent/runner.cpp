@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <deque>
 
 #include "common/environment.hpp"
@@ -70,16 +71,22 @@ Error unreported_death(const fs::path& program, ExitStatus status, const std::de
   return {FailureClass::crash, cause, "run it again, and report it to hone's maintainers if it repeats"};
 }
 
+Command trainer_command(const fs::path& program) {
+  Command command{.program = program,
+                  .hidden_variables = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HONE_TOKEN"},
+                  .ignored_signals = {SIGINT, SIGTERM, SIGUSR1}};
+  // OpenMP's idle threads spin for milliseconds by default, which makes training several times slower on cores that
+  // are shared. It reads this as it loads, so the trainer cannot set it for itself.
+  if (std::getenv("GOMP_SPINCOUNT") == nullptr && !variable("OMP_WAIT_POLICY"))
+    command.added_variables = {"GOMP_SPINCOUNT=4000"};
+  return command;
+}
+
 // One trainer process, from its start to its end.
 class Conversation {
  public:
   Conversation(const fs::path& program, Sink& sink, const Controls& controls)
-      : program_(program),
-        sink_(sink),
-        controls_(controls),
-        process_({.program = program,
-                  .hidden_variables = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HONE_TOKEN"},
-                  .ignored_signals = {SIGINT, SIGTERM, SIGUSR1}}) {
+      : program_(program), sink_(sink), controls_(controls), process_(trainer_command(program)) {
     if (controls.time_limit) deadline_ = Clock::now() + *controls.time_limit;
   }
 

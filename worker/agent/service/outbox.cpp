@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <sstream>
 
 #include "common/words.hpp"
@@ -75,7 +76,7 @@ std::vector<wire::NumberedReport> Outbox::next_batch(size_t bytes_max) {
 void Outbox::acknowledge(int64_t through) {
   const std::scoped_lock lock(mutex_);
   while (!entries_.empty() && entries_.front().report.number <= through) entries_.pop_front();
-  if (entries_.empty()) journal_failed_ = ::truncate(journal_.c_str(), 0) != 0;
+  if (entries_.empty()) journal_failed_ = ::truncate(journal_.c_str(), 0) != 0 && errno != ENOENT;
   room_.notify_all();
 }
 

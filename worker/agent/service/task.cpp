@@ -138,7 +138,8 @@ std::optional<std::string> Task::fetch_checkpoint() {
 
 wire::Finished Task::train(piped::LocalJob job) {
   const fs::path program = trainer_program(job.device.accelerator);
-  const piped::Train request{.job = std::move(job), .attempt_folder = scratch_ / "work", .resume_from = fetch_checkpoint()};
+  const piped::Train request{
+      .job = std::move(job), .attempt_folder = scratch_ / "work", .resume_from = fetch_checkpoint()};
   make_folders(request.attempt_folder);
   const BlobLink link(workplace_.server, assignment_.id, kill_.get_token());
   uploader_.emplace(link, [this](wire::Report stored) { report(std::move(stored)); });

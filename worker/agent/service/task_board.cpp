@@ -92,8 +92,8 @@ bool TaskBoard::any_running() const {
 }
 
 bool TaskBoard::any_reports() const {
-  return std::ranges::any_of(tasks_,
-                             [](const auto& entry) { return !entry.second->dropped() && !entry.second->outbox().empty(); });
+  return std::ranges::any_of(
+      tasks_, [](const auto& entry) { return !entry.second->dropped() && !entry.second->outbox().empty(); });
 }
 
 }  // namespace hone::agent

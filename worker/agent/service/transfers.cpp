@@ -87,7 +87,8 @@ void CheckpointUploader::upload(const piped::Saved& checkpoint) {
     report_(wire::Checkpoint{.step = checkpoint.step, .files = std::move(files)});
   } catch (const std::exception& exception) {
     if (Failure::from(exception).failure_class == FailureClass::preempted) return;
-    const std::string line = fmt::format("the checkpoint of step {} was not stored: {}", checkpoint.step, exception.what());
+    const std::string line =
+        fmt::format("the checkpoint of step {} was not stored: {}", checkpoint.step, exception.what());
     spdlog::warn("{}", line);
     report_(wire::Log{.lines = {line}});
   }

@@ -84,7 +84,8 @@ class Worker::Loop {
   }
 
   void note_trouble(const Error& error) {
-    const bool may_pass = error.failure_class() == FailureClass::network || error.failure_class() == FailureClass::unknown ||
+    const bool may_pass = error.failure_class() == FailureClass::network ||
+                          error.failure_class() == FailureClass::unknown ||
                           error.failure_class() == FailureClass::preempted ||
                           (name_taken_ && since_start_.seconds() < name_wait_seconds_max);
     if (!may_pass && !ever_welcomed_) throw error;
@@ -147,7 +148,8 @@ class Worker::Loop {
     ever_welcomed_ = true;
     last_trouble_.reset();
     delays_.reset();
-    if (!hello_.builtin) spdlog::info("worker {} is connected to {}", hello_.name, http::origin(workplace_.server.url()));
+    if (!hello_.builtin)
+      spdlog::info("worker {} is connected to {}", hello_.name, http::origin(workplace_.server.url()));
   }
 
   wire::Hello hello_;

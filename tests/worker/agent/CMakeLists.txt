@@ -1,0 +1,1 @@
+hone_test(agent_test LINKS hone_agent)

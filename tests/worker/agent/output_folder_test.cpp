@@ -1,0 +1,81 @@
+// What a real trainer cannot be made to do on cue. tests/e2e covers the usual course.
+
+#include "worker/agent/output_folder.hpp"
+
+#include "proto/messages/manifest.hpp"
+#include "tests/support/support.hpp"
+
+namespace hone::agent {
+namespace {
+
+piped::Saved write_checkpoint(const OutputFolder& attempt, int64_t step, int format = checkpoint_format) {
+  const fs::path folder = fs::path(attempt.request({}).attempt_folder) / std::to_string(step);
+  make_folders(folder);
+  write_file_atomically(folder / "weights", "of step " + std::to_string(step));
+  const Manifest manifest{.format = format, .step = step, .files = digest_folder(folder)};
+  write_file_atomically(folder / manifest_name, dump_json(manifest));
+  return {.step = step, .folder = folder};
+}
+
+struct FirstAttempt {
+  FirstAttempt() {
+    first.on_message(piped::Started{});
+    first.on_message(write_checkpoint(first, 1));
+    first.settle();
+  }
+
+  testing::TempFolder root;
+  OutputFolder first{root.path(), {}, 1};
+};
+
+TEST_CASE_FIXTURE(FirstAttempt, "a checkpoint that does not verify is not committed, and the last good one stays") {
+  const piped::Saved saved = write_checkpoint(first, 2);
+  write_file_atomically(fs::path(saved.folder) / "weights", "of step 7");
+  first.on_message(saved);
+  testing::check_error([&] { first.settle(); }, FailureClass::checkpoint, {"weights", "hash"});
+  CHECK(fs::exists(root / "checkpoints/step-1"));
+  CHECK_FALSE(fs::exists(root / "checkpoints/step-2"));
+}
+
+TEST_CASE_FIXTURE(FirstAttempt,
+                  "a checkpoint stays while a later attempt loads it, and then the earlier one is fenced") {
+  OutputFolder second(root.path(), {}, 1);
+  first.on_message(write_checkpoint(first, 2));
+  first.settle();
+  CHECK(second.request({}).resume_from == (root / "checkpoints/step-1").string());
+  CHECK(fs::exists(root / "checkpoints/step-1"));
+
+  second.on_message(piped::Started{.step = 1});
+  CHECK(fs::exists(root / "set-aside/attempt-2/step-2"));
+  const piped::Saved late = write_checkpoint(first, 3);
+  testing::check_error([&] { first.on_message(late); }, FailureClass::environment, {"taken over"});
+  testing::check_error([&] { first.publish({.adapter_folder = late.folder}); }, FailureClass::environment, {});
+  CHECK_FALSE(fs::exists(root / "adapter"));
+}
+
+TEST_CASE_FIXTURE(FirstAttempt, "a later release's checkpoint is refused, not taken for damaged") {
+  fs::rename(write_checkpoint(first, 2, checkpoint_format + 1).folder, root / "checkpoints/step-2");
+  testing::check_error([&] { OutputFolder(root.path(), {}, 1); }, FailureClass::bad_config, {"later release"});
+  CHECK_FALSE(fs::exists(root / "attempts/2"));
+}
+
+TEST_CASE("metrics resume from a file that was cut at any byte") {
+  const testing::TempFolder folder;
+  const auto write_run = [&](std::optional<int64_t> resumed_step) {
+    MetricsFile metrics(folder / "metrics", resumed_step);
+    for (int64_t step = resumed_step.value_or(0); step <= 3; ++step) {
+      metrics.add(StepMetrics{.step = step});
+      metrics.add(EvalMetrics{.step = step});
+    }
+    return read_file(folder / "metrics");
+  };
+  const std::string whole = write_run(std::nullopt);
+  REQUIRE(std::ranges::count(whole, '\n') == 7);
+  for (size_t length = whole.find(R"({"step":2)"); length <= whole.size(); length += 7) {
+    folder.write("metrics", whole.substr(0, length));
+    CHECK(write_run(1) == whole);
+  }
+}
+
+}  // namespace
+}  // namespace hone::agent
