@@ -155,11 +155,21 @@ bool compare(Heap& heap, Comparison op, const Value& left, const Value& right) {
 }
 
 std::span<const Entry> sorted_entries(Heap& heap, std::span<const Entry> entries, bool descending) {
-  const std::span copy(static_cast<Entry*>(heap.allocate(entries.size_bytes())), entries.size());
-  std::ranges::uninitialized_copy(entries, copy);
-  const Comparison before = descending ? Comparison::greater : Comparison::less;
-  std::ranges::stable_sort(copy, [&](const Entry& a, const Entry& b) { return compare(heap, before, a.key, b.key); });
-  return copy;
+  std::vector<const Entry*> places;
+  places.reserve(entries.size());
+  for (const Entry& entry : entries) places.push_back(&entry);
+  const auto comes_before = [&](const Entry* left, const Entry* right) {
+    const std::partial_ordering ordering = order(heap, left->key, right->key);
+    if (std::is_lt(ordering) || std::is_gt(ordering)) return std::is_gt(ordering) == descending;
+    return left < right;
+  };
+  // Unlike std::sort, a heap stays within its bounds when a NaN makes the order inconsistent.
+  std::ranges::make_heap(places, comes_before);
+  std::ranges::sort_heap(places, comes_before);
+  Value sorted = make_value(Kind::dict);
+  heap.reserve(sorted, places.size());
+  for (const Entry* entry : places) heap.push(sorted, *entry);
+  return sorted.entries();
 }
 
 }  // namespace hone::jinja

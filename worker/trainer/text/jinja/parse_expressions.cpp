@@ -92,7 +92,7 @@ Parser::Node Parser::parse_arithmetic(int precedence) {
   Node node = parse_arithmetic(precedence + 1);
   while (true) {
     size_t op = 0;
-    while (op < precedences.size() && !(precedences.at(op) == precedence && accept(arithmetic_symbols.at(op)))) ++op;
+    while (op < precedences.size() && (precedences.at(op) != precedence || !accept(arithmetic_symbols.at(op)))) ++op;
     if (op == precedences.size()) return node;
     Expression& operation = add(ExpressionKind::arithmetic, {node});
     operation.op = static_cast<Arithmetic>(op);

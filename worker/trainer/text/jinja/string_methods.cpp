@@ -55,7 +55,8 @@ Value text_find(const Call& call) {
   const size_t at = window ? find_from(call.heap, side, *window, text_of(call[0])) : std::string_view::npos;
   if (at == std::string_view::npos) return make_integer(-1);
   const std::string_view text = call.self.text();
-  return make_count(length_of(call.heap, make_text({text.data(), window->data() + at})));
+  const auto window_start = static_cast<size_t>(window->data() - text.data());
+  return make_count(length_of(call.heap, make_text(text.substr(0, window_start + at))));
 }
 
 template <Side side>

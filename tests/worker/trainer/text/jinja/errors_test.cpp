@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "tests/support/support.hpp"
 #include "worker/trainer/text/jinja/template.hpp"
 
