@@ -67,7 +67,7 @@ Error driver_failure() {
 }  // namespace
 
 Error failure(cudaError_t status, std::string_view doing) {
-  // The runtime keeps an error until it is read, and the libraries would take it for one of their own.
+  // The runtime keeps an error until it is read, and a later call could take it for its own.
   static_cast<void>(cudaGetLastError());
   if (status == cudaErrorInsufficientDriver) return driver_failure();
   const auto* const found = std::ranges::find(meanings, status, &Meaning::status);

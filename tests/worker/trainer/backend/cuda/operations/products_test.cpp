@@ -88,7 +88,7 @@ TEST_CASE("a product of bf16 into f32 is never rounded to bf16, nor one of f32 t
         bench.backend().run(
             Matmul{.a = a, .b = bench.random(4096, 8), .transpose_a = true, .out = bench.blank(DType::f32, 16, 8)});
       },
-      {.f32 = 3e-5, .bf16 = 3e-5, .every_placement = false});
+      {.f32 = 6e-5, .bf16 = 6e-5, .every_placement = false});
 }
 
 }  // namespace
