@@ -11,6 +11,7 @@ namespace {
 constexpr double redraw_seconds = 0.1;
 constexpr double plain_line_seconds = 5;
 constexpr int bar_columns_max = 30;
+constexpr uint64_t shown_transfer_bytes_min = 64 << 10;
 
 std::string bar(double fraction, int columns) {
   const auto filled = static_cast<size_t>(std::clamp(fraction, 0.0, 1.0) * columns);
@@ -46,6 +47,7 @@ void ProgressBar::note(const std::string& text) {
 }
 
 void ProgressBar::transfer(std::string_view verb, std::string_view name, uint64_t bytes, uint64_t total_bytes) {
+  if (std::max(bytes, total_bytes) < shown_transfer_bytes_min) return;
   const std::string head = fmt::format("{} {}", verb, name);
   if (!is_due(head, bytes == total_bytes)) return;
   if (total_bytes == 0) {

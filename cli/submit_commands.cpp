@@ -34,7 +34,7 @@ class Uploads {
       try {
         if (!ids_.contains(value)) ids_[value] = upload(value);
       } catch (const Error& error) {
-        throw error.at(key);
+        throw error.at(fmt::format("uploading {} for {}", value, key));
       }
       value = ids_.at(value);
     });
@@ -82,7 +82,8 @@ void show_job(const Json& job, ProgressBar& bar) {
                .seconds_left = nullable<double>(job, "seconds_left"),
                .phase = phase});
   } else if (!has_ended(job)) {
-    bar.note(job.at("reason"));
+    const std::string reason = job.at("reason");
+    bar.note(phase.empty() || phase == "downloading" ? reason : fmt::format("{} Now {}.", reason, phase));
   }
 }
 
@@ -129,7 +130,7 @@ void download_adapter(const http::ApiClient& server, const std::string& id, cons
     if (!path.starts_with(prefix) || !is_plain_file_name(path.substr(prefix.size()))) return;
     const FileDigest file{path.substr(prefix.size()), artifact.at("bytes"), artifact.at("sha256")};
     const auto progress = [&](uint64_t bytes, uint64_t total_bytes) {
-      if (total_bytes >= size_t{4} << 20) bar.transfer("downloading", file.name, bytes, total_bytes);
+      bar.transfer("downloading", file.name, bytes, total_bytes);
     };
     http::ApiClient::download(server.request("GET", job_path(id, "/artifacts/adapter/" + http::escape(file.name))),
                               file, folder / file.name, submit_tries, progress);

@@ -143,7 +143,7 @@ void OutputFolder::on_message(const piped::Up& message) {
 // Hashing and syncing take a while, and the next step's line must not wait for them.
 void OutputFolder::commit_later(const piped::Saved& saved) {
   auto previous = commits_.empty() ? std::shared_future<void>() : commits_.back();
-  commits_.push_back(std::async(std::launch::async, [this, saved, previous]() mutable {
+  commits_.emplace_back(std::async(std::launch::async, [this, saved, previous]() mutable {
     if (previous.valid()) std::exchange(previous, {}).get();
     commit(saved);
   }));

@@ -13,7 +13,7 @@ namespace {
 constexpr double progress_report_seconds = 0.25;
 
 // Names from the server become names of files here.
-const std::string& plain_name(const std::string& name) {
+std::string plain_name(const std::string& name) {
   if (is_plain_file_name(name)) return name;
   throw Error(FailureClass::software_bug, fmt::format("the server gave {} as a file's name", excerpt(name)),
               "report this to hone's maintainers");
@@ -133,7 +133,7 @@ std::optional<std::string> Task::fetch_checkpoint() {
       throw Error(FailureClass::checkpoint, error.cause(), error.fix());
     }
   }
-  return folder;
+  return folder.string();
 }
 
 wire::Finished Task::train(piped::LocalJob job) {
