@@ -165,7 +165,7 @@ class Placer {
 std::vector<Placement> place(const Snapshot& snapshot, Instant now) {
   std::vector<size_t> order(snapshot.waiting.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return snapshot.waiting[at].needs.priority; });
+  std::ranges::sort(order, {}, [&](size_t at) { return std::pair(-snapshot.waiting[at].needs.priority, at); });
 
   Placer placer(snapshot, now);
   std::vector<Placement> placements(order.size());
