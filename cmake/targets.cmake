@@ -10,6 +10,8 @@ set(hone_warnings -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12 and 13 report these inside std::string and std::optional on valid code.
   list(APPEND hone_warnings -Wno-restrict -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-array-bounds)
+  # A unity build includes .cpp files, which makes GCC take their private types for a header's.
+  list(APPEND hone_warnings -Wno-subobject-linkage)
   if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
     list(APPEND hone_warnings -Wno-dangling-reference)
   endif()
@@ -28,7 +30,7 @@ function(hone_configure target)
   endif()
   list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
-  if(NOT sources)
+  if(NOT sources)  # A program made of libraries alone.
     set(sources ${PROJECT_SOURCE_DIR}/cmake/precompiled.cpp)
   endif()
   target_sources(${target} PRIVATE ${sources})

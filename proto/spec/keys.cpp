@@ -9,6 +9,7 @@ using enum KeyType;
 using enum OnResume;
 
 // clang-format off
+// NOLINTNEXTLINE(readability-function-size): a table, not logic.
 const std::vector<Key>& key_table() {
   static const std::vector<Key> table{
     {.path = "name", .fallback = "null", .help = "A name to show in lists."},

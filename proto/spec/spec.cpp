@@ -36,7 +36,7 @@ std::optional<std::string> nearest_key(std::string_view section, std::string_vie
   }
   // Other tools' names often hold ours: num_epochs, lora_alpha, max_steps.
   const auto within = std::ranges::find_if(neighbours, [&](const std::string& known) { return name.ends_with(known); });
-  const auto found = within != neighbours.end() ? *within : nearest(name, neighbours);
+  auto found = within != neighbours.end() ? *within : nearest(name, neighbours);
   if (!found || section.empty()) return found;
   return fmt::format("{}.{}", section, *found);
 }
