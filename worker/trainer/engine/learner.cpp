@@ -36,7 +36,7 @@ Learner::Parts::Parts(Arena arena, const Job& job, const Sizing& sizing)
       parameters(arena, total_size(job.lora.parameters()), limits.dtype),
       optimizer(arena, parameters, job.spec.train),
       transformer(arena, job.model, job.lora.bind(parameters), limits),
-      loss(arena, job.model, limits),
+      loss(arena, job.model, limits, sizing.micro_batch_tokens),
       totals(arena.vector(DType::f32, 2)),
       bytes(arena.bytes()) {}
 

@@ -5,19 +5,20 @@
 namespace hone::trainer {
 namespace {
 
-// Each chunk reads the whole head again, so a chunk is as large as a quarter of the pass, within limits.
-int64_t chunk_rows(int64_t tokens) { return std::min(tokens, std::clamp<int64_t>(tokens / 4, 256, 4096)); }
+// Each chunk reads the whole head again, so chunks grow with the micro-batch. Their size moves bits, so it follows from
+// the plan and not from the data; a pass that is smaller than a chunk is never cut.
+int64_t chunk_rows(int64_t micro_batch_tokens) { return std::clamp<int64_t>(micro_batch_tokens / 4, 512, 4096); }
 
 // Fast products want every row to start on 16 bytes, whatever the vocabulary's size.
 int64_t padded(int64_t width) { return (width + 7) / 8 * 8; }
 
 }  // namespace
 
-NextTokenLoss::NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits)
+NextTokenLoss::NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits, int64_t micro_batch_tokens)
     : predictors_(arena.vector(DType::i32, limits.tokens)),
       targets_(arena.vector(DType::i32, limits.tokens)),
       losses_(arena.vector(DType::f32, limits.tokens)),
-      states_(arena.matrix(limits.dtype, chunk_rows(limits.tokens), model.hidden)),
+      states_(arena.matrix(limits.dtype, std::min(limits.tokens, chunk_rows(micro_batch_tokens)), model.hidden)),
       logits_(arena.matrix(limits.dtype, states_.rows, padded(model.vocabulary)).col_range(0, model.vocabulary)) {}
 
 int64_t NextTokenLoss::divisor(std::span<const MicroBatch> batches) {

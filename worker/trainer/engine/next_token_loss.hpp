@@ -8,7 +8,7 @@ namespace hone::trainer {
 // so that the logits of a whole micro-batch never exist.
 class NextTokenLoss {
  public:
-  NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits);
+  NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits, int64_t micro_batch_tokens);
 
   // What the summed loss of a step, over all its micro-batches, is divided by.
   static int64_t divisor(std::span<const MicroBatch> batches);

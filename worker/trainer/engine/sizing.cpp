@@ -12,13 +12,21 @@ namespace {
 struct AcceleratorTraits {
   int64_t tokens_enough;  // A larger pass is no faster.
   int64_t tokens_least;   // Below this, recomputing costs less than shrinking the pass further.
-  uint64_t workspace_bytes;
   FailureClass out_of_memory;
 };
 
 AcceleratorTraits traits_of(const Device& device) {
-  if (device.accelerator == "cuda") return {16384, 2048, uint64_t{2560} << 20, FailureClass::gpu_oom};
-  return {1024, 256, uint64_t{64} << 20, FailureClass::host_oom};
+  if (device.accelerator == "cuda") return {16384, 2048, FailureClass::gpu_oom};
+  return {1024, 256, FailureClass::host_oom};
+}
+
+// An estimate of what a back end and its libraries hold besides the run's own buffers.
+uint64_t workspace_allowance(const Job& job, const Device& device) {
+  constexpr int64_t mib = int64_t{1} << 20;
+  if (device.accelerator != "cuda") return 64 * mib;
+  // cuDNN's repeatable backward pass keeps a row's scores in bf16; rows too long for that take another path.
+  const int64_t scores = job.model.heads() * job.longest_row() * job.longest_row() * size_of(DType::bf16);
+  return 2048 * mib + std::clamp(scores, 512 * mib, 4096 * mib);
 }
 
 bool has_precision(const Device& device, const std::string& precision) {
@@ -57,7 +65,7 @@ std::vector<Sizing> candidates(const Job& job, const Device& device) {
 }  // namespace
 
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device) {
-  return Learner::bytes_needed(job, sizing) + traits_of(device).workspace_bytes;
+  return Learner::bytes_needed(job, sizing) + workspace_allowance(job, device);
 }
 
 Sizing frugal_sizing(const Job& job, const Device& device) { return candidates(job, device).back(); }

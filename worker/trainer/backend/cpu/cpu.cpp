@@ -92,7 +92,7 @@ class CpuBackend final : public Backend {
 
   void run(const Matmul& op) override {
     if (!op.addend.empty() && op.addend.data != op.out.data) run(Copy{op.addend, op.out});
-    gemm(op.alpha, {op.a, op.transpose_a}, {op.b, op.transpose_b}, op.addend.empty() ? 0 : 1, op.out);
+    parallel_gemm(op.alpha, {op.a, op.transpose_a}, {op.b, op.transpose_b}, op.addend.empty() ? 0 : 1, op.out);
     if (op.bias.empty()) return;
     for_rows(op.out, [&](int64_t i) { kernels_.add(floats(op.out, i), floats(op.bias), op.out.cols); });
   }

@@ -11,8 +11,11 @@ struct Operand {
   bool transposed = false;
 };
 
-// out = alpha * a b + beta * out. It uses every thread, or only the caller's inside a parallel loop.
+// out = alpha * a b + beta * out, as one call of the library. Inside a parallel loop it stays on the caller's thread.
 void gemm(float alpha, const Operand& a, const Operand& b, float beta, const Tensor& out);
+
+// The same in tiles, on every thread.
+void parallel_gemm(float alpha, const Operand& a, const Operand& b, float beta, const Tensor& out);
 
 // The library behind gemm, its version and the instruction set that it chose.
 std::string gemm_identity();

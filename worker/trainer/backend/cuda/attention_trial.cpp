@@ -19,7 +19,7 @@ namespace {
 // Rows on both sides of a tile's edge; each fits the smallest plan.
 constexpr std::array<int32_t, 5> trial_lengths{37, 127, 1, 64, 65};
 constexpr int64_t trial_tokens = std::accumulate(trial_lengths.begin(), trial_lengths.end(), 0);
-// NaN follows the last row of every matrix, to show a kernel that reads or writes beyond it.
+// These follow the last row of every matrix, to show a kernel that writes there or lets what it reads there count.
 constexpr int64_t guard_tokens = 128;
 // Two correct kernels differ by about a tenth of this, through bf16's rounding.
 constexpr double difference_max = 0.03;
@@ -36,8 +36,9 @@ class Trial {
     memory_ = context.allocate(measure.bytes(), "the check of cuDNN's attention");
     Arena arena(memory_.get());
     lay_out(arena);
-    fill(qkv_, trial_tokens);
-    fill(d_out_, trial_tokens);
+    // Finite, as in a run: a kernel may load a whole tile and give what is not its own a weight of zero.
+    fill(qkv_, qkv_.rows);
+    fill(d_out_, d_out_.rows);
   }
 
   template <class Path>

@@ -1,0 +1,1 @@
+hone_test(common_test)
