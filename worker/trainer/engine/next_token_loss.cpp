@@ -14,7 +14,8 @@ int64_t padded(int64_t width) { return (width + 7) / 8 * 8; }
 
 }  // namespace
 
-NextTokenLoss::NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits, int64_t micro_batch_tokens)
+NextTokenLoss::NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits,
+                             int64_t micro_batch_tokens)
     : predictors_(arena.vector(DType::i32, limits.tokens)),
       targets_(arena.vector(DType::i32, limits.tokens)),
       losses_(arena.vector(DType::f32, limits.tokens)),
