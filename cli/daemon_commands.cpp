@@ -9,6 +9,7 @@
 #include "common/environment.hpp"
 #include "common/files.hpp"
 #include "server/server.hpp"
+#include "worker/agent/hub/cache.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/service/worker.hpp"
 
@@ -22,8 +23,14 @@ std::vector<Device> offered_devices(const Options& options, const std::stop_toke
   return devices;
 }
 
+// People allow their whole home folder, which holds hone's own; a dry run's samples would show any file's text.
 AllowedPaths allowed_paths(const Options& options) {
-  return AllowedPaths(std::vector<fs::path>(options.allowed_paths.begin(), options.allowed_paths.end()));
+  std::vector<fs::path> secrets{agent::hub_token_file()};
+  for (const char* name : {server::token_file_name, "hone.db", "hone.db-wal", "hone.db-shm", "blobs", "incoming",
+                           "worker", "preflight", "tokens"}) {
+    for (const fs::path& folder : {data_dir(options), data_dir({})}) secrets.push_back(folder / name);
+  }
+  return AllowedPaths(std::vector<fs::path>(options.allowed_paths.begin(), options.allowed_paths.end()), secrets);
 }
 
 // With no devices, this is the server's own agent.
@@ -66,7 +73,7 @@ int serve(const Options& options, bool with_worker) {
                                .listen = options.listen,
                                .admin_token = variable("HONE_TOKEN"),
                                .worker_silence_seconds = options.worker_timeout});
-  const http::ApiClient client(server.url(), server.admin_token());
+  const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct);
   agent::Worker preflight(agent_options(options, client, {}));
   std::vector agents{&preflight};
   std::optional<agent::Worker> worker;

@@ -76,6 +76,7 @@ int status_command(const Options& options) {
       {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
   if (const auto seconds = nullable<double>(job, "seconds_left"))
     table.push_back({"time left", format_duration(*seconds)});
+  if (job.at("error").is_object()) table.push_back({"error", text_of(job.at("error"), "message")});
   if (!job.at("tags").empty()) table.push_back({"tags", joined(job.at("tags"))});
   for (const Json& attempt : job.at("attempts")) {
     table.push_back({fmt::format("attempt {}", attempt.at("number").get<int64_t>()),

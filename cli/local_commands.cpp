@@ -7,6 +7,7 @@
 #include "cli/signals.hpp"
 #include "cli/spec_file.hpp"
 #include "common/environment.hpp"
+#include "common/waiting.hpp"
 #include "common/words.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/local_job.hpp"
@@ -73,6 +74,18 @@ piped::LocalJob own_job(const JobSpec& spec) {
   return job;
 }
 
+// A mistake in the data is found before the gigabytes of weights are fetched. Training then finds its tokens cached.
+void fetch_checked_model(piped::LocalJob& job, const std::optional<std::string>& pinned, ProgressBar& bar,
+                         const StopSignals& signals) {
+  if (!pinned && agent::parse_hub_id(job.model_id)) {
+    piped::LocalJob trial = job;
+    agent::fetch_job_model(trial, std::nullopt, fetch_options(false, bar, signals));
+    agent::Sink nowhere;
+    agent::run_preflight({.job = trial}, nowhere, {.stop = signals.token()});
+  }
+  agent::fetch_job_model(job, pinned, fetch_options(true, bar, signals));
+}
+
 // Checkpoints that were saved before a failure still count.
 piped::Up train_into(agent::OutputFolder& folder, const piped::LocalJob& job, ProgressBar& bar,
                      const StopSignals& signals) {
@@ -99,14 +112,15 @@ int train_command(const Options& options) {
   const StopSignals signals;
   ProgressBar bar;
   const JobSpec spec = load_spec(options.spec_file, options.settings);
+  agent::adapter_path(options.output);
   piped::LocalJob job = own_job(spec);
   job.device = agent::find_devices(spec.resources.accelerator, signals.token()).front();
-  agent::fetch_job_model(job, agent::OutputFolder::pinned_revision(options.output, spec.model),
-                         fetch_options(true, bar, signals));
+  fetch_checked_model(job, agent::OutputFolder::pinned_revision(options.output, spec.model), bar, signals);
 
   agent::OutputFolder folder(options.output, {spec.model, job.model_revision}, spec.checkpoint.keep);
   const piped::Up last = train_into(folder, job, bar, signals);
   if (const auto* stopped = std::get_if<piped::Stopped>(&last)) {
+    if (stopped->step == 0) throw interruption();
     throw Error(FailureClass::preempted, fmt::format("stopped with a checkpoint at step {}", stopped->step),
                 "run the same command to resume");
   }

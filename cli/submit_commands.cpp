@@ -40,6 +40,17 @@ class Uploads {
     });
   }
 
+  // For a dry run, which should leave nothing behind.
+  void take_back() const {
+    for (const auto& [path, id] : ids_) {
+      try {
+        http::ApiClient::call(server_.request("DELETE", "/v1/files/" + id));
+      } catch (const Error& error) {
+        spdlog::warn("the upload of {} stays on the server as {}: {}", path, id, error.cause());
+      }
+    }
+  }
+
  private:
   std::string upload(const fs::path& file) const {
     ProgressBar bar;
@@ -56,16 +67,26 @@ class Uploads {
   std::map<std::string, std::string> ids_;
 };
 
-Json post_spec(const http::ApiClient& server, const Json& document, bool dry_run) {
-  http::Request request = server.request("POST", dry_run ? "/v1/jobs?dry_run=true" : "/v1/jobs");
+Json post_spec(const http::ApiClient& server, const Json& document, bool only_check) {
+  http::Request request = server.request("POST", only_check ? "/v1/jobs?dry_run=true" : "/v1/jobs");
   request.body = dump_json(document);
   request.headers = {"Content-Type: application/json"};
-  if (dry_run) {
+  if (only_check) {
     request.patience = std::chrono::hours(1);
     return http::ApiClient::call(request);
   }
   request.headers.push_back("Idempotency-Key: " + random_hex(16));  // So that a retry cannot make a second job.
   return http::ApiClient::call(request, submit_tries);
+}
+
+void dry_run(const http::ApiClient& server, const std::vector<Json>& documents, const Uploads& uploads) {
+  try {
+    for (const Json& document : documents) print_preflight(post_spec(server, document, true).get<Preflight>(), false);
+  } catch (const Error&) {
+    uploads.take_back();
+    throw;
+  }
+  uploads.take_back();
 }
 
 void show_job(const Json& job, ProgressBar& bar) {
@@ -162,11 +183,12 @@ int submit_command(const Options& options) {
   Uploads uploads(server);
   for (Json& document : documents) uploads.replace_paths(document);
 
-  std::vector<std::string> ids;
-  for (const Json& document : documents) {
-    const Json answer = post_spec(server, document, options.dry_run);
-    options.dry_run ? print_preflight(answer.get<Preflight>(), false) : print_line(ids.emplace_back(answer.at("id")));
+  if (options.dry_run) {
+    dry_run(server, documents, uploads);
+    return exit_done;
   }
+  std::vector<std::string> ids;
+  for (const Json& document : documents) print_line(ids.emplace_back(post_spec(server, document, false).at("id")));
   return options.follow ? follow_jobs(server, ids) : exit_done;
 }
 

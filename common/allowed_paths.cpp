@@ -8,7 +8,11 @@
 
 namespace hone {
 
-AllowedPaths::AllowedPaths(std::span<const fs::path> roots) {
+AllowedPaths::AllowedPaths(std::span<const fs::path> roots, std::span<const fs::path> secrets) {
+  for (const fs::path& secret : secrets) {
+    std::error_code hidden;  // Then no job can reach it either.
+    if (fs::path real = fs::weakly_canonical(secret, hidden); !hidden) secrets_.push_back(std::move(real));
+  }
   for (const fs::path& root : roots) {
     std::error_code error;
     roots_.push_back(fs::canonical(root, error));
@@ -31,6 +35,10 @@ fs::path AllowedPaths::resolve(const fs::path& path) const {
     throw Error(FailureClass::bad_config, fmt::format("{} is not under a folder that jobs may read", path.string()),
                 "start hone with --allow-path for the folder that really holds it, or upload a data file instead");
   }
+  if (std::ranges::any_of(secrets_, holds_it)) {
+    throw Error(FailureClass::bad_config, fmt::format("{} holds hone's secrets or other jobs' data", path.string()),
+                "name a file of your own, or an upload by its id");
+  }
   if (missing) throw file_error("open", path, missing.value());
   return real;
 }
@@ -42,7 +50,14 @@ fs::path AllowedPaths::resolve_folder(const fs::path& path) const {
   fs::recursive_directory_iterator entry(folder, follow_directory_symlink | skip_permission_denied, error);
   if (error) throw file_error("open", path, error.value());
   for (; entry != fs::end(entry); ++entry) {
-    if (entry->is_symlink()) resolve(entry->path());
+    try {
+      std::error_code dangling;
+      if (entry->is_symlink() && entry->exists(dangling)) resolve(entry->path());
+    } catch (const Error&) {
+      throw Error(FailureClass::bad_config,
+                  fmt::format("{} is a link that leads out of the folders that jobs may read", entry->path().string()),
+                  "start hone with --allow-path for the folder that it leads to, such as the whole hub cache");
+    }
     if (entry.depth() == 1) entry.disable_recursion_pending();
   }
   return folder;

@@ -9,8 +9,10 @@ namespace hone {
 // The folders that other people's job specs may point into: the values of --allow-path.
 class AllowedPaths {
  public:
-  // Throws Error(bad_config) for a root that does not exist.
-  explicit AllowedPaths(std::span<const std::filesystem::path> roots);
+  // Throws Error(bad_config) for a root that does not exist. `secrets` are files and folders that stay out of reach
+  // even under a root; they need not exist yet.
+  explicit AllowedPaths(std::span<const std::filesystem::path> roots,
+                        std::span<const std::filesystem::path> secrets = {});
 
   // The path with its symbolic links resolved. Throws Error(bad_config) unless that lies under a root; the message is
   // the same whether or not such a path exists.
@@ -21,6 +23,7 @@ class AllowedPaths {
 
  private:
   std::vector<std::filesystem::path> roots_;
+  std::vector<std::filesystem::path> secrets_;
 };
 
 }  // namespace hone

@@ -35,17 +35,17 @@ Error api_error(const Response& response) {
   }
 }
 
-ApiClient::ApiClient(std::string url, std::string token) : url_(std::move(url)), token_(std::move(token)) {
+ApiClient::ApiClient(std::string url, std::string token, Route route) : url_(std::move(url)), token_(std::move(token)) {
   if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
   while (url_.ends_with('/')) url_.pop_back();
   const std::string host = url_part(url_, CURLUPART_HOST);
-  on_loopback_ = host == "localhost" || host == "[::1]" ||
-                 (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+  direct_ = route == Route::direct || host == "localhost" || host == "[::1]" ||
+            (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
 }
 
 // Clusters often set http_proxy with no exception for loopback, which no proxy can reach.
 Request ApiClient::request(std::string method, std::string_view path) const {
-  return {.method = std::move(method), .url = url_ + std::string(path), .token = token_, .bypass_proxy = on_loopback_};
+  return {.method = std::move(method), .url = url_ + std::string(path), .token = token_, .bypass_proxy = direct_};
 }
 
 Json ApiClient::call(const Request& request, int tries) {

@@ -13,11 +13,13 @@ namespace hone::http {
 // The Error for a response of hone's server that is not a success: its own words where it gave any.
 Error api_error(const Response& response);
 
+enum class Route { as_configured, direct };  // Through the proxy that the environment names, or never.
+
 // The way to one hone server, for commands and workers. Safe from several threads.
 class ApiClient {
  public:
   // `url` may lack "http://". Throws Error(bad_config) if it is no address.
-  ApiClient(std::string url, std::string token);
+  ApiClient(std::string url, std::string token, Route route = Route::as_configured);
 
   const std::string& url() const { return url_; }
   Request request(std::string method, std::string_view path) const;
@@ -37,7 +39,7 @@ class ApiClient {
  private:
   std::string url_;
   std::string token_;
-  bool on_loopback_ = false;
+  bool direct_ = false;
 };
 
 }  // namespace hone::http

@@ -67,7 +67,8 @@ struct Accepted {
 };
 
 // Instead of Accepted: a path in the spec is missing here or outside the allowed roots. It ends the assignment, counts
-// against nobody, and the server tries its other workers. If all decline a preflight, the job fails with this failure.
+// against nobody, and the server tries its other workers. A preflight is also declined, after Accepted, if its model
+// cannot be fetched. If all decline a preflight, the job fails with this failure.
 struct Declined {
   static constexpr std::string_view type = "declined";
   Failure failure;

@@ -140,7 +140,7 @@ std::string describe_type(const Key& key) {
     case text_map:
       return "a mapping of names to text";
     case mapping:
-      return "a mapping";
+      return fmt::format("a mapping, nested {} levels at most", mapping_depth_max);
   }
   return {};
 }

@@ -14,6 +14,8 @@ namespace hone {
 
 enum class KeyType { text, texts, choice, integer, number, number_pair, boolean, text_map, mapping };
 
+inline constexpr int mapping_depth_max = 32;
+
 // What happens when a run resumes with another value.
 enum class OnResume {
   free,     // Nothing, or only what the fingerprints of the model and the data already catch.

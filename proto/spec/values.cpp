@@ -50,6 +50,12 @@ Normalised as_boolean(const Json& value) {
   return std::nullopt;
 }
 
+// Messages wrap a spec in further levels, and must stay within what a parser takes.
+bool nests_within(const Json& value, int levels) {
+  if (!value.is_structured()) return true;
+  return levels > 0 && std::ranges::all_of(value, [&](const Json& child) { return nests_within(child, levels - 1); });
+}
+
 template <class Normalise>
 Normalised each(Json values, const Normalise& normalise) {
   for (Json& value : values) {
@@ -87,7 +93,7 @@ std::optional<Json> normalise_value(const Key& key, const Json& value) {
     case KeyType::text_map:
       return value.is_object() ? each(value, as_text) : std::nullopt;
     case KeyType::mapping:
-      return value.is_object() ? std::make_optional(value) : std::nullopt;
+      return value.is_object() && nests_within(value, mapping_depth_max) ? std::make_optional(value) : std::nullopt;
   }
   return std::nullopt;
 }

@@ -52,6 +52,7 @@ def test_a_sweep_makes_a_tagged_job_of_each_combination_and_uploads_once(hone, s
     assert "--sweep" in hone.run("submit", "job.json", "--sweep", "adapter.rank", code=2).stderr
     assert "No such file" in hone.run("submit", "job.json", "--set", "data.eval=typo.jsonl", code=2).stderr
     assert "30 rows" in hone.run("submit", "job.json", "--dry-run").stdout
+    assert len(server.get("/v1/files").json["data"]) == 2
     assert len(json.loads(hone.run("jobs", "--json").stdout)) == 4
 
 

@@ -180,6 +180,19 @@ def test_check_fetches_no_weights_and_a_folder_stays_on_its_commit(hone, hub, fi
     hone.run("train", "job.json", "--output", "fresh", code=2)
 
 
+def test_train_finds_bad_data_before_it_fetches_weights(hone, hub):
+    hone.data["train"].write_text("not JSON")
+    assert "train.jsonl" in hone.run("train", hone.spec_file({"model": MODEL}), "--output", "out", code=2).stderr
+    assert hub.downloads(WEIGHTS) == []
+
+
+def test_a_worker_checks_a_job_whose_model_the_server_cannot_fetch(hone, hub):
+    server = hone.server(env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(hone.folder / "empty")})
+    assert "HF_HUB_OFFLINE" in server.wait_for(server.submit({"model": MODEL}), "failed")["reason"]
+    server.worker()
+    server.wait_for(server.submit({"model": MODEL}), "succeeded")
+
+
 def test_a_servers_job_stays_on_the_commit_of_its_preflight(hone, hub, files):
     first = hub.refs["main"]
     server = hone.server()

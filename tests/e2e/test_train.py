@@ -51,6 +51,15 @@ def test_a_run_leaves_metrics_checkpoints_and_the_adapter(hone):
     }
 
 
+def test_the_adapter_names_a_tokenizer_class_when_its_base_does_not(hone):
+    model = shutil.copytree(hone.model, hone.folder / "model")
+    config = json.loads((model / "tokenizer_config.json").read_text())
+    (model / "tokenizer_config.json").write_text(json.dumps(config | {"tokenizer_class": None}))
+    hone.run("train", hone.spec_file({"model": str(model)}), "--output", "out")
+    written = json.loads((hone.folder / "out/adapter/tokenizer_config.json").read_text())
+    assert (written["tokenizer_class"], written["eos_token"]) == ("PreTrainedTokenizerFast", "<|im_end|>")
+
+
 def test_a_terminal_gets_a_bar(hone):
     ours, theirs = pty.openpty()
     command = [hone.program, "train", hone.spec_file(), "--output", hone.folder / "out"]

@@ -146,6 +146,16 @@ def test_paths_must_really_lie_under_an_allowed_folder(hone):
         assert "--allow-path" in error["fix"]
 
 
+def test_an_allowed_home_folder_does_not_give_away_hones_secrets(hone):
+    hub_token = hone.folder / "home/.cache/huggingface/token"
+    hub_token.parent.mkdir(parents=True)
+    hub_token.write_text("hf_secret")
+    server = hone.server("--allow-path", hone.folder / "home")
+    for path in (hub_token, server.data_dir / "admin-token", server.data_dir / "hone.db"):
+        reply = server.request("POST", "/v1/jobs?dry_run=true", server.spec({"data.chat_template": str(path)}))
+        assert "hone's secrets" in reply.json["error"]["message"]
+
+
 def test_a_worker_that_cannot_serve_says_why(hone, server):
     server.worker()
     assert "another worker is using" in hone.run("worker", "--data-dir", "worker", code=2).stderr

@@ -31,6 +31,8 @@ std::string git_blob_id(const fs::path& path) {
 
 }  // namespace
 
+fs::path hub_token_file() { return expand_home(variable("HF_TOKEN_PATH").value_or(hub_home() / "token")); }
+
 fs::path hub_home() {
   const auto home = variable("HF_HOME");
   return home ? fs::absolute(expand_home(*home)) : cache_home() / "huggingface";

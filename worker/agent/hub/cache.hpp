@@ -11,6 +11,7 @@ namespace hone::agent {
 
 // $HF_HOME, or its default.
 fs::path hub_home();
+fs::path hub_token_file();
 
 // One model's part of the cache that huggingface_hub also reads and writes:
 //   models--OWNER--NAME/blobs/ETAG               a file's bytes; ETAG.incomplete while they arrive

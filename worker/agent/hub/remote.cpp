@@ -26,7 +26,7 @@ std::string hub_token() {
   std::optional<std::string> token = variable("HF_TOKEN");
   if (!token) token = variable("HUGGING_FACE_HUB_TOKEN");
   if (!token) {
-    const fs::path file = expand_home(variable("HF_TOKEN_PATH").value_or(hub_home() / "token"));
+    const fs::path file = hub_token_file();
     if (::access(file.c_str(), R_OK) == 0) token = read_file(file);
   }
   return trimmed(token.value_or(""), " \t\r\n");

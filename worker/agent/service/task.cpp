@@ -92,7 +92,14 @@ wire::Report Task::carry_out() {
 
   job.cache_folder = workplace_.token_cache;
   job.device = assignment_.device;
-  fetch_inputs(job);
+  try {
+    fetch_base_model(job);
+  } catch (const Error& error) {
+    // Another machine may reach the hub, have a token for it, or hold the model in its cache.
+    if (!assignment_.is_preflight() || error.failure_class() == FailureClass::preempted) throw;
+    return wire::Declined{Failure::from(error)};
+  }
+  fetch_files();
   if (!assignment_.is_preflight()) return train(std::move(job));
   const piped::Check request{.job = std::move(job), .samples = assignment_.samples};
   return piped::Checked{run_preflight(request, *this, {.stop = stop_.get_token(), .kill = kill_.get_token()})};
@@ -107,15 +114,16 @@ DownloadProgress Task::download_progress() {
   };
 }
 
-void Task::fetch_inputs(piped::LocalJob& job) {
-  const DownloadProgress progress = download_progress();
+void Task::fetch_base_model(piped::LocalJob& job) {
   fetch_job_model(job, assignment_.model_revision,
-                  {.weights = !assignment_.is_preflight(), .progress = progress, .stop = stop_.get_token()});
+                  {.weights = !assignment_.is_preflight(), .progress = download_progress(), .stop = stop_.get_token()});
   if (job.model_revision && !assignment_.model_revision) report(wire::Pinned{*job.model_revision});
+}
 
+void Task::fetch_files() {
   const BlobLink link(workplace_.server, assignment_.id, stop_.get_token());
   for (const auto& [id, file] : assignment_.files) {
-    link.download(file, scratch_ / id, std::bind_front(progress, file.name));
+    link.download(file, scratch_ / id, std::bind_front(download_progress(), file.name));
   }
 }
 

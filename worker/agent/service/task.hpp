@@ -49,7 +49,8 @@ class Task : private Sink {
  private:
   void run();
   wire::Report carry_out();
-  void fetch_inputs(piped::LocalJob& job);
+  void fetch_base_model(piped::LocalJob& job);
+  void fetch_files();
   std::optional<std::string> fetch_checkpoint();
   wire::Finished train(piped::LocalJob job);
   DownloadProgress download_progress();

@@ -68,6 +68,7 @@ void write_peft_adapter(const fs::path& folder, const LoraLayout& layout, std::s
   for (const char* name : tokenizer_names) {
     if (fs::exists(base.folder / name)) write_file_atomically(folder / name, read_file(base.folder / name));
   }
+  if (base.tokenizer_config) write_file_atomically(folder / "tokenizer_config.json", *base.tokenizer_config);
   if (base.chat_template) write_file_atomically(folder / "chat_template.jinja", *base.chat_template);
 }
 

@@ -18,7 +18,8 @@ struct BaseModel {
   fs::path folder;
   std::string id;
   std::optional<std::string> revision;
-  std::optional<std::string> chat_template;  // The one that training used.
+  std::optional<std::string> chat_template;     // The one that training used.
+  std::optional<std::string> tokenizer_config;  // In place of the base's own.
 };
 
 // Writes the config and weights, the base's tokenizer and the chat template into a folder that exists.

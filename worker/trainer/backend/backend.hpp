@@ -29,6 +29,8 @@ class Backend {
 
   // Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
   virtual void* allocate(size_t bytes) = 0;
+  // What could be allocated now, which other programs change; 0 when unknown.
+  virtual uint64_t available_bytes() const = 0;
   // Called once, before any attention.
   virtual void prepare(const Workload& workload) = 0;
   // The most device memory held so far, workspaces included.

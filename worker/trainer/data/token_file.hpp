@@ -30,7 +30,8 @@ HONE_DECLARE_JSON(TokenSummary);
 
 class TokenWriter {
  public:
-  explicit TokenWriter(const fs::path& path) : file_(path) {}
+  // Private, since the tokens spell out the rows.
+  explicit TokenWriter(const fs::path& path) : file_(path, 0600) {}
 
   void add(const Row& row, RowFlags flags);
   // Until this returns, nothing is under the file's name.

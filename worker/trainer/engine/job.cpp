@@ -4,6 +4,7 @@
 
 #include "common/hash.hpp"
 #include "proto/spec/keys.hpp"
+#include "worker/trainer/text/model_text.hpp"
 
 namespace hone::trainer {
 
@@ -13,7 +14,8 @@ Job::Job(const piped::LocalJob& local, int samples)
       lora(model, spec.adapter),
       data(prepare_data(local, spec, {.vocabulary = model.vocabulary, .context = model.context}, samples)),
       order(data.train->counts().rows, spec),
-      base{local.model_folder, local.model_id, local.model_revision, data.chat_template},
+      base{local.model_folder, local.model_id, local.model_revision, data.chat_template,
+           standalone_tokenizer_config(local.model_folder)},
       init_adapter_folder(local.init_adapter_folder) {}
 
 int64_t Job::longest_row() const {

@@ -21,9 +21,12 @@ AcceleratorTraits traits_of(const Device& device) {
 }
 
 // An estimate of what a back end and its libraries hold besides the run's own buffers.
-uint64_t workspace_allowance(const Job& job, const Device& device) {
+uint64_t workspace_allowance(const Job& job, const Sizing& sizing, const Device& device) {
   constexpr int64_t mib = int64_t{1} << 20;
   if (device.accelerator != "cuda") return 64 * mib;
+  const std::string& capability = device.capability;
+  const bool may_use_cudnn = capability.empty() || capability.starts_with("9.") || capability.starts_with("10.");
+  if (sizing.precision != "bf16" || !may_use_cudnn) return 256 * mib;
   // cuDNN's repeatable backward pass keeps a row's scores in bf16; rows too long for that take another path.
   const int64_t scores = job.model.heads() * job.longest_row() * job.longest_row() * size_of(DType::bf16);
   return 2048 * mib + std::clamp(scores, 512 * mib, 4096 * mib);
@@ -65,7 +68,7 @@ std::vector<Sizing> candidates(const Job& job, const Device& device) {
 }  // namespace
 
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device) {
-  return Learner::bytes_needed(job, sizing) + workspace_allowance(job, device);
+  return Learner::bytes_needed(job, sizing) + workspace_allowance(job, sizing, device);
 }
 
 Sizing frugal_sizing(const Job& job, const Device& device) { return candidates(job, device).back(); }

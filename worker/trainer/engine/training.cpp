@@ -166,6 +166,8 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   Device device = request.job.device;
   const bool same_kind = earlier && earlier->accelerator == device.accelerator;
   if (same_kind) device.threads = std::clamp(earlier->threads, 1, device.threads);
+  const std::unique_ptr<Backend> backend = platform.open(device);
+  device.memory_bytes = backend->available_bytes();  // The worker may have measured it days ago.
   Plan plan{.version = HONE_VERSION,
             .accelerator = device.accelerator,
             .threads = device.threads,
@@ -173,7 +175,6 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
             .settings = settings(job.spec, OnResume::inexact)};
   if (const std::optional<Error> shortage = memory_shortage(job, plan.sizing, device)) throw Error(*shortage);
 
-  const std::unique_ptr<Backend> backend = platform.open(device);
   Learner learner(*backend, job, plan.sizing, files);
   learner.restore(std::exchange(start.adapter, {}));
   plan.backend = backend->identity();

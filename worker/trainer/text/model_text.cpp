@@ -102,6 +102,18 @@ ModelText ModelText::load(const fs::path& folder) {
   return text;
 }
 
+std::optional<std::string> standalone_tokenizer_config(const fs::path& folder) {
+  try {
+    Json config = read_settings(folder / tokenizer_config_file);
+    if (string_at(config, "tokenizer_class")) return std::nullopt;
+    config["tokenizer_class"] = "PreTrainedTokenizerFast";
+    config.update(ModelText::load(folder).special_tokens);
+    return dump_json(config, 2) + '\n';
+  } catch (const Error&) {
+    return std::nullopt;  // Rows given as tokens train with any tokenizer, or with none.
+  }
+}
+
 std::string digest_text_files(const fs::path& folder) {
   Sha256 hash;
   for (const char* name : {tokenizer_file, tokenizer_config_file, token_map_file, usual_template_file,

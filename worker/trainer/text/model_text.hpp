@@ -30,7 +30,10 @@ struct ModelText {
   static ModelText load(const fs::path& folder);
 };
 
-// A hash of every file that the two above read.
+// A tokenizer_config.json that transformers can load with no model config beside it, if the model's own is not one.
+std::optional<std::string> standalone_tokenizer_config(const fs::path& folder);
+
+// A hash of every file that those above read.
 std::string digest_text_files(const fs::path& folder);
 
 }  // namespace hone::trainer

@@ -98,6 +98,10 @@ TEST_CASE("preflight plans a large model for a GPU from its config alone, and sh
   CHECK(on_gpu(22).memory_bytes < uint64_t{22} << 30);
   CHECK(on_gpu(16).memory_bytes == roomy.least_memory_bytes);
   CHECK(on_gpu(16).warnings.at(0).find("a GPU has 16.0 GiB free") != std::string::npos);
+
+  // Only the GPUs that run cuDNN's attention need its workspace.
+  fixture.job.device.capability = "8.6";
+  CHECK(preflight(fixture.job, 0).least_memory_bytes + (uint64_t{2} << 30) < roomy.least_memory_bytes);
 }
 
 TEST_CASE("a job that cannot work is refused with the fix") {

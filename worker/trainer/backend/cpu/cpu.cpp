@@ -46,7 +46,7 @@ void for_runs(const Tensor& tensor, int64_t width, const Body& body) {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(const Device& device) : threads_(device.threads) {
+  explicit CpuBackend(const Device& device) : threads_(device.threads), share_bytes_(device.memory_bytes) {
     omp_set_dynamic(0);
     omp_set_num_threads(threads_);
     // oneDNN allocates its packing buffers in every product. Keeping them in the heap spares their page faults.
@@ -70,6 +70,11 @@ class CpuBackend final : public Backend {
     blocks_.emplace_back(static_cast<std::byte*>(block), bytes);
     allocated_ += bytes;
     return block;
+  }
+
+  uint64_t available_bytes() const override {
+    const uint64_t free = free_memory();
+    return free == 0 ? share_bytes_ : std::min(free, share_bytes_);
   }
 
   void prepare(const Workload& workload) override { attention_.prepare(workload, threads_); }
@@ -193,6 +198,7 @@ class CpuBackend final : public Backend {
 
  private:
   int threads_;
+  uint64_t share_bytes_;
   const RowKernels& kernels_ = row_kernels();
   Attention attention_;
   std::vector<std::span<std::byte>> blocks_;

@@ -57,14 +57,14 @@ int usable_threads() {
   return std::max(threads, 1);
 }
 
+}  // namespace
+
 uint64_t free_memory() {
   const std::vector<std::string> available = values_in("/proc/meminfo", "MemAvailable");
   if (available.empty()) return 0;
   const double bytes = std::atof(available.front().c_str()) * 1024;
   return static_cast<uint64_t>(std::min(bytes, group_limit("memory.max").value_or(bytes)));
 }
-
-}  // namespace
 
 Device describe_machine() {
   const std::vector<std::string> names = values_in("/proc/cpuinfo", "model name");

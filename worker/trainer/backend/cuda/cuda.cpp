@@ -42,6 +42,13 @@ class CudaBackend final : public Backend {
     return allocations_.emplace_back(context_.allocate(bytes, "weights and activations")).get();
   }
 
+  uint64_t available_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
+    return free;
+  }
+
   void prepare(const Workload& workload) override { attention_.prepare(workload); }
   uint64_t peak_bytes() const override { return context_.peak_bytes(); }
 
