@@ -8,7 +8,7 @@ namespace hone::server {
 namespace {
 
 constexpr const char* openapi_yaml =
-#include "openapi_yaml.inc"
+#include "server/api/openapi_yaml.inc"
     ;
 
 Json yaml_to_json(const YAML::Node& node) {
