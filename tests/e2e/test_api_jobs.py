@@ -93,7 +93,9 @@ def test_a_bad_spec_gets_every_problem_at_once(api):
     for body in ("", "null", "[1]", "model: [", b"\xff\x00", "[" * 50_000, aliases, "data: 5", "data: {train: {a: 1}}"):
         refusal(api.request("POST", "/v1/jobs", body), 400, "bad_spec")
     deep = json.loads('{"a":' * 96 + "1" + "}" * 96)
-    assert "32 levels" in api.request("POST", "/v1/jobs", api.spec({"data.template_args": deep})).json["error"]["message"]
+    assert (
+        "32 levels" in api.request("POST", "/v1/jobs", api.spec({"data.template_args": deep})).json["error"]["message"]
+    )
     for query in ("dryrun=true", "dry_run=yes", "samples=1", "dry_run=true&samples=21"):
         refusal(api.request("POST", f"/v1/jobs?{query}", api.spec()), 400, "bad_parameter")
     assert listed(api) == []
