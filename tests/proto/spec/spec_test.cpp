@@ -1,5 +1,7 @@
 #include "proto/spec/spec.hpp"
 
+#include <fmt/format.h>
+
 #include <random>
 
 #include "common/files.hpp"

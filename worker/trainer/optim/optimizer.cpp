@@ -4,11 +4,11 @@
 
 namespace hone::trainer {
 
-Optimizer::Optimizer(Arena& arena, const ParameterBuffers& parameters, const TrainSpec& train)
+Optimizer::Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train)
     : parameters_(parameters),
       first_moments_(arena.vector(DType::f32, parameters.weights.cols)),
       second_moments_(arena.vector(DType::f32, parameters.weights.cols)),
-      train_(train) {}
+      train_(std::move(train)) {}
 
 void Optimizer::step(Backend& backend, double learning_rate, const Tensor& squared_norm) {
   ++updates_;

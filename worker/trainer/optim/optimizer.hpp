@@ -8,7 +8,7 @@ namespace hone::trainer {
 // AdamW over one adapter's parameters. They are all matrices, so all of them decay.
 class Optimizer {
  public:
-  Optimizer(Arena& arena, const ParameterBuffers& parameters, const TrainSpec& train);
+  Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train);
 
   // Clips and applies the gradients, then clears them. Adds their squared norm before clipping to `squared_norm`,
   // which must start at zero.

@@ -1,5 +1,7 @@
 #include "worker/trainer/model/config.hpp"
 
+#include <fmt/format.h>
+
 #include "tests/support/support.hpp"
 #include "worker/trainer/model/weight_files.hpp"
 
