@@ -5,7 +5,9 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <limits>
 #include <new>
+#include <utility>
 
 #include "common/error.hpp"
 #include "worker/trainer/backend/cpu/parallel.hpp"
@@ -13,21 +15,43 @@
 namespace hone::trainer::cpu {
 namespace {
 
-// A tile's operands stay in a core's own cache at these sizes; the widths are multiples of oneDNN's kernels'.
-constexpr int64_t tile_rows_max = 512;
-constexpr int64_t tile_cols_max = 288;
-constexpr int64_t tile_depth_max = 192;
-constexpr int64_t tile_rows_min = 64;
-constexpr int64_t tile_cols_unit = 48;
-constexpr int64_t tiles_per_thread = 2;
+struct TileSize {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t depth = 0;
+};
+
+// oneDNN packs both operands again for each call, so large tiles are the fastest, and it cuts the depth better itself.
+constexpr TileSize usual_tile_max{512, 1536, int64_t{1} << 40};
+// With few rows, as in the gradient of LoRA's A, the packed operand is hardly reused and must stay in the core's cache.
+constexpr TileSize thin_tile_max{512, 288, 192};
+constexpr int64_t thin_rows_max = 64;
+constexpr TileSize tile_unit{8, 48, 8};  // Multiples of the library's kernels.
+constexpr int64_t packing_cost = 24;     // Packing an element takes about as long as this many multiplications.
 // Below this many multiplications, waking the other threads costs more than they save.
 constexpr int64_t parallel_products_min = int64_t{1} << 20;
 
 int64_t divide_up(int64_t size, int64_t parts) { return (size + parts - 1) / parts; }
 
-// The size of each of the fewest equal parts that are no larger than `most`, in whole units.
-int64_t even_part(int64_t size, int64_t most, int64_t unit) {
-  return divide_up(divide_up(size, divide_up(size, most)), unit) * unit;
+// The size of each of so many equal parts, in whole units.
+int64_t even_part(int64_t size, int64_t parts, int64_t unit) { return divide_up(divide_up(size, parts), unit) * unit; }
+
+// The tiles with which the thread that gets the most is done soonest.
+TileSize choose_tile(int64_t rows, int64_t cols, int64_t depth, int64_t threads) {
+  const TileSize most = rows <= thin_rows_max ? thin_tile_max : usual_tile_max;
+  TileSize best;
+  int64_t least_cost = std::numeric_limits<int64_t>::max();
+  for (int64_t down = divide_up(rows, most.rows), last_down = down + threads; down < last_down; ++down) {
+    for (int64_t across = divide_up(cols, most.cols), last = across + threads; across < last; ++across) {
+      const TileSize tile{even_part(rows, down, tile_unit.rows), even_part(cols, across, tile_unit.cols),
+                          even_part(depth, divide_up(depth, most.depth), tile_unit.depth)};
+      const int64_t rounds = divide_up(divide_up(rows, tile.rows) * divide_up(cols, tile.cols), threads);
+      const int64_t cost = rounds * (tile.rows * tile.cols + packing_cost * (tile.rows + tile.cols));
+      if (cost < std::exchange(least_cost, std::min(cost, least_cost))) best = tile;
+      if (down * across >= 4 * threads) break;  // By then the rounds are even enough.
+    }
+  }
+  return best;
 }
 
 Operand part_of(const Operand& operand, int64_t row, int64_t rows, int64_t col, int64_t cols) {
@@ -37,25 +61,20 @@ Operand part_of(const Operand& operand, int64_t row, int64_t rows, int64_t col, 
 
 }  // namespace
 
-// oneDNN's own threading gives each thread one fixed share, so all wait for the slowest. Tiles that are handed out as
-// threads come free keep them busy on a shared machine, and which thread takes a tile changes no bits.
+// Which thread takes which tile changes no bits.
 void parallel_gemm(float alpha, const Operand& a, const Operand& b, float beta, const Tensor& out) {
   const int64_t inner = a.transposed ? a.tensor.rows : a.tensor.cols;
   if (out.size() * inner < parallel_products_min) return gemm(alpha, a, b, beta, out);
 
-  const int64_t cols = even_part(out.cols, tile_cols_max, tile_cols_unit);
-  const int64_t across = divide_up(out.cols, cols);
-  const int64_t down_wanted = divide_up(tiles_per_thread * omp_get_max_threads(), across);
-  const int64_t rows =
-      even_part(out.rows, std::clamp(divide_up(out.rows, down_wanted), tile_rows_min, tile_rows_max), 8);
-  const int64_t down = divide_up(out.rows, rows);
-  const int64_t depth = even_part(inner, tile_depth_max, 8);
-  parallel_tasks(down * across, [&](int64_t task) {
-    const int64_t row = task % down * rows;
-    const int64_t col = task / down * cols;
-    const Tensor tile = part_of({out}, row, std::min(rows, out.rows - row), col, std::min(cols, out.cols - col)).tensor;
-    for (int64_t k = 0; k < inner; k += depth) {
-      const int64_t count = std::min(depth, inner - k);
+  const TileSize size = choose_tile(out.rows, out.cols, inner, omp_get_max_threads());
+  const int64_t down = divide_up(out.rows, size.rows);
+  parallel_tasks(down * divide_up(out.cols, size.cols), [&](int64_t task) {
+    const int64_t row = task % down * size.rows;
+    const int64_t col = task / down * size.cols;
+    const Tensor tile =
+        out.row_range(row, std::min(size.rows, out.rows - row)).col_range(col, std::min(size.cols, out.cols - col));
+    for (int64_t k = 0; k < inner; k += size.depth) {
+      const int64_t count = std::min(size.depth, inner - k);
       gemm(alpha, part_of(a, row, tile.rows, k, count), part_of(b, k, count, col, tile.cols), k == 0 ? beta : 1, tile);
     }
   });
