@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/json.hpp"
+
+namespace hone {
+
+struct Evidence {
+  int64_t line = 0;  // From 1, as `grep -n` counts.
+  std::string text;
+
+  bool operator==(const Evidence&) const = default;
+};
+
+// What a log says about how its run ended. Every string is short, valid UTF-8 and free of control characters.
+struct Diagnosis {
+  std::optional<FailureClass> failure_class;  // Empty when nothing failed; `unknown` for a failure that no rule names.
+  bool retry_helps = false;                   // Whether to restart unchanged from the last checkpoint.
+  std::optional<int> first_rank;              // Empty if the log names none, for hangs, and for stops from outside.
+  std::string cause;                          // As in Error: one sentence with no full stop.
+  std::string fix;                            // Likewise; empty when nothing failed.
+  std::vector<Evidence> evidence;             // In the log's order.
+  std::string rule;                           // The id of the rule that decided; empty when nothing failed.
+
+  bool failed() const { return failure_class.has_value(); }
+  bool operator==(const Diagnosis&) const = default;
+};
+
+// {class, failed, retry_helps, first_rank, cause, evidence: [{line, text}], fix, rule}. A healthy run's class is "none".
+void to_json(Json& json, const Diagnosis& diagnosis);
+
+}  // namespace hone

@@ -1,0 +1,60 @@
+#pragma once
+
+// Keeps the lines that rules matched, and picks the one that explains the others.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/diagnosis/diagnosis.hpp"
+#include "proto/diagnosis/progress.hpp"
+#include "proto/diagnosis/rules.hpp"
+
+namespace hone::diagnosis {
+
+enum class Certainty {
+  hint,    // May explain a failure that another line shows.
+  logged,  // An error, which the program may have handled.
+  fatal,   // An uncaught exception, or a message that needs no other.
+};
+
+struct Finding {
+  const Rule* rule = nullptr;
+  Certainty certainty = Certainty::fatal;
+  Pace pace;
+  std::optional<int> rank;
+  std::optional<double> time;
+  std::string message;
+  std::vector<Evidence> evidence;  // The matched line is last.
+
+  int64_t line() const { return evidence.back().line; }
+};
+
+class Findings {
+ public:
+  // Keeps one for each rule and certainty: the earliest since the run last went on.
+  void add(Finding finding);
+
+  // False once the rule has matched so often, with no progress between, that one more cannot be the earliest.
+  bool wants(const Rule& rule, Certainty certainty, const Pace& now) const;
+
+  // The rank that the launcher saw fail first.
+  void blame(int rank, const Pace& now);
+
+  Diagnosis decide(const Progress& progress) const;
+
+ private:
+  struct Kept {
+    Finding finding;
+    int64_t repeats = 0;
+  };
+
+  std::optional<int> first_rank(const Finding& winner, const std::vector<const Finding*>& live, const Pace& now) const;
+
+  std::map<std::pair<const Rule*, Certainty>, Kept> kept_;
+  std::optional<int> blamed_rank_;
+  Pace blamed_at_;
+};
+
+}  // namespace hone::diagnosis

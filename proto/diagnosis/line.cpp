@@ -1,0 +1,101 @@
+#include "proto/diagnosis/line.hpp"
+
+#include <charconv>
+
+#include "proto/diagnosis/regex.hpp"
+
+namespace hone::diagnosis {
+namespace {
+
+// Launchers nest, so these come in any order and number.
+constexpr std::string_view prefix_pattern =
+    R"(^(?:\s*+(?:)"
+    R"((?:[\w ./-]{0,40}: *)?\d{1,3}%\|[^|]{0,600}\| *[^\[]{0,40}\[[^\]]{0,200}\])"  // A bar with no newline after it.
+    R"(|\[[^\[\]]{1,80}\](?:<std\w+>)?:?)"                                           // [rank3]: [1,3]<stderr>: [12.5]
+    R"(|\([\w.]+ (?:pid|rank)=[^)]{1,60}\))"                                         // Ray.
+    R"(|(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[T _]|[A-Z][a-z]{2} +\d+ )?\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?(?: [-|](?= ))?)"
+    R"(|std(?:out|err) [FP](?= )|\{"log":")"                  // Container runtimes.
+    R"(|(?=[a-z._-]*\d)[a-z\d][a-z\d._-]*(?::| +\|)(?= |$))"  // srun --label, pdsh and compose.
+    R"())*+(\s*))";
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  if (std::from_chars(text.data(), text.data() + text.size(), number).ec != std::errc()) return std::nullopt;
+  return number;
+}
+
+std::optional<int> first_number(const Regex& regex, std::string_view text) {
+  const auto groups = regex.search(text);
+  return groups ? parse_number<int>((*groups)[1]) : std::nullopt;
+}
+
+// PyTorch's own tag is global. torchrun's counts within a node, and Slurm's counts tasks, which may be whole nodes.
+std::optional<int> rank_in_prefix(std::string_view prefix) {
+  static const Regex global(R"((?|\[rank[ :=_]*(\d{1,6})[\]/]|\[\d+,(\d{1,6})\]<std|\brank=(\d{1,6})\b))",
+                            Regex::Case::any);
+  static const Regex local(R"(\[(?:default|trainer|worker)(\d{1,6})\])");
+  static const Regex task(R"(^\s*(\d{1,6}):(?: |$))");
+  for (const Regex* regex : {&global, &local, &task}) {
+    if (const auto rank = first_number(*regex, prefix)) return rank;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Line parse_line(int64_t number, std::string_view text) {
+  static const Regex prefix(prefix_pattern);
+  const Regex::Groups groups = prefix.search(text).value_or(Regex::Groups{});
+  return {.number = number,
+          .text = text,
+          .body = text.substr(groups[0].size()),
+          .indented = groups[1].size() >= 2,
+          .writer = rank_in_prefix(groups[0])};
+}
+
+std::optional<int> rank_of(const Line& line) {
+  static const Regex tagged(R"((?|\[rank ?(\d{1,6})\]|\[PG [^\]]{0,80}Rank (\d{1,6})\]))", Regex::Case::any);
+  static const Regex named(R"((?<![\w-])(?<!local |from |to |by |peer |remote |lora )(?:global_)?rank[ :=]*(\d{1,6})\b)",
+                           Regex::Case::any);
+  if (const auto rank = first_number(tagged, line.text)) return rank;
+  return line.writer ? line.writer : first_number(named, line.text);
+}
+
+std::optional<double> time_of(const Line& line) {
+  static const Regex clock(R"((?<![\d:])(\d\d):(\d\d):(\d\d(?:\.\d+)?))");
+  const auto groups = clock.search(line.text.substr(0, line.text.size() - line.body.size()));
+  if (!groups) return std::nullopt;
+  const auto part = [&](size_t index) { return parse_number<double>((*groups)[index]).value_or(0); };
+  return part(1) * 3600 + part(2) * 60 + part(3);
+}
+
+bool is_exception(const Line& line) {
+  static const Regex exception(
+      R"(^(?:(?:\w+\.)*+(?:[A-Z_]\w*(?:Error|Exception|Interrupt|Exit|Expired|Timeout)|Exception)(?:: |:?\s*$))"
+      R"(|(?:[a-z_]\w*\.)++(?!\w*Warning)(?:[A-Z][a-z]\w+|\w*error|timeout): )"
+      R"(|what\(\): |terminate called |thread '.{1,40} panicked at|Fatal Python error: |hone: ))");
+  return exception.matches(line.body);
+}
+
+Tone tone_of(std::string_view text) {
+  // Whichever comes first speaks for the line: a warning may well quote an error.
+  static const Regex first_sign(
+      R"(((?i:\b(?:samples?|examples?|prompts?|inputs?|labels|text|completions?|responses?|questions?|answers?|user)"
+      R"(|assistant|human|instruction|content|chosen|rejected|generated|generation|predictions?|decoded|output))"
+      R"((?: ?#?\[?\d+\]?[\w ]{0,24})?["']? ?[:=](?!:))|<\|\w+\|>|\[INST\]|\b\w+["']?(?:: |=| \.{3,} )["']\w+ \w+ ))"
+      R"(|(\b(?:INFO|DEBUG|(?<!NCCL )WARN(?:ING)?)\b|[Ww]arning\b|\b(?:info|debug):|\[[WI][ \d]|\b[WI]\d{4} |: [WI] ))"
+      R"(|(\b(?:ERROR|CRITICAL|FATAL|[Ff]atal|[Ff]ailed|FAILED)\b|[Ee]rror\b|[Ee]xception\b|\[[EF][ \d]|\b[EF]\d{4} ))");
+  static const Regex going_on(
+      R"(\b(?:retrying|will (?:be )?(?:retr|tried again)|trying again|fall(?:ing|s)? back|skipping|ignoring|continuing)"
+      R"(|non-?fatal|recovered|(?:retry|attempt) \[?\d+ ?(?:/|of) ?\d))",
+      Regex::Case::any);
+  const auto sign = first_sign.search(text);
+  if (sign && !(*sign)[1].empty()) return Tone::quoted;
+  if (going_on.matches(text)) return Tone::survived;
+  if (!sign) return Tone::plain;
+  if ((*sign)[2].empty()) return Tone::error;
+  return Tone::calm;
+}
+
+}  // namespace hone::diagnosis

@@ -1,0 +1,40 @@
+#pragma once
+
+// What a line says about itself: who wrote it, when, and how seriously.
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace hone::diagnosis {
+
+struct Line {
+  int64_t number = 0;
+  std::string_view text;
+  std::string_view body;      // After the ranks, hosts, times and progress bar in front.
+  bool indented = false;      // As a traceback's frames are.
+  std::optional<int> writer;  // The rank in front, which tells interleaved tracebacks apart.
+};
+
+Line parse_line(int64_t number, std::string_view text);
+
+// The global rank that wrote the line, by its prefix or its own words.
+std::optional<int> rank_of(const Line& line);
+
+// Seconds since midnight, if the line starts with a time.
+std::optional<double> time_of(const Line& line);
+
+// Whether the body is an uncaught exception of Python's, C++'s or Rust's, or hone's last word.
+bool is_exception(const Line& line);
+
+enum class Tone {
+  quoted,    // Sample text or a setting, whatever it seems to say.
+  survived,  // The writer says that it is going on.
+  calm,      // Information or a warning.
+  plain,
+  error,
+};
+
+Tone tone_of(std::string_view text);
+
+}  // namespace hone::diagnosis

@@ -1,0 +1,155 @@
+#include "proto/diagnosis/log_reader.hpp"
+
+#include <algorithm>
+
+#include "proto/diagnosis/findings.hpp"
+#include "proto/diagnosis/line.hpp"
+#include "proto/diagnosis/lines.hpp"
+#include "proto/diagnosis/prefilter.hpp"
+#include "proto/diagnosis/progress.hpp"
+#include "proto/diagnosis/regex.hpp"
+#include "proto/diagnosis/tracebacks.hpp"
+
+namespace hone {
+namespace diagnosis {
+namespace {
+
+// The prefilter's first patterns; the rules follow.
+enum Marker : uint16_t { loss_marker, bar_marker, finish_marker, trace_marker, blame_marker, marker_count };
+
+struct CompiledRules {
+  std::vector<std::pair<const Rule*, Regex>> rules;
+  Prefilter prefilter;
+};
+
+const CompiledRules& compiled_rules() {
+  static const CompiledRules compiled = [] {
+    std::vector<std::pair<const Rule*, Regex>> rules;
+    std::vector<std::string_view> patterns{Progress::loss_words, Progress::bar_words, Progress::finish_pattern,
+                                           Tracebacks::opening_words, R"(first observed failure|\(local_rank: )"};
+    for (const Rule& rule : all_rules()) {
+      if (rule.pattern.empty()) continue;
+      rules.emplace_back(&rule, Regex(rule.pattern, Regex::Case::any));
+      patterns.push_back(rule.pattern);
+    }
+    return CompiledRules{std::move(rules), Prefilter(patterns)};
+  }();
+  return compiled;
+}
+
+// How far a rule's match on this line can be trusted, if at all.
+std::optional<Certainty> certainty_of(const Rule& rule, const Standing& standing, Tone tone) {
+  if (tone == Tone::quoted || tone == Tone::survived) return std::nullopt;
+  if (rule.has(alone)) return Certainty::fatal;
+  if (rule.has(hint_only)) return Certainty::hint;
+  if (standing.part != Standing::exception && rule.role == Role::raised) return std::nullopt;
+  if (tone == Tone::calm) return std::nullopt;
+  if (standing.part == Standing::outside) return tone == Tone::error ? Certainty::logged : Certainty::hint;
+  if (standing.fate == Standing::ignored) return std::nullopt;
+  return standing.fate == Standing::fatal ? Certainty::fatal : Certainty::logged;
+}
+
+}  // namespace
+}  // namespace diagnosis
+
+using namespace diagnosis;
+
+class LogReader::State {
+ public:
+  void feed(std::string_view bytes) { lines_.feed(bytes); }
+
+  Diagnosis finish() {
+    lines_.finish();
+    return findings_.decide(progress_);
+  }
+
+ private:
+  bool marked(Marker marker) const { return std::ranges::binary_search(candidates_, marker); }
+
+  // Nearly every line ends here, having cost one pass of the prefilter.
+  void read(int64_t number, std::string_view text) {
+    compiled_.prefilter.find(text, candidates_);
+    const bool has_candidates = !candidates_.empty() && candidates_.back() >= trace_marker;
+    if (read_progress(number, text) && !has_candidates) return;
+    if (!has_candidates && !tracebacks_.is_open(number)) return;
+
+    const Line line = parse_line(number, text);
+    const Standing standing = tracebacks_.read(line);
+    if (marked(blame_marker)) read_blame(line);
+    if (standing.part != Standing::frame) apply_rules(line, standing);
+  }
+
+  bool read_progress(int64_t number, std::string_view text) {
+    const bool is_report = (marked(finish_marker) && progress_.read_finish(text)) ||
+                           (marked(loss_marker) && progress_.read_loss(number, text));
+    if (is_report) tracebacks_.end_messages(number);
+    // An exception often starts where a bar ends, so a bar's line is still worth reading.
+    if (!is_report && marked(bar_marker)) progress_.read_bar(text);
+    return is_report;
+  }
+
+  // torchrun's summary lists the other failed ranks first.
+  void read_blame(const Line& line) {
+    static const Regex entry(R"(^rank +: (\d{1,6}) \(local_rank)");
+    if (line.body.starts_with("Root Cause")) in_root_cause_ = true;
+    const auto groups = entry.search(line.body);
+    if (!groups || !std::exchange(in_root_cause_, false)) return;
+    findings_.blame(std::stoi(std::string((*groups)[1])), progress_.pace());
+  }
+
+  void apply_rules(const Line& line, const Standing& standing) {
+    std::optional<Tone> tone = standing.part == Standing::exception ? std::optional(Tone::error) : std::nullopt;
+    for (const uint16_t candidate : candidates_) {
+      if (candidate < marker_count) continue;
+      const auto& [rule, regex] = compiled_.rules[candidate - marker_count];
+      if (rule->has(any_place) && !rule->has(standing.places)) continue;
+      if (!regex.matches(line.body)) continue;
+      if (!tone) tone = tone_of(line.text);
+      if (const auto certainty = certainty_of(*rule, standing, *tone)) {
+        note(*rule, *certainty, line, standing);
+        return;
+      }
+    }
+    if (standing.part != Standing::exception) return;
+    static const Rule& unknown = rule_named("unknown-exception");
+    if (const auto certainty = certainty_of(unknown, standing, Tone::error)) note(unknown, *certainty, line, standing);
+  }
+
+  void note(const Rule& rule, Certainty certainty, const Line& line, const Standing& standing) {
+    if (!findings_.wants(rule, certainty, progress_.pace())) return;
+    Finding finding{.rule = &rule,
+                    .certainty = certainty,
+                    .pace = progress_.pace(),
+                    .rank = rank_of(line),
+                    .time = time_of(line),
+                    .message = std::string(line.body)};
+    if (standing.innermost != nullptr && rule.role != Role::ending) finding.evidence.push_back(*standing.innermost);
+    finding.evidence.push_back({line.number, std::string(line.text)});
+    findings_.add(std::move(finding));
+  }
+
+  const CompiledRules& compiled_ = compiled_rules();
+  LineSplitter lines_{[this](int64_t number, std::string_view text) { read(number, text); }};
+  std::vector<uint16_t> candidates_;
+  Progress progress_;
+  Tracebacks tracebacks_;
+  Findings findings_;
+  bool in_root_cause_ = false;
+};
+
+LogReader::LogReader() : state_(std::make_unique<State>()) {}
+LogReader::LogReader(LogReader&&) noexcept = default;
+LogReader& LogReader::operator=(LogReader&&) noexcept = default;
+LogReader::~LogReader() = default;
+
+void LogReader::feed(std::string_view bytes) { state_->feed(bytes); }
+
+Diagnosis LogReader::finish() { return state_->finish(); }
+
+Diagnosis diagnose_log(std::string_view log) {
+  LogReader reader;
+  reader.feed(log);
+  return reader.finish();
+}
+
+}  // namespace hone

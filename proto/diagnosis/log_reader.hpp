@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "proto/diagnosis/diagnosis.hpp"
+
+namespace hone {
+
+// Reads a training log in one pass and in bounded memory; docs/diagnose.md describes how it decides.
+// One reader is for one thread at a time. Readers share the compiled rules, which the first of them builds.
+class LogReader {
+ public:
+  LogReader();
+  LogReader(LogReader&&) noexcept;
+  LogReader& operator=(LogReader&&) noexcept;
+  ~LogReader();
+
+  // Takes any bytes. Where they are cut into pieces makes no difference.
+  void feed(std::string_view bytes);
+
+  // Ends the log. Feed nothing afterwards.
+  Diagnosis finish();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+// For a log that is already in memory.
+Diagnosis diagnose_log(std::string_view log);
+
+}  // namespace hone

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hone::diagnosis {
+
+// For each top-level alternative of a pattern, the longest text that every match of it must contain.
+std::vector<std::string> required_literals(std::string_view pattern);
+
+// Says which of many patterns could match a line, at one table look-up a byte: an Aho-Corasick automaton over their
+// required literals. It ignores case, and may name too many but never too few.
+class Prefilter {
+ public:
+  explicit Prefilter(std::span<const std::string_view> patterns);
+
+  // Replaces `found` with the patterns' indices, ascending.
+  void find(std::string_view line, std::vector<uint16_t>& found) const;
+
+ private:
+  static constexpr size_t symbol_count = 64;
+  static constexpr uint16_t ends_literal = 0x8000;  // Set in a transition whose target has endings.
+  using Transitions = std::array<uint16_t, symbol_count>;
+
+  void add(std::string_view literal, uint16_t pattern);
+  void link();
+
+  std::array<uint8_t, 256> symbols_{};
+  std::vector<Transitions> states_;
+  std::vector<std::vector<uint16_t>> endings_;  // For each state, the patterns that have a literal ending there.
+};
+
+}  // namespace hone::diagnosis

@@ -1,0 +1,116 @@
+#include "proto/diagnosis/progress.hpp"
+
+#include <charconv>
+#include <cmath>
+
+#include "proto/diagnosis/line.hpp"
+#include "proto/diagnosis/regex.hpp"
+
+namespace hone::diagnosis {
+namespace {
+
+double parse_real(std::string_view text) {
+  double value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value);
+  return value;
+}
+
+// fp16 skips its first steps while it finds a loss scale, and one hard batch can make a spike.
+int64_t reports_needed(std::string_view rule, bool began_well) {
+  if (rule == "loss-not-finite") return began_well ? 1 : 2;
+  return rule == "loss-fell-to-zero" ? 2 : 3;
+}
+
+}  // namespace
+
+bool Progress::read_loss(int64_t number, std::string_view text) {
+  // Auxiliary and evaluation losses may be zero or undefined in a good run.
+  static const Regex report(
+      R"((?:(?<=train_|train/|training_|lm_|total_|avg_|mean_|step_|running_|batch_)|(?<![\w/.-]))"
+      R"((?<!eval |evaluation |val |valid |validation |test |aux ))"
+      R"([Ll]oss['"]?(?: ?[:=|] *| +(?:is )?)['"]?(?:tensor\()?(-?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|(?i:nan|inf)\b)))");
+  const auto groups = report.search(text);
+  if (!groups) return false;
+  // Summaries repeat the mean loss, which hides how the run ended.
+  if (finished_ && (text.find("train_loss") != std::string_view::npos || text.starts_with("wandb"))) return true;
+
+  const double loss = parse_real((*groups)[1]);
+  const std::string_view rule = judge(loss, text);
+  if (rule.empty()) {
+    usual_loss_ = first_loss_ ? 0.7 * usual_loss_ + 0.3 * loss : loss;
+    first_loss_ = first_loss_.value_or(loss);
+    last_good_.line = number;
+    last_good_.text = text;
+    bad_.count = 0;
+    note_position(text);
+    return true;
+  }
+  if (tone_of(text) == Tone::quoted || tone_of(text) == Tone::survived) return false;
+  if (bad_.count++ == 0) {
+    bad_.rule = rule;
+    bad_.evidence.assign(first_loss_ ? 1 : 0, last_good_);
+    bad_.evidence.push_back({number, std::string(text)});
+  }
+  if (rule == "loss-not-finite" || (rule != "loss-exploded" && bad_.rule == "loss-always-zero")) bad_.rule = rule;
+  return true;
+}
+
+// The rule that a loss speaks for, or nothing if it is good.
+std::string_view Progress::judge(double loss, std::string_view text) const {
+  static const Regex bad_norm(R"(norm['"]?[ :=]+['"]?(?:tensor\()?(?:nan|NaN|inf)\b)");
+  if (!std::isfinite(loss)) return "loss-not-finite";
+  if (bad_norm.matches(text)) return loss == 0 ? "loss-fell-to-zero" : "gradient-not-finite";
+  // transformers logs a loss that is not finite as 0. A loss that has shrunk to 0 by degrees is only overfitting.
+  if (loss == 0 && !first_loss_) return "loss-always-zero";
+  if (loss == 0 && usual_loss_ > 0.2) return "loss-fell-to-zero";
+  if (first_loss_ && loss > std::max(3 * usual_loss_, usual_loss_ + 3) && loss > *first_loss_) return "loss-exploded";
+  return {};
+}
+
+void Progress::note_position(std::string_view text) {
+  static const Regex step(R"((?:[Ss]tep|[Ii]ter(?:ation)?)['"]?[ :=\[]+(\d+))");
+  static const Regex epoch(R"(epoch['"]: ['"]?(\d+\.\d+))");
+  if (const auto epochs = epoch.search(text)) {
+    move(epoch_, parse_real((*epochs)[1]));
+  } else if (const auto steps = step.search(text)) {
+    move(step_, parse_real((*steps)[1]));
+  } else if (!read_bar(text)) {
+    move(step_, step_.furthest + 1);
+  }
+}
+
+bool Progress::read_bar(std::string_view text) {
+  // Other ranks go on downloading, loading and tokenizing after one has failed; those bars have other titles.
+  static const Regex bar(
+      R"(^(?:\[\w+\]:|\d+:)?\s*(?:(?i:epoch|train|step|iter)[^%|]{0,40}?)?\d+%\|[^|]*+\| *(\d+)/\d+ \[)");
+  const auto groups = bar.search(text);
+  if (groups) move(bar_, parse_real((*groups)[1]));
+  return groups.has_value();
+}
+
+bool Progress::read_finish(std::string_view text) {
+  static const Regex finish(finish_pattern, Regex::Case::any);
+  static const Regex doubt(R"(\b(?:before|until|when|once|after|not|if)\b[\w ]{1,20}(?:training|finished|completed))",
+                           Regex::Case::any);
+  if (!finish.matches(text) || doubt.matches(text) || tone_of(text) == Tone::quoted) return false;
+  ++pace_.finishes;
+  finished_ = true;
+  return true;
+}
+
+void Progress::move(Position& position, double to) {
+  if (to == position.last) return;
+  position.last = to;
+  ++pace_.reports;
+  if (to <= std::max(position.furthest, 0.0)) return;
+  position.furthest = to;
+  ++pace_.advances;
+  if (&position != &bar_) finished_ = false;  // A last evaluation draws bars too.
+}
+
+std::optional<BadLosses> Progress::divergence() const {
+  if (bad_.count == 0 || bad_.count < reports_needed(bad_.rule, first_loss_.has_value())) return std::nullopt;
+  return bad_;
+}
+
+}  // namespace hone::diagnosis
