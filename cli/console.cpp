@@ -5,7 +5,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cmath>
 #include <cstdio>
 
 #include "common/environment.hpp"
@@ -118,14 +117,6 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
 std::string describe_device(const Device& device) {
   return fmt::format("{}:{} {}, {}{}", device.accelerator, device.index, device.name, format_bytes(device.memory_bytes),
                      device.accelerator == "cpu" ? ", " + counted(device.threads, "thread") : "");
-}
-
-std::string format_duration(double seconds) {
-  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e9));
-  if (whole < 60) return fmt::format("{}s", whole);
-  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
-  if (whole < 86400) return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
-  return fmt::format("{}d{:02}h", whole / 86400, whole / 3600 % 24);
 }
 
 }  // namespace hone::cli

@@ -30,7 +30,4 @@ std::string printable(std::string_view text);
 // "cuda:0 NVIDIA H100, 79.1 GiB".
 std::string describe_device(const Device& device);
 
-// "45s", "3m05s", "2h10m", "3d04h".
-std::string format_duration(double seconds);
-
 }  // namespace hone::cli

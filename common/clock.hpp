@@ -11,6 +11,8 @@ inline Instant wall_clock() {
   return std::chrono::time_point_cast<std::chrono::milliseconds>(std::chrono::system_clock::now());
 }
 
+inline double in_seconds(std::chrono::milliseconds duration) { return std::chrono::duration<double>(duration).count(); }
+
 // Measures durations on a clock that never jumps.
 class Stopwatch {
  public:

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "common/activity.hpp"
 #include "common/hash.hpp"
 
 namespace hone {
@@ -86,6 +87,7 @@ size_t File::read_at(uint64_t offset, std::span<char> bytes) const {
     if (count == 0) break;
     if (count < 0 && errno != EINTR) throw file_error("read", path_, errno);
     done += std::max<ssize_t>(count, 0);
+    note_activity();
   }
   return done;
 }
@@ -95,6 +97,7 @@ void File::write(std::string_view bytes) {
     const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) throw file_error("write", path_, errno);
     bytes.remove_prefix(std::max<ssize_t>(count, 0));
+    note_activity();
   }
 }
 

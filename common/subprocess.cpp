@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstring>
 #include <system_error>
+#include <thread>
 
 #include "common/error.hpp"
 
@@ -43,7 +44,8 @@ Launch prepare_launch(const Command& command) {
 }
 
 [[noreturn]] void become_child(const Command& command, const Launch& launch, int channel, int output) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::prctl(PR_SET_PDEATHSIG, command.foreign ? SIGTERM : SIGKILL);
+  if (command.foreign) ::setpgid(0, 0);
   if (::getppid() != launch.parent) ::_exit(exit_cannot_run);
 
   std::signal(SIGPIPE, SIG_DFL);
@@ -57,9 +59,9 @@ Launch prepare_launch(const Command& command) {
   output = ::fcntl(output, F_DUPFD_CLOEXEC, child_channel + 1);
   ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
   ::dup2(output, STDOUT_FILENO);
-  ::dup2(output, STDERR_FILENO);
+  ::dup2(command.foreign ? channel : output, STDERR_FILENO);
   ::dup2(channel, child_channel);
-  ::closefrom(child_channel + 1);  // Libraries open sockets without close-on-exec.
+  ::closefrom(command.foreign ? child_channel : child_channel + 1);  // Libraries open sockets without close-on-exec.
 
   ::execve(launch.arguments[0], const_cast<char**>(launch.arguments.data()),
            const_cast<char**>(launch.environment.data()));
@@ -83,9 +85,11 @@ std::string ExitStatus::describe() const {
   return name != nullptr ? fmt::format("was killed by SIG{}", name) : fmt::format("was killed by signal {}", signal);
 }
 
-Subprocess::Subprocess(const Command& command) {
+Subprocess::Subprocess(const Command& command) : leads_group_(command.foreign) {
   std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw start_error(command);
+  const int made = command.foreign ? ::pipe2(ends.data(), O_CLOEXEC)
+                                   : ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+  if (made != 0) throw start_error(command);
   channel_ = Descriptor(ends[0]);
   const Descriptor far_channel(ends[1]);
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw start_error(command);
@@ -94,28 +98,41 @@ Subprocess::Subprocess(const Command& command) {
   for (const int near_end : {channel(), output()}) ::fcntl(near_end, F_SETFL, O_NONBLOCK);
 
   const Launch launch = prepare_launch(command);
+  std::signal(SIGCHLD, SIG_DFL);  // Whoever started hone may have ignored it, and then no child could be waited for.
   pid_ = ::fork();
   if (pid_ < 0) throw start_error(command);
   if (pid_ == 0) become_child(command, launch, far_channel.number(), far_output.number());
+  if (leads_group_) ::setpgid(pid_, pid_);  // Here too, so that a signal cannot come before the child has done it.
 }
 
 Subprocess::~Subprocess() {
   kill();
-  wait();
+  wait(kill_time_max);
 }
 
-void Subprocess::kill() {
-  if (!status_) ::kill(pid_, SIGKILL);  // Once it is reaped, the id may be another's.
+void Subprocess::signal(int number) {
+  if (!status_) ::kill(leads_group_ ? -pid_ : pid_, number);  // Once it is reaped, the id may be another's.
 }
 
-ExitStatus Subprocess::wait() {
-  if (!status_) {
-    int status = 0;
-    while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+void Subprocess::kill() { signal(SIGKILL); }
+
+std::optional<ExitStatus> Subprocess::wait(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!status_) {
+    if (int status = 0; ::waitpid(pid_, &status, WNOHANG) == pid_) {
+      status_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)} : ExitStatus{.code = WEXITSTATUS(status)};
+    } else if (std::chrono::steady_clock::now() >= deadline) {
+      break;
+    } else {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    status_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)} : ExitStatus{.code = WEXITSTATUS(status)};
   }
-  return *status_;
+  return status_;
+}
+
+bool Subprocess::is_stopped() const {
+  siginfo_t change{};
+  return !status_ && ::waitid(P_PID, pid_, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid == pid_;
 }
 
 }  // namespace hone

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -39,6 +40,14 @@ std::string format_bytes(uint64_t bytes) {
   return fmt::format("{:.1f} {}", value, units.at(unit));
 }
 
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e9));
+  if (whole < 60) return fmt::format("{}s", whole);
+  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
+  if (whole < 86400) return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+  return fmt::format("{}d{:02}h", whole / 86400, whole / 3600 % 24);
+}
+
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -46,6 +55,16 @@ std::string counted(int64_t count, std::string_view noun) {
 std::string excerpt(std::string_view text) {
   constexpr size_t length_max = 80;
   return dump_json(text.size() <= length_max ? std::string(text) : fmt::format("{}...", text.substr(0, length_max)));
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-./=:,@+").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + '\'';
 }
 
 std::optional<std::string> nearest(std::string_view word, std::span<const std::string> candidates) {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "common/hash.hpp"
-#include "common/http/curl_handle.hpp"
 #include "common/http/retry.hpp"
 #include "common/words.hpp"
 
@@ -38,12 +37,10 @@ Error api_error(const Response& response) {
 ApiClient::ApiClient(std::string url, std::string token, Route route) : url_(std::move(url)), token_(std::move(token)) {
   if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
   while (url_.ends_with('/')) url_.pop_back();
-  const std::string host = url_part(url_, CURLUPART_HOST);
-  direct_ = route == Route::direct || host == "localhost" || host == "[::1]" ||
-            (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+  direct_ = is_loopback(url_) || route == Route::direct;
 }
 
-// Clusters often set http_proxy with no exception for loopback, which no proxy can reach.
+// Clusters often set http_proxy with no exception for loopback.
 Request ApiClient::request(std::string method, std::string_view path) const {
   return {.method = std::move(method), .url = url_ + std::string(path), .token = token_, .bypass_proxy = direct_};
 }
@@ -56,6 +53,13 @@ Json ApiClient::call(const Request& request, int tries) {
   } catch (const Error&) {
     throw foreign_answer(response);
   }
+}
+
+Request ApiClient::posting(std::string_view path, const Json& body) const {
+  Request made = request("POST", path);
+  made.headers = {"Content-Type: application/json"};
+  made.body = dump_json(body);
+  return made;
 }
 
 std::string ApiClient::for_each(std::string_view path, const std::function<void(const Json&)>& visit, std::string after,

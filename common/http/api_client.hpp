@@ -23,9 +23,11 @@ class ApiClient {
 
   const std::string& url() const { return url_; }
   Request request(std::string method, std::string_view path) const;
+  Request posting(std::string_view path, const Json& body) const;
 
   // The JSON of a successful response; throws api_error for any other.
   static Json call(const Request& request, int tries = 1);
+  Json post(std::string_view path, const Json& body = Json::object()) const { return call(posting(path, body)); }
   Json get(std::string_view path, int tries = 1) const { return call(request("GET", path), tries); }
 
   // Every item of a list, page by page, from the one that follows `after`. Returns the last id seen.

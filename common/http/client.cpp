@@ -132,6 +132,12 @@ std::string escape(std::string_view text) {
   return escaped;
 }
 
+bool is_loopback(const std::string& url) {
+  const std::string host = url_part(url, CURLUPART_HOST);
+  return host == "localhost" || host == "[::1]" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
 std::string origin(const std::string& url) {
   const std::string port = url_part(url, CURLUPART_PORT);
   return fmt::format("{}://{}{}{}", url_part(url, CURLUPART_SCHEME), url_part(url, CURLUPART_HOST),

@@ -57,6 +57,9 @@ Response send(const Request& request);
 // Makes any text one segment of a URL's path, or a value in its query.
 std::string escape(std::string_view text);
 
+// Whether a URL names this machine's loopback, which no proxy can reach. Throws Error(bad_config) if it is no URL.
+bool is_loopback(const std::string& url);
+
 // "https://example.org:8443" of a URL: what a message may show, since the rest can hold secrets.
 std::string origin(const std::string& url);
 

@@ -1,1 +1,1 @@
-hone_library(hone_diagnosis LINKS hone_common PRIVATE_LINKS PkgConfig::Pcre2)
+hone_library(hone_diagnosis LINKS hone_proto PRIVATE_LINKS PkgConfig::Pcre2)

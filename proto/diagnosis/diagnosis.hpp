@@ -5,16 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "common/json.hpp"
+#include "proto/messages/failure.hpp"
 
 namespace hone {
-
-struct Evidence {
-  int64_t line = 0;  // From 1, as `grep -n` counts.
-  std::string text;
-
-  bool operator==(const Evidence&) const = default;
-};
 
 // What a log says about how its run ended. Every string is short, valid UTF-8 and free of control characters.
 struct Diagnosis {
@@ -25,12 +18,15 @@ struct Diagnosis {
   std::string fix;                            // Likewise; empty when nothing failed.
   std::vector<Evidence> evidence;             // In the log's order.
   std::string rule;                           // The id of the rule that decided; empty when nothing failed.
+  std::optional<int64_t> step;                // The furthest that the log reports.
 
   bool failed() const { return failure_class.has_value(); }
+  Failure failure() const { return {failure_class.value_or(FailureClass::unknown), cause, fix, first_rank, evidence}; }
   bool operator==(const Diagnosis&) const = default;
 };
 
-// {class, failed, retry_helps, first_rank, cause, evidence: [{line, text}], fix, rule}. A healthy run's class is "none".
+// {class, failed, retry_helps, first_rank, cause, evidence: [{line, text}], fix, rule, step}. A healthy run's class is
+// "none".
 void to_json(Json& json, const Diagnosis& diagnosis);
 
 }  // namespace hone

@@ -26,7 +26,8 @@ bool is_outlived(const Finding& finding, const Pace& now) {
   if (finding.certainty != Certainty::fatal) return went_on(then, now);
   if (now.advances >= then.advances + 2 || now.reports >= then.reports + reports_after_restart) return true;
   // A trainer that is told to stop saves, and then prints its usual summary.
-  const bool may_be_cut_short = finding.rule->failure_class == FailureClass::preempted && now.reports <= then.reports + 1;
+  const bool may_be_cut_short =
+      finding.rule->failure_class == FailureClass::preempted && now.reports <= then.reports + 1;
   return now.finishes > then.finishes && !may_be_cut_short;
 }
 
@@ -55,7 +56,8 @@ int tier(const Finding& finding) {
 bool overrules(const Finding& later, const Finding& earlier) {
   const Role role = earlier.rule->role;
   // A job that hangs or loses a rank often sits there until its time runs out.
-  if (later.rule->role == Role::stop) return earlier.certainty == Certainty::hint || tier(earlier) > 4 || tier(earlier) == 3;
+  if (later.rule->role == Role::stop)
+    return earlier.certainty == Certainty::hint || tier(earlier) > 4 || tier(earlier) == 3;
   // The first rank to raise is the cause, however well known the errors of the ranks that it left behind.
   const bool other_rank = later.rank && earlier.rank && later.rank != earlier.rank;
   if (role == Role::raised && tier(earlier) == 2 && tier(later) == 1 && other_rank) return false;
@@ -82,7 +84,8 @@ std::vector<Evidence> gather_evidence(const Finding& winner, const std::vector<c
   std::map<int64_t, std::string_view> lines;
   for (const Evidence& item : winner.evidence) lines[item.line] = item.text;
   for (const Finding* finding : live) {
-    const bool bears = finding->certainty == Certainty::fatal || finding->rule->failure_class == winner.rule->failure_class;
+    const bool bears =
+        finding->certainty == Certainty::fatal || finding->rule->failure_class == winner.rule->failure_class;
     if (bears && lines.size() < evidence_lines_max) lines.emplace(finding->line(), finding->evidence.back().text);
   }
   std::vector<Evidence> evidence;
@@ -139,7 +142,7 @@ std::optional<int> Findings::first_rank(const Finding& winner, const std::vector
   return went_on(blamed_at_, now) ? std::nullopt : blamed_rank_;
 }
 
-Diagnosis Findings::decide(const Progress& progress) const {
+Diagnosis Findings::decide(const Progress& progress, bool known_to_have_failed) const {
   const Pace& now = progress.pace();
   std::vector<const Finding*> live;
   const Finding* last_outlived = nullptr;
@@ -157,11 +160,14 @@ Diagnosis Findings::decide(const Progress& progress) const {
     live.push_back(&divergence);
   }
   // After the trainer's own word that it finished, errors that are merely logged come from shutting down.
-  const Certainty needed = progress.finished() ? Certainty::fatal : Certainty::logged;
+  const Certainty needed = known_to_have_failed  ? Certainty::hint
+                           : progress.finished() ? Certainty::fatal
+                                                 : Certainty::logged;
   if (std::ranges::none_of(live, [&](const Finding* finding) { return finding->certainty >= needed; })) {
     return {.cause = progress.finished() ? "the run finished" : "the log shows no failure"};
   }
-  std::ranges::sort(live, {}, [](const Finding* item) { return std::tuple(item->line(), item->rule, item->certainty); });
+  std::ranges::sort(live, {},
+                    [](const Finding* item) { return std::tuple(item->line(), item->rule, item->certainty); });
 
   const Finding* winner = &best_of(live);
   // Standard output is flushed at exit, which can put old progress between an exception and the launcher's report.

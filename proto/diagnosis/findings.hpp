@@ -42,7 +42,7 @@ class Findings {
   // The rank that the launcher saw fail first.
   void blame(int rank, const Pace& now);
 
-  Diagnosis decide(const Progress& progress) const;
+  Diagnosis decide(const Progress& progress, bool known_to_have_failed) const;
 
  private:
   struct Kept {

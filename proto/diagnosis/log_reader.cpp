@@ -58,9 +58,11 @@ class LogReader::State {
  public:
   void feed(std::string_view bytes) { lines_.feed(bytes); }
 
-  Diagnosis finish() {
+  Diagnosis finish(bool known_to_have_failed) {
     lines_.finish();
-    return findings_.decide(progress_);
+    Diagnosis diagnosis = findings_.decide(progress_, known_to_have_failed);
+    diagnosis.step = progress_.furthest_step();
+    return diagnosis;
   }
 
  private:
@@ -144,7 +146,7 @@ LogReader::~LogReader() = default;
 
 void LogReader::feed(std::string_view bytes) { state_->feed(bytes); }
 
-Diagnosis LogReader::finish() { return state_->finish(); }
+Diagnosis LogReader::finish(bool known_to_have_failed) { return state_->finish(known_to_have_failed); }
 
 Diagnosis diagnose_log(std::string_view log) {
   LogReader reader;

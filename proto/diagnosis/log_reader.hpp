@@ -19,8 +19,8 @@ class LogReader {
   // Takes any bytes. Where they are cut into pieces makes no difference.
   void feed(std::string_view bytes);
 
-  // Ends the log. Feed nothing afterwards.
-  Diagnosis finish();
+  // Ends the log; feed nothing afterwards. When the run is known to have failed, a mere hint is enough to explain it.
+  Diagnosis finish(bool known_to_have_failed = false);
 
  private:
   class State;

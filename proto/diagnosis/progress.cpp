@@ -75,7 +75,7 @@ void Progress::note_position(std::string_view text) {
   } else if (const auto steps = step.search(text)) {
     move(step_, parse_real((*steps)[1]));
   } else if (!read_bar(text)) {
-    move(step_, step_.furthest + 1);
+    move(step_, std::max(step_.furthest, 0.0) + 1);
   }
 }
 
@@ -106,6 +106,11 @@ void Progress::move(Position& position, double to) {
   position.furthest = to;
   ++pace_.advances;
   if (&position != &bar_) finished_ = false;  // A last evaluation draws bars too.
+}
+
+std::optional<int64_t> Progress::furthest_step() const {
+  const double step = std::max(step_.furthest, bar_.furthest);
+  return step < 0 ? std::nullopt : std::optional(static_cast<int64_t>(std::min(step, 1e15)));
 }
 
 std::optional<BadLosses> Progress::divergence() const {

@@ -42,6 +42,7 @@ class Progress {
 
   const Pace& pace() const { return pace_; }
   bool finished() const { return finished_; }
+  std::optional<int64_t> furthest_step() const;
 
   // The bad losses that the log ends in, if they are enough to rule out a passing overflow or spike.
   std::optional<BadLosses> divergence() const;

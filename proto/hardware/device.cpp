@@ -2,6 +2,6 @@
 
 namespace hone {
 
-HONE_DEFINE_JSON(Device, accelerator, index, name, memory_bytes, threads, capability, precisions);
+HONE_DEFINE_JSON(Device, accelerator, index, name, memory_bytes, threads, capability, precisions, uuid, driver);
 
 }  // namespace hone

@@ -17,6 +17,13 @@ struct Device {
   int threads = 1;                      // CPU threads that its trainer may use.
   std::string capability;               // "9.0" for a GPU, the vector instruction set for a CPU.
   std::vector<std::string> precisions;  // Best first.
+  std::string uuid;                     // A GPU's.
+  std::string driver;                   // A GPU's.
+
+  // "cuda:0".
+  std::string label() const { return accelerator + ':' + std::to_string(index); }
+  // Tells it from its worker's other devices, also when the loss of one has renumbered the rest.
+  std::string key() const { return uuid.empty() ? label() : uuid; }
 };
 HONE_DECLARE_JSON(Device);
 

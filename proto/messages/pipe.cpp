@@ -9,6 +9,8 @@ HONE_DEFINE_JSON(Check, job, samples);
 HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from);
 HONE_DEFINE_JSON(Probed, devices);
 HONE_DEFINE_JSON(Checked, report);
+HONE_DEFINE_JSON(Beat, activity);
+HONE_DEFINE_JSON(Planned, footprint);
 HONE_DEFINE_JSON(Phase, name);
 HONE_DEFINE_JSON(Started, step, total_steps, plan, inexact_because);
 HONE_DEFINE_JSON(Stepped, metrics);

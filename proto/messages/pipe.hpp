@@ -83,13 +83,27 @@ struct Checked {
 };
 HONE_DECLARE_JSON(Checked);
 
+// Sent a few times a second by a thread of its own, whatever the trainer is doing.
+struct Beat {
+  static constexpr std::string_view type = "beat";
+  uint64_t activity = 0;  // See common/activity.hpp.
+};
+HONE_DECLARE_JSON(Beat);
+
+// Sent before the run's memory is allocated.
+struct Planned {
+  static constexpr std::string_view type = "planned";
+  Footprint footprint;
+};
+HONE_DECLARE_JSON(Planned);
+
 struct Phase {
   static constexpr std::string_view type = "phase";
   std::string name;  // tokenizing, loading, training, evaluating or saving.
 };
 HONE_DECLARE_JSON(Phase);
 
-// The model is loaded. Metrics that follow are for steps after `step`, or the evaluation of a fresh run at step 0.
+// The model is loaded. Metrics that follow are for steps after `step`, or its own evaluation if that is still owed.
 struct Started {
   static constexpr std::string_view type = "started";
   int64_t step = 0;  // The checkpoint's, or 0.
@@ -140,6 +154,7 @@ struct Failed {
 };
 HONE_DECLARE_JSON(Failed);
 
-using Up = std::variant<Probed, Checked, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped, Failed>;
+using Up =
+    std::variant<Probed, Checked, Beat, Planned, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped, Failed>;
 
 }  // namespace hone::piped

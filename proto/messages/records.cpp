@@ -1,7 +1,6 @@
 #include "proto/messages/records.hpp"
 
-#include <filesystem>
-#include <new>
+#include <algorithm>
 
 namespace hone {
 
@@ -9,29 +8,12 @@ HONE_DEFINE_JSON(StepMetrics, step, loss, grad_norm, learning_rate, tokens, toke
 HONE_DEFINE_JSON(EvalMetrics, step, eval_loss);
 HONE_DEFINE_JSON(DataCounts, rows, tokens, supervised_tokens, longest_row, rows_cut, rows_dropped,
                  rows_without_targets);
+HONE_DEFINE_JSON(Footprint, memory_bytes, pass_tokens, efficient_tokens, longest_row, recompute);
 HONE_DEFINE_JSON(Sample, input_ids, labels, pieces);
 
-Failure Failure::from(const std::exception& exception) {
-  if (const auto* error = dynamic_cast<const Error*>(&exception)) {
-    return {error->failure_class(), error->cause(), error->fix()};
-  }
-  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) {
-    return {FailureClass::host_oom, "the machine ran out of memory", "free some, or use a machine with more"};
-  }
-  if (dynamic_cast<const std::filesystem::filesystem_error*>(&exception) != nullptr) {
-    return {FailureClass::storage, exception.what(), "check that disk and its permissions"};
-  }
-  return {FailureClass::software_bug, exception.what(), "report this to hone's maintainers"};
-}
-
-void to_json(Json& json, const Failure& value) {
-  json = {{"class", value.failure_class}, {"cause", value.cause}, {"fix", value.fix}};
-}
-
-void from_json(const Json& json, Failure& value) {
-  read_json_field(json, "class", value.failure_class);
-  read_json_field(json, "cause", value.cause);
-  read_json_field(json, "fix", value.fix);
+std::optional<double> eval_loss_at(std::span<const EvalMetrics> evaluations, int64_t step) {
+  const auto found = std::ranges::find(evaluations, step, &EvalMetrics::step);
+  return found == evaluations.end() ? std::nullopt : std::optional(found->eval_loss);
 }
 
 #define HONE_PREFLIGHT_FIELDS                                                                                  \

@@ -3,12 +3,13 @@
 // What a run produces. These pass unchanged from the trainer to the API and the output folder.
 
 #include <cstdint>
-#include <exception>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "common/json.hpp"
+#include "proto/messages/failure.hpp"
 
 namespace hone {
 
@@ -29,16 +30,17 @@ struct EvalMetrics {
 };
 HONE_DECLARE_JSON(EvalMetrics);
 
-struct Failure {
-  FailureClass failure_class = FailureClass::unknown;  // "class" in JSON.
-  std::string cause;
-  std::string fix;
+std::optional<double> eval_loss_at(std::span<const EvalMetrics> evaluations, int64_t step);
 
-  // Keeps an Error's class; any other exception is out of memory, storage or a bug.
-  static Failure from(const std::exception& exception);
-  Error to_error() const { return {failure_class, cause, fix}; }
+// How a run uses its device's memory, which is what a repair starts from.
+struct Footprint {
+  uint64_t memory_bytes = 0;
+  int64_t pass_tokens = 0;       // The most in one pass through the model.
+  int64_t efficient_tokens = 0;  // Below this, recomputing costs less than a smaller pass.
+  int64_t longest_row = 0;       // No pass can be smaller.
+  bool recompute = false;
 };
-HONE_DECLARE_JSON(Failure);
+HONE_DECLARE_JSON(Footprint);
 
 struct DataCounts {
   int64_t rows = 0;  // Without the dropped ones.

@@ -37,23 +37,26 @@ HONE_DEFINE_JSON(Spawned, pids);
 HONE_DEFINE_JSON(Log, rank, lines);
 HONE_DEFINE_JSON(Checkpoint, step, files);
 HONE_DEFINE_JSON(Finished, selected_step, files);
+HONE_DEFINE_JSON(Ended, verdict, step);
 HONE_DEFINE_JSON(Heartbeat, leaving);
 HONE_DEFINE_JSON(Hello, protocol, version, name, instance, devices, builtin, holding);
 HONE_DEFINE_JSON(Reports, reports);
 HONE_DEFINE_JSON(Welcome, version, heartbeat_seconds, silence_seconds);
 HONE_DEFINE_JSON(Refused, failure, retry);
-HONE_DEFINE_JSON(Assignment, id, job, attempt, spec, files, model_revision, device, device_slot, samples, resume_from);
+HONE_DEFINE_JSON(Assignment, id, job, attempt, spec, files, model_revision, device, device_slot, samples, resume_from,
+                 stop);
 HONE_DEFINE_JSON(Assignments, assignments);
 HONE_DEFINE_JSON(Acknowledged, through);
 
 void to_json(Json& json, const NumberedReport& value) {
-  json = {{"assignment", value.assignment}, {"number", value.number}};
+  json = {{"assignment", value.assignment}, {"number", value.number}, {"seconds", value.seconds}};
   json["report"] = value.report ? to_tagged(*value.report) : Json();
 }
 
 void from_json(const Json& json, NumberedReport& value) {
   json.at("assignment").get_to(value.assignment);
   json.at("number").get_to(value.number);
+  read_json_field(json, "seconds", value.seconds);
   try {
     const Json& report = json.at("report");
     value.report = report.is_null() ? std::nullopt : from_tagged<Report>(report);

@@ -38,6 +38,7 @@
 #include "proto/messages/pipe.hpp"
 #include "proto/messages/records.hpp"
 #include "proto/messages/tagged.hpp"
+#include "proto/recovery/recovery.hpp"
 
 namespace hone::wire {
 
@@ -123,16 +124,31 @@ struct Finished {
 };
 HONE_DECLARE_JSON(Finished);
 
+// These two come only from a client that runs a job itself, as `hone run` does, and posts its reports to
+// /v1/runs/{id}/reports. They open and close an attempt, and the server only records them.
+struct Began {
+  static constexpr std::string_view type = "began";
+};
+
+struct Ended {
+  static constexpr std::string_view type = "ended";
+  std::optional<Verdict> verdict;  // Empty if it succeeded.
+  int64_t step = 0;
+};
+HONE_DECLARE_JSON(Ended);
+
 // The last report of a preflight is Checked, Declined or Failed; of an attempt, Finished, Declined or Failed. A worker
 // that is told to stop sends its Checkpoint and then Failed with the class `preempted`.
 using Report = std::variant<Accepted, Declined, Downloading, Pinned, Spawned, Log, Checkpoint, Finished, piped::Checked,
-                            piped::Phase, piped::Started, piped::Stepped, piped::Evaluated, piped::Failed>;
+                            piped::Planned, piped::Phase, piped::Started, piped::Stepped, piped::Evaluated,
+                            piped::Failed, Began, Ended>;
 
 // An assignment's reports are numbered 1, 2, 3 and sent in order. The server skips a number that it already has.
 struct NumberedReport {
   std::string assignment;
   int64_t number = 0;
   std::optional<Report> report;  // Empty when read with a type that this release does not know.
+  double seconds = 0;            // Since the assignment began, by its worker's clock: reports may arrive long after.
 };
 HONE_DECLARE_JSON(NumberedReport);
 
@@ -189,7 +205,7 @@ struct Refused {
 };
 HONE_DECLARE_JSON(Refused);
 
-// A preflight or an attempt. Nothing in it changes while it is in the set but for `model_revision`.
+// A preflight or an attempt. Nothing in it changes while it is in the set but for `model_revision` and `stop`.
 struct Assignment {
   std::string id;  // Letters, digits and dashes, so it can name a folder.
   std::string job;
@@ -203,6 +219,7 @@ struct Assignment {
   int device_slot = 0;                    // For an attempt, the device's position in Hello::devices.
   int samples = 0;                        // For a preflight: piped::Check::samples.
   std::optional<Checkpoint> resume_from;  // For an attempt.
+  bool stop = false;                      // Save a checkpoint, and end as `preempted`.
 
   bool is_preflight() const { return attempt == 0; }
 };

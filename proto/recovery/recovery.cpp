@@ -10,30 +10,182 @@
 namespace hone {
 namespace {
 
-// Failures that say nothing about the job itself, so that the same settings may well work next time.
-constexpr std::array passing_failures{FailureClass::preempted, FailureClass::worker_lost, FailureClass::crash,
-                                      FailureClass::network, FailureClass::hang};
+constexpr auto action_names = std::to_array<std::string_view>(
+    {"resume", "wait", "shrink", "recompute", "fall_back", "quarantine", "move", "stop"});
 
 // The first restart is immediate. Waiting longer after that keeps a job that kills its host from sweeping the fleet.
-std::chrono::seconds backoff(int64_t restarts_used) {
-  if (restarts_used == 0) return std::chrono::seconds(0);
-  return std::chrono::seconds(std::min(int64_t{1} << std::min<int64_t>(restarts_used, 6), int64_t{60}));
-}
+constexpr auto restart_delays = std::to_array<int64_t>({0, 2, 4, 8, 16, 32, 60});
+// A blink of a network disk passes at once; a full one takes a person.
+constexpr auto storage_delays = std::to_array<int64_t>({2, 10, 60, 300, 900});
+
+class Decision {
+ public:
+  Decision(const Incident& incident, RecoveryState& state) : incident_(incident), state_(state) {}
+
+  Verdict decide() {
+    Verdict verdict = incident_.retry_helps ? for_command() : for_trainer();
+    if (verdict.action == Action::stop || incident_.max_restarts > 0) return verdict;
+    return stop("recovery.max_restarts is 0", verdict.restart);
+  }
+
+ private:
+  Verdict for_command() { return *incident_.retry_helps ? retry_unless_repeated() : stop(); }
+
+  Verdict for_trainer() {
+    using enum FailureClass;
+    switch (incident_.failure.failure_class) {
+      case preempted:
+        return go_on(Action::resume);
+      case worker_lost:
+      case network:
+      case crash:
+      case hang:
+        return retry_unless_repeated();
+      case storage:
+        return retry(Action::wait);
+      case hardware_fault:
+        return incident_.has_other_device ? retry(Action::quarantine) : stop();
+      case gpu_oom:
+      case host_oom:
+        return use_less_memory();
+      case unsupported_hardware:
+        return move();
+      case checkpoint:
+        return fall_back();
+      case diverged:
+        return offer_lower_rate();
+      default:
+        return stop();
+    }
+  }
+
+  Verdict go_on(Action action, Restart restart = {}) const { return {action, incident_.failure, std::move(restart)}; }
+
+  Verdict stop(std::string_view why = {}, Restart offer = {}) const {
+    Verdict verdict = go_on(Action::stop, std::move(offer));
+    if (!why.empty()) verdict.failure.cause += fmt::format(" ({})", why);
+    if (verdict.failure.fix.empty()) verdict.failure.fix = "read the job's logs, then resume it";
+    return verdict;
+  }
+
+  Verdict retry(Action action) {
+    const int64_t used = state_.restarts;
+    if (used >= incident_.max_restarts) {
+      return stop(used == 0 ? "recovery.max_restarts is 0"
+                            : fmt::format("after {} with no progress", counted(used, "restart")));
+    }
+    ++state_.restarts;
+    const std::span<const int64_t> delays =
+        action == Action::wait ? std::span<const int64_t>(storage_delays) : restart_delays;
+    Verdict verdict = go_on(action);
+    verdict.delay_seconds = delays[std::min<size_t>(used, delays.size() - 1)];
+    verdict.prefer_another_worker = used > 0 || action != Action::resume;
+    return verdict;
+  }
+
+  // Runs repeat their bits, so a step that kills a trainer twice will do so for ever.
+  Verdict retry_unless_repeated() {
+    const Failure& failure = incident_.failure;
+    const bool is_own = failure.failure_class == FailureClass::crash || failure.failure_class == FailureClass::hang;
+    if (is_own && !failure.from_outside && incident_.step) {
+      const std::string strike = fmt::format("{} at {}", to_string(failure.failure_class), *incident_.step);
+      if (std::exchange(state_.strike, strike) == strike)
+        return stop(fmt::format("twice after step {}", *incident_.step));
+    }
+    return retry(Action::resume);
+  }
+
+  Verdict use_less_memory() {
+    if (!incident_.footprint) return stop();
+    const Footprint& used = *incident_.footprint;
+    state_.strike.reset();
+    const int64_t floor = used.recompute ? used.longest_row : std::max(used.longest_row, used.efficient_tokens);
+    if (used.pass_tokens > floor) {
+      const int64_t tokens = std::max(used.pass_tokens / 2, used.longest_row);
+      return go_on(Action::shrink, {.settings = {fmt::format("train.micro_batch_tokens={}", tokens)}});
+    }
+    if (!used.recompute) return go_on(Action::recompute, {.settings = {"train.recompute=true"}});
+    Verdict verdict = stop("with recomputation and the smallest pass");
+    verdict.failure.fix = fmt::format(
+        "give it a device with over {} free, or start again with a smaller model or a data.max_length below {}",
+        format_bytes(used.memory_bytes), used.longest_row);
+    return verdict;
+  }
+
+  Verdict move() {
+    if (!incident_.has_other_device || std::ranges::count(state_.unsupported, incident_.device_model) > 0)
+      return stop();
+    state_.unsupported.push_back(incident_.device_model);
+    return go_on(Action::move);
+  }
+
+  int64_t checkpoint_before(int64_t step) const {
+    const auto later = std::ranges::lower_bound(incident_.checkpoints, step);
+    return later == incident_.checkpoints.begin() ? 0 : *std::prev(later);
+  }
+
+  Verdict fall_back() {
+    // Otherwise the damaged checkpoint is one that this attempt wrote, which points at its disk.
+    const bool failed_to_load = incident_.resumed_from > 0 && incident_.step == incident_.resumed_from;
+    if (!failed_to_load) return retry(Action::wait);
+    return go_on(Action::fall_back, {.checkpoint = checkpoint_before(incident_.resumed_from)});
+  }
+
+  // The newest checkpoint is finite, but may already be on its way up.
+  Verdict offer_lower_rate() const {
+    if (incident_.step.value_or(0) == 0) return stop();
+    const int64_t newest = incident_.checkpoints.empty() ? 0 : incident_.checkpoints.back();
+    return stop({}, {.checkpoint = checkpoint_before(newest),
+                     .settings = {fmt::format("train.learning_rate={:g}", incident_.learning_rate / 2)}});
+  }
+
+  const Incident& incident_;
+  RecoveryState& state_;
+};
 
 }  // namespace
 
-Recovery decide_recovery(const Failure& failure, RestartBudget budget) {
-  if (std::ranges::count(passing_failures, failure.failure_class) == 0) return GiveUp{failure};
-  if (failure.failure_class == FailureClass::preempted && budget.most > 0) return Resume{.restarts_used = budget.used};
-  if (budget.used < budget.most) {
-    return Resume{
-        .delay = backoff(budget.used), .restarts_used = budget.used + 1, .prefer_another_worker = budget.used > 0};
-  }
-  Failure last = failure;
-  last.cause += budget.most == 0 ? " (recovery.max_restarts is 0)"
-                                 : fmt::format(" (after {} with no progress)", counted(budget.used, "restart"));
-  if (last.fix.empty()) last.fix = "read the job's logs, then submit it again";
-  return GiveUp{last};
+HONE_DEFINE_JSON(RecoveryState, restarts, furthest_step, strike, unsupported);
+HONE_DEFINE_JSON(Restart, checkpoint, settings);
+HONE_DEFINE_JSON(Verdict, action, failure, restart, delay_seconds, prefer_another_worker);
+
+void to_json(Json& json, const Action& value) { json = action_names.at(static_cast<size_t>(value)); }
+
+// An action of a later release is some way of going on.
+void from_json(const Json& json, Action& value) {
+  const auto* found = std::ranges::find(action_names, json.get<std::string>());
+  value = found == action_names.end() ? Action::resume : static_cast<Action>(found - action_names.begin());
 }
+
+bool RecoveryState::note_progress(int64_t step) {
+  if (step <= furthest_step) return false;
+  furthest_step = step;
+  restarts = 0;
+  return true;
+}
+
+std::string Restart::arguments() const {
+  std::string text = checkpoint ? fmt::format(" --checkpoint {}", *checkpoint) : "";
+  for (const std::string& setting : settings) text += " --set " + shell_word(setting);
+  return text;
+}
+
+std::string Verdict::describe() const {
+  if (action == Action::stop) return "Stopping";
+  std::string text = action == Action::wait ? "Trying again" : "Resuming";
+  if (action == Action::quarantine) text += " on another device";
+  if (action == Action::move) text += " on another model of device";
+  if (restart.checkpoint)
+    text += *restart.checkpoint == 0 ? " from the start" : fmt::format(" from step {}", *restart.checkpoint);
+  if (!restart.settings.empty()) text += fmt::format(" with {}", fmt::join(restart.settings, " and "));
+  if (delay_seconds > 0) text += " after " + format_duration(static_cast<double>(delay_seconds));
+  return text;
+}
+
+std::string Verdict::reason() const {
+  return fmt::format("{} because {}.", describe(), failure.cause.substr(0, failure.cause.find('\n')));
+}
+
+Verdict decide_recovery(const Incident& incident, RecoveryState& state) { return Decision(incident, state).decide(); }
 
 }  // namespace hone

@@ -92,11 +92,11 @@ const std::vector<Key>& key_table() {
      .help = "Steps between evaluations; `auto` is a tenth of the run. The start and the end are always evaluated."},
 
     {.path = "checkpoint.every_seconds", .type = number, .fallback = R"("auto")", .least = 0.001, .most = 1e9,
-     .help = "Time between checkpoints. `auto` is 60, stretched to keep saving under 1% of the run."},
+     .help = "Time between checkpoints. `auto` is 60, stretched to keep saving under 1% of the run; it also saves at a new best evaluation loss."},
     {.path = "checkpoint.every_steps", .type = integer, .fallback = "null", .least = 1, .most = 1e9,
      .help = "Steps between checkpoints; overrides `every_seconds`."},
     {.path = "checkpoint.keep", .type = integer, .fallback = "3", .least = 1, .most = 10000,
-     .help = "How many of the newest checkpoints are kept."},
+     .help = "How many of the newest checkpoints are kept, besides the one with the lowest evaluation loss."},
     {.path = "checkpoint.select", .type = choice, .fallback = R"("last")", .choices = {"last", "best"}, .on_resume = refused,
      .help = "Which weights are the result: the last, or those with the lowest evaluation loss."},
     {.path = "checkpoint.dir", .fallback = "null", .default_only = true, .help = "Shared storage for checkpoints."},
@@ -112,9 +112,9 @@ const std::vector<Key>& key_table() {
     {.path = "resources.slurm", .type = mapping, .fallback = "null", .default_only = true, .help = "Options for sbatch."},
 
     {.path = "recovery.max_restarts", .type = integer, .fallback = "5", .most = 1000,
-     .help = "How often in a row, without progress, the server resumes a job whose trainer or worker died; 0 turns that off."},
-    {.path = "recovery.hang_seconds", .type = number, .fallback = R"("auto")", .least = 0.001, .most = 1e9, .default_only = true,
-     .help = "Silence after which a run counts as hung."},
+     .help = "How often in a row, without progress, a job is restarted after a failure that may pass; 0 turns every automatic resume off."},
+    {.path = "recovery.hang_seconds", .type = number, .fallback = R"("auto")", .least = 1, .most = 1e9,
+     .help = "How long training may get nothing done before it counts as hung. `auto` is ten of its slowest steps, and 20 at least."},
   };
   return table;
 }
@@ -143,6 +143,13 @@ std::string describe_type(const Key& key) {
       return fmt::format("a mapping, nested {} levels at most", mapping_depth_max);
   }
   return {};
+}
+
+// Hashes are cut to the length at which people compare them.
+std::string shown_value(const Json& value) {
+  if (!value.is_string()) return dump_json(value);
+  const auto& text = value.get_ref<const std::string&>();
+  return text.size() == 64 && text.find(' ') == std::string::npos ? text.substr(0, 12) : text;
 }
 
 }  // namespace
@@ -190,6 +197,16 @@ Json settings(const JobSpec& spec, OnResume kind) {
     values[std::string(key.path)] = value == nullptr ? Json() : *value;
   }
   return values;
+}
+
+std::vector<std::string> list_changes(const Json& before, const Json& now) {
+  std::vector<std::string> changes;
+  for (const auto& [key, value] : now.items()) {
+    // A key that the checkpoint lacks came with a later release.
+    if (!before.contains(key) || before[key] == value) continue;
+    changes.push_back(fmt::format("{} was {} and is now {}", key, shown_value(before[key]), shown_value(value)));
+  }
+  return changes;
 }
 
 }  // namespace hone

@@ -56,4 +56,7 @@ std::string describe_values(const Key& key);
 // The values of a checked spec's keys of one kind, by path.
 Json settings(const JobSpec& spec, OnResume kind);
 
+// "key was 1 and is now 2" for each key of `now` that `before` has with another value.
+std::vector<std::string> list_changes(const Json& before, const Json& now);
+
 }  // namespace hone

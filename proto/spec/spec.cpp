@@ -130,7 +130,7 @@ JobSpec typed_spec(const Json& document) {
                     max_grad_norm, eval_every_steps)
   HONE_SPEC_SECTION(spec.checkpoint, document["checkpoint"], every_seconds, every_steps, keep, select)
   HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, priority)
-  HONE_SPEC_SECTION(spec.recovery, document["recovery"], max_restarts)
+  HONE_SPEC_SECTION(spec.recovery, document["recovery"], max_restarts, hang_seconds)
   return spec;
 }
 

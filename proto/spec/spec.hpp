@@ -67,6 +67,7 @@ struct ResourcesSpec {
 
 struct RecoverySpec {
   int64_t max_restarts = 0;
+  std::optional<double> hang_seconds;
 };
 
 struct JobSpec {

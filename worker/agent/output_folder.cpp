@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "common/folders.hpp"
+#include "proto/recovery/retention.hpp"
 #include "worker/agent/checkpoint_folder.hpp"
 
 namespace hone::agent {
@@ -43,12 +44,13 @@ fs::path adapter_path(const fs::path& root) {
               "choose another output folder");
 }
 
-OutputFolder::OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept)
+OutputFolder::OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept,
+                           std::optional<int64_t> last_step)
     : root_(fs::absolute(root)), pin_(std::move(pin)), checkpoints_kept_(checkpoints_kept) {
   adapter_path(root_);
-  claim();
   try {
-    choose_checkpoint();
+    claim();
+    choose_checkpoint(last_step);
   } catch (...) {
     discard(attempt_);
     throw;
@@ -77,17 +79,30 @@ void OutputFolder::claim() {
   make_folders(root_ / "attempts");
   const std::vector<int64_t> earlier = numbered_entries(root_ / "attempts", "");
   for (number_ = earlier.empty() ? 1 : earlier.front() + 1;; ++number_) {
-    attempt_ = root_ / "attempts" / std::to_string(number_);
-    if (::mkdir(attempt_.c_str(), 0777) == 0) break;
-    if (errno != EEXIST) throw file_error("create", attempt_, errno);
+    const fs::path folder = root_ / "attempts" / std::to_string(number_);
+    if (::mkdir(folder.c_str(), 0777) == 0) break;
+    if (errno != EEXIST) throw file_error("create", folder, errno);
   }
+  attempt_ = root_ / "attempts" / std::to_string(number_);
   // A trainer may make its folder again after it has been moved away, but never this file.
   File::create(attempt_ / "claim");
   make_folders(attempt_ / "work");
 }
 
-void OutputFolder::choose_checkpoint() {
+std::vector<int64_t> OutputFolder::checkpoint_steps(const fs::path& root) {
+  std::vector<int64_t> steps = numbered_entries(root / "checkpoints", "step-");
+  std::ranges::reverse(steps);
+  return steps;
+}
+
+void OutputFolder::require_checkpoint(const fs::path& root, int64_t step) {
+  const std::vector<int64_t> steps = checkpoint_steps(root);
+  if (step != 0 && std::ranges::count(steps, step) == 0) throw no_such_checkpoint(step, steps).at(root.string());
+}
+
+void OutputFolder::choose_checkpoint(std::optional<int64_t> last_step) {
   for (const int64_t step : numbered_entries(root_ / "checkpoints", "step-")) {
+    if (step > last_step.value_or(step)) continue;
     try {
       verify_checkpoint(checkpoint_path(step), step);
       resumed_step_ = step;
@@ -143,9 +158,9 @@ void OutputFolder::on_message(const piped::Up& message) {
 // Hashing and syncing take a while, and the next step's line must not wait for them.
 void OutputFolder::commit_later(const piped::Saved& saved) {
   auto previous = commits_.empty() ? std::shared_future<void>() : commits_.back();
-  commits_.emplace_back(std::async(std::launch::async, [this, saved, previous]() mutable {
+  commits_.emplace_back(std::async(std::launch::async, [this, saved, previous, evaluations = evaluations()]() mutable {
     if (previous.valid()) std::exchange(previous, {}).get();
-    commit(saved);
+    commit(saved, evaluations);
   }));
 }
 
@@ -159,7 +174,7 @@ void OutputFolder::await_commits(size_t pending_max) {
   }
 }
 
-void OutputFolder::commit(const piped::Saved& saved) {
+void OutputFolder::commit(const piped::Saved& saved, std::span<const EvalMetrics> evaluations) {
   if (saved.step == resumed_step_) {  // Stopped before its first step: there is nothing new in it.
     discard(saved.folder);
     return;
@@ -169,13 +184,16 @@ void OutputFolder::commit(const piped::Saved& saved) {
   metrics_.value().sync();
   check_current();
   rename_durably(saved.folder, checkpoint_path(saved.step));
+  prune(evaluations);
+}
 
+void OutputFolder::prune(std::span<const EvalMetrics> evaluations) const {
   // A later attempt that is still loading may be reading an old checkpoint.
   if (numbered_entries(root_ / "attempts", "").front() != number_) return;
-  const std::vector<int64_t> steps = numbered_entries(root_ / "checkpoints", "step-");
-  for (size_t at = checkpoints_kept_; at < steps.size(); ++at) {
-    remove_by_way_of(checkpoint_path(steps[at]), attempt_ / "trash");
-  }
+  std::vector<KeptCheckpoint> kept;
+  for (const int64_t step : checkpoint_steps(root_)) kept.push_back({step, eval_loss_at(evaluations, step)});
+  for (const int64_t step : checkpoints_to_prune(kept, checkpoints_kept_))
+    remove_by_way_of(checkpoint_path(step), attempt_ / "trash");
 }
 
 void OutputFolder::settle() { await_commits(0); }

@@ -28,13 +28,19 @@ fs::path adapter_path(const fs::path& root);
 // publishes is renamed out of its own folder, so one that has been replaced can publish nothing more.
 class OutputFolder : public Sink {
  public:
-  // Claims the next attempt number, and finds the newest checkpoint that verifies.
-  OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept);
+  // Claims the next attempt number, and finds the newest checkpoint that verifies, up to `last_step` if given.
+  OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept, std::optional<int64_t> last_step = {});
   ~OutputFolder() override;
 
   // The pinned commit, if this folder has trained on `model` before.
   static std::optional<std::string> pinned_revision(const fs::path& root, const std::string& model);
 
+  // Ascending, and not verified.
+  static std::vector<int64_t> checkpoint_steps(const fs::path& root);
+  // Throws Error(bad_config) unless a run can be asked to start from this step.
+  static void require_checkpoint(const fs::path& root, int64_t step);
+
+  std::optional<int64_t> resumed_step() const { return resumed_step_; }
   piped::Train request(piped::LocalJob job) const;
   void on_message(const piped::Up& message) override;
 
@@ -49,10 +55,11 @@ class OutputFolder : public Sink {
 
  private:
   void claim();
-  void choose_checkpoint();
+  void choose_checkpoint(std::optional<int64_t> last_step);
   void take_over();
   void commit_later(const piped::Saved& saved);
-  void commit(const piped::Saved& saved);
+  void commit(const piped::Saved& saved, std::span<const EvalMetrics> evaluations);
+  void prune(std::span<const EvalMetrics> evaluations) const;
   void await_commits(size_t pending_max);
   fs::path checkpoint_path(int64_t step) const;
 

@@ -1,6 +1,6 @@
 #include "worker/agent/runner.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
-#include <deque>
 
 #include "common/environment.hpp"
 #include "common/files.hpp"
@@ -16,6 +15,9 @@
 #include "common/waiting.hpp"
 #include "common/wakeup.hpp"
 #include "common/words.hpp"
+#include "worker/agent/line_reader.hpp"
+#include "worker/agent/postmortem.hpp"
+#include "worker/agent/watchdog.hpp"
 
 namespace hone::agent {
 namespace {
@@ -23,52 +25,15 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t log_line_bytes_max = 4096;
 constexpr size_t message_bytes_max = size_t{256} << 20;  // A preflight's samples are the longest.
-constexpr size_t log_lines_quoted = 5;
+constexpr auto look_period = 250ms;
 constexpr auto exit_time_max = 30s;  // From the last message; freeing a GPU can take seconds.
-
-// Cuts what arrives on a descriptor into lines, splitting any that is longer than a limit.
-class LineReader {
- public:
-  LineReader(int descriptor, size_t line_bytes_max) : descriptor_(descriptor), line_bytes_max_(line_bytes_max) {}
-
-  int descriptor() const { return descriptor_; }  // Negative after the end, which poll ignores.
-  bool ended() const { return descriptor_ < 0; }
-  const std::string& unfinished_line() const { return line_; }
-
-  void read(const std::function<void(std::string_view)>& on_line) {
-    if (ended()) return;
-    std::array<char, 65536> bytes;
-    const ssize_t count = ::read(descriptor_, bytes.data(), bytes.size());
-    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) descriptor_ = -1;
-    for (const char byte : std::span(bytes).first(std::max<ssize_t>(count, 0))) {
-      if (byte != '\n') line_ += byte;
-      if (byte == '\n' || line_.size() == line_bytes_max_) on_line(std::exchange(line_, {}));
-    }
-  }
-
- private:
-  int descriptor_;
-  size_t line_bytes_max_;
-  std::string line_;
-};
 
 bool is_last_message(const piped::Up& message) {
   using namespace piped;
   return std::holds_alternative<Probed>(message) || std::holds_alternative<Checked>(message) ||
          std::holds_alternative<Finished>(message) || std::holds_alternative<Stopped>(message) ||
          std::holds_alternative<Failed>(message);
-}
-
-Error unreported_death(const fs::path& program, ExitStatus status, const std::deque<std::string>& last_lines) {
-  std::string cause = fmt::format("{} {}", program.filename().string(), status.describe());
-  if (!last_lines.empty()) cause += fmt::format(" after writing: {}", fmt::join(last_lines, " | "));
-  if (status.code == exit_cannot_run) return {FailureClass::environment, cause, "install what it lacks, or rebuild it"};
-  if (status.signal == SIGKILL) {
-    return {FailureClass::crash, cause, "if nobody killed it, the machine ran out of memory, which dmesg will show"};
-  }
-  return {FailureClass::crash, cause, "run it again, and report it to hone's maintainers if it repeats"};
 }
 
 Command trainer_command(const fs::path& program) {
@@ -96,9 +61,11 @@ class Conversation {
     const std::stop_callback on_kill(controls_.kill, wake);
     sink_.on_spawn(process_.pid());
     enqueue(request);
-    while (!(messages_.ended() && log_.ended()) && Clock::now() < deadline_) {
+    while (!(messages_.ended() && log_.ended()) && Clock::now() < deadline_ && (last_ || !watchdog_.complaint())) {
       obey_controls();
       wait_for_activity();
+      watchdog_.pass(watched_.lap());
+      postmortem_.watch_memory();
       flush();
       log_.read([this](std::string_view line) { take_log(line); });
       messages_.read([this](std::string_view line) { take_message(line); });
@@ -134,15 +101,13 @@ class Conversation {
     const auto channel_events = static_cast<short>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
     std::array watched{pollfd{messages_.descriptor(), channel_events}, pollfd{log_.descriptor(), POLLIN},
                        pollfd{wake_.descriptor(), POLLIN}};
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - Clock::now());
-    ::poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left.count(), 0, 60'000)));
+    ::poll(watched.data(), watched.size(), look_period.count());
     if (watched.back().revents != 0) wake_.clear();
   }
 
   void take_log(std::string_view line) {
     if (line.empty()) return;
-    last_lines_.emplace_back(line.substr(0, 300));
-    if (last_lines_.size() > log_lines_quoted) last_lines_.pop_front();
+    postmortem_.take(line);
     sink_.on_log(line);
   }
 
@@ -155,6 +120,8 @@ class Conversation {
                   "check that hone and its trainers come from one build");
     }
     if (!message || last_) return;
+    watchdog_.hear(*message);
+    if (std::holds_alternative<piped::Beat>(*message)) return;
     training_ |= std::holds_alternative<piped::Started>(*message);
     if (is_last_message(*message)) {
       last_ = std::move(message);
@@ -165,29 +132,56 @@ class Conversation {
   }
 
   piped::Up conclude() {
+    const bool frozen = process_.is_stopped();
     const bool overdue = !(messages_.ended() && log_.ended());
     if (overdue) process_.kill();
-    const ExitStatus status = process_.wait();
-    if (last_) {
-      if (const auto* failed = std::get_if<piped::Failed>(&*last_)) throw failed->failure.to_error();
-      return *last_;
-    }
-    if (interrupted_) throw interruption();
-    if (!overdue) throw unreported_death(program_, status, last_lines_);
-    throw Error(FailureClass::hang, fmt::format("{} did not answer in time", program_.filename().string()),
-                "check this machine's load and its GPU driver");
+    const std::optional<ExitStatus> status = process_.wait(kill_time_max);
+    if (last_ && !std::holds_alternative<piped::Failed>(*last_)) return *last_;
+    if (!last_ && interrupted_) throw interruption();
+
+    Failure failure = last_                ? std::get<piped::Failed>(*last_).failure
+                      : overdue || !status ? hang(frozen)
+                                           : death(*status);
+    failure.first_rank = 0;
+    if (failure.evidence.empty()) failure.evidence = postmortem_.last_lines();
+    failure.raise();
   }
+
+  Failure hang(bool frozen) const {
+    const std::string how = watchdog_.complaint().value_or("did not answer in time");
+    if (!frozen)
+      return {FailureClass::hang, fmt::format("{} {}", name(), how),
+              "check that machine's load, its disks and its GPU driver"};
+    return {.failure_class = FailureClass::hang,
+            .cause = fmt::format("{} was frozen by a signal, and {}", name(), how),
+            .fix = "find out who or what stops processes on that machine",
+            .from_outside = true};
+  }
+
+  Failure death(ExitStatus status) {
+    Failure failure = postmortem_.explain_death(name(), status).failure();
+    failure.from_outside = postmortem_.was_killed_from_outside();
+    // A trainer reports every failure that it expects, and ignores the signals that ask it to stop.
+    if (failure.failure_class == FailureClass::unknown || failure.failure_class == FailureClass::preempted) {
+      failure.failure_class = FailureClass::crash;
+    }
+    return failure;
+  }
+
+  std::string name() const { return program_.filename().string(); }
 
   const fs::path& program_;
   Sink& sink_;
   const Controls& controls_;
   Wakeup wake_;
+  Postmortem postmortem_;  // Before the process, so that it misses no kill.
   Subprocess process_;
   LineReader messages_{process_.channel(), message_bytes_max};
   LineReader log_{process_.output(), log_line_bytes_max};
   Clock::time_point deadline_ = Clock::time_point::max();
   std::string unsent_;
-  std::deque<std::string> last_lines_;
+  Watchdog watchdog_{controls_.hang_seconds};
+  WatchedTime watched_;
   std::optional<piped::Up> last_;
   bool training_ = false;
   bool stop_sent_ = false;

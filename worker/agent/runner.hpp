@@ -18,7 +18,7 @@ class Sink {
   virtual ~Sink() = default;
   virtual void on_spawn(int /*pid*/) {}
   virtual void on_log(std::string_view /*line*/) {}
-  // Every message but the last, which run_trainer returns.
+  // Every message but beats and the last, which run_trainer returns.
   virtual void on_message(const piped::Up& /*message*/) {}
 };
 
@@ -26,13 +26,15 @@ struct Controls {
   std::stop_token stop;  // Save a checkpoint and end. A trainer that has not begun to train is simply ended.
   std::stop_token kill;  // End at once.
   std::optional<std::chrono::milliseconds> time_limit;
+  std::optional<double> hang_seconds;  // recovery.hang_seconds.
 };
 
 // The trainer for cpu or cuda: beside this program, or in ../libexec/hone. Throws Error(environment) if it is absent.
 std::filesystem::path trainer_program(std::string_view accelerator);
 
-// Gives `request` to a new trainer and returns its last message once the process is gone. Failed is thrown as its
-// Error, and so is a death that the trainer could not report. One that `controls` ended without a word is `preempted`.
+// Gives `request` to a new trainer and returns its last message once the process is gone. Failed is raised as its
+// Failure, and so are a hang and a death that the trainer could not report. One that `controls` ended without a word is
+// `preempted`.
 piped::Up run_trainer(const std::filesystem::path& program, const piped::Down& request, Sink& sink,
                       const Controls& controls);
 

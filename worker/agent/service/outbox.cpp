@@ -38,7 +38,8 @@ void Outbox::add(wire::Report report, const std::stop_token& give_up) {
   if (chatter && entries_.size() >= backlog_for_chatter_max) return;
   if (!room_.wait(lock, give_up, [&] { return entries_.size() < backlog_max; })) return;
 
-  wire::NumberedReport numbered{.assignment = assignment_, .number = last_number_ + 1, .report = std::move(report)};
+  wire::NumberedReport numbered{
+      .assignment = assignment_, .number = last_number_ + 1, .report = std::move(report), .seconds = age_.seconds()};
   const std::string line = dump_json(numbered) + '\n';
   if (line.size() > report_bytes_max) {
     throw Error(FailureClass::bad_config, fmt::format("the report is over {}", format_bytes(report_bytes_max)),
@@ -52,7 +53,7 @@ void Outbox::add(wire::Report report, const std::stop_token& give_up) {
 // A full disk must not keep the server from hearing about it.
 void Outbox::write_journal(std::string_view line) {
   try {
-    if (!journal_failed_) File::append(journal_).write(line);
+    if (!journal_failed_ && !journal_.empty()) File::append(journal_).write(line);
   } catch (const Error& error) {
     journal_failed_ = true;
     spdlog::warn("reports of {} will not outlast a restart: {}", assignment_, error.what());

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/clock.hpp"
 #include "common/files.hpp"
 #include "proto/messages/worker.hpp"
 
@@ -19,7 +20,7 @@ namespace hone::agent {
 // loses is after the last checkpoint that the server has, and the resume produces it again.
 class Outbox {
  public:
-  // Takes up what an earlier process left in the journal.
+  // Takes up what an earlier process left in the journal. With an empty path there is none.
   Outbox(std::string assignment, fs::path journal);
 
   // A long backlog drops log lines and download progress; a very long one waits for room, or for `give_up`.
@@ -44,6 +45,7 @@ class Outbox {
 
   std::string assignment_;
   fs::path journal_;
+  Stopwatch age_;
   mutable std::mutex mutex_;
   std::condition_variable_any room_;
   std::deque<Entry> entries_;

@@ -78,6 +78,7 @@ void Task::run() {
 }
 
 wire::Report Task::carry_out() {
+  if (stop_.stop_requested()) throw interruption();
   make_folders(scratch_);
   const JobSpec spec = parse_spec(assignment_.spec);
   std::map<std::string, piped::LocalFile> uploads;
@@ -100,7 +101,7 @@ wire::Report Task::carry_out() {
     return wire::Declined{Failure::from(error)};
   }
   fetch_files();
-  if (!assignment_.is_preflight()) return train(std::move(job));
+  if (!assignment_.is_preflight()) return train(std::move(job), spec.recovery);
   const piped::Check request{.job = std::move(job), .samples = assignment_.samples};
   return piped::Checked{run_preflight(request, *this, {.stop = stop_.get_token(), .kill = kill_.get_token()})};
 }
@@ -138,13 +139,15 @@ std::optional<std::string> Task::fetch_checkpoint() {
     } catch (const Error& error) {
       // What the server has lost or damaged makes it fall back to an earlier checkpoint.
       if (error.failure_class() != FailureClass::bad_config && error.failure_class() != FailureClass::unknown) throw;
-      throw Error(FailureClass::checkpoint, error.cause(), error.fix());
+      throw Error(FailureClass::checkpoint,
+                  fmt::format("the checkpoint of step {} is damaged: {}", assignment_.resume_from->step, error.cause()),
+                  error.fix());
     }
   }
   return folder.string();
 }
 
-wire::Finished Task::train(piped::LocalJob job) {
+wire::Finished Task::train(piped::LocalJob job, const RecoverySpec& recovery) {
   const fs::path program = trainer_program(job.device.accelerator);
   const piped::Train request{
       .job = std::move(job), .attempt_folder = scratch_ / "work", .resume_from = fetch_checkpoint()};
@@ -152,7 +155,9 @@ wire::Finished Task::train(piped::LocalJob job) {
   const BlobLink link(workplace_.server, assignment_.id, kill_.get_token());
   uploader_.emplace(link, [this](wire::Report stored) { report(std::move(stored)); });
 
-  const piped::Up last = run_trainer(program, request, *this, {.stop = stop_.get_token(), .kill = kill_.get_token()});
+  const piped::Up last =
+      run_trainer(program, request, *this,
+                  {.stop = stop_.get_token(), .kill = kill_.get_token(), .hang_seconds = recovery.hang_seconds});
   const auto* result = std::get_if<piped::Finished>(&last);
   if (result == nullptr) throw interruption();
   // The server may delete a file that no report lists yet when it prunes, so the checkpoints go first.

@@ -9,6 +9,7 @@
 #include "common/clock.hpp"
 #include "common/http/api_client.hpp"
 #include "common/wakeup.hpp"
+#include "proto/spec/spec.hpp"
 #include "worker/agent/hub/fetch.hpp"
 #include "worker/agent/runner.hpp"
 #include "worker/agent/service/outbox.hpp"
@@ -52,7 +53,7 @@ class Task : private Sink {
   void fetch_base_model(piped::LocalJob& job);
   void fetch_files();
   std::optional<std::string> fetch_checkpoint();
-  wire::Finished train(piped::LocalJob job);
+  wire::Finished train(piped::LocalJob job, const RecoverySpec& recovery);
   DownloadProgress download_progress();
   void report(wire::Report report);
 

@@ -28,6 +28,7 @@ void TaskBoard::assign(const std::vector<wire::Assignment>& assignments) {
   }
   for (const wire::Assignment& assignment : assignments) {
     if (!tasks_.contains(assignment.id)) tasks_[assignment.id] = std::make_unique<Task>(workplace_, assignment);
+    if (assignment.stop) tasks_[assignment.id]->stop();
   }
 }
 

@@ -16,7 +16,7 @@ class TaskBoard {
   // Takes up the unacknowledged reports of an earlier process, and clears away the rest of what it left.
   explicit TaskBoard(const Workplace& workplace);
 
-  // Adds what is new, and kills what is no longer listed.
+  // Adds what is new, stops what is marked so, and kills what is no longer listed.
   void assign(const std::vector<wire::Assignment>& assignments);
   // Starts what has room, and forgets what was killed and has ended.
   void tend();

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "proto/spec/keys.hpp"
 #include "worker/trainer/adapters/parameter_files.hpp"
 
 namespace hone::trainer {
@@ -20,6 +22,16 @@ void write_moments(const fs::path& path, const AdapterState& state, std::span<co
   write_safetensors(path, moments);
 }
 
+// An update can overflow though the loss and the gradients before it were finite.
+void require_finite_state(const Checkpoint& checkpoint) {
+  const AdapterState& state = checkpoint.adapter;
+  for (const std::vector<float>* values : {&state.weights, &state.first_moments, &state.second_moments}) {
+    if (std::ranges::all_of(*values, [](float value) { return std::isfinite(value); })) continue;
+    throw Error(FailureClass::diverged, fmt::format("the weights are not finite after step {}", checkpoint.step),
+                "resume from an earlier checkpoint with a lower train.learning_rate");
+  }
+}
+
 void check_same_job(const fs::path& folder, const Manifest& manifest, const Json& fingerprints) {
   if (manifest.format > checkpoint_format) {
     throw Error(FailureClass::bad_config,
@@ -29,7 +41,7 @@ void check_same_job(const fs::path& folder, const Manifest& manifest, const Json
   if (changes.empty()) return;
   throw Error(FailureClass::bad_config,
               fmt::format("{} belongs to another job: {}", folder.string(), fmt::join(changes, "; ")),
-              "undo the change, or train into a new folder, with adapter.init_from to keep the weights");
+              "undo the change, or start a new run, with adapter.init_from to keep the weights");
 }
 
 Checkpoint read_state(const fs::path& folder, const Manifest& manifest, std::span<const Parameter> parameters) {
@@ -41,7 +53,8 @@ Checkpoint read_state(const fs::path& folder, const Manifest& manifest, std::spa
                         .adapter = {.weights = gather_values(parameters, open(adapter_weights_name)),
                                     .first_moments = gather_values(parameters, moments, first_suffix),
                                     .second_moments = gather_values(parameters, moments, second_suffix),
-                                    .updates = manifest.state.at("updates")}};
+                                    .updates = manifest.state.at("updates")},
+                        .owes_evaluation = manifest.state.value("owes_evaluation", false)};
   if (manifest.state.contains("best")) {
     const Json& best = manifest.state["best"];
     checkpoint.best = {best.at("step"), best.at("eval_loss"), gather_values(parameters, open(best_name))};
@@ -49,23 +62,17 @@ Checkpoint read_state(const fs::path& folder, const Manifest& manifest, std::spa
   return checkpoint;
 }
 
-// Hashes are cut to the length at which people compare them.
-std::string shown_value(const Json& value) {
-  if (!value.is_string()) return dump_json(value);
-  const auto& text = value.get_ref<const std::string&>();
-  return text.size() == 64 && text.find(' ') == std::string::npos ? text.substr(0, 12) : text;
-}
-
 }  // namespace
 
 void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const LoraLayout& layout,
                       const BaseModel& base) {
+  require_finite_state(checkpoint);
   const fs::path staging = folder.string() + ".partial";
   fs::remove_all(staging);
   make_folders(staging);
   write_peft_adapter(staging, layout, checkpoint.adapter.weights, base);
   write_moments(staging / optimizer_name, checkpoint.adapter, layout.parameters());
-  Json state = {{"updates", checkpoint.adapter.updates}};
+  Json state = {{"updates", checkpoint.adapter.updates}, {"owes_evaluation", checkpoint.owes_evaluation}};
   if (const auto& best = checkpoint.best) {
     write_safetensors(staging / best_name, name_values(layout.parameters(), best->weights));
     state["best"] = {{"step", best->step}, {"eval_loss", best->eval_loss}};
@@ -94,16 +101,6 @@ Checkpoint read_checkpoint(const fs::path& folder, const Json& fingerprints, con
     throw Error(FailureClass::checkpoint, fmt::format("the manifest of {} is damaged", folder.string()),
                 "use an earlier checkpoint");
   }
-}
-
-std::vector<std::string> list_changes(const Json& before, const Json& now) {
-  std::vector<std::string> changes;
-  for (const auto& [key, value] : now.items()) {
-    // A key that the checkpoint lacks came with a later release.
-    if (!before.contains(key) || before[key] == value) continue;
-    changes.push_back(fmt::format("{} was {} and is now {}", key, shown_value(before[key]), shown_value(value)));
-  }
-  return changes;
 }
 
 }  // namespace hone::trainer

@@ -22,16 +22,15 @@ struct Checkpoint {
   Json plan;
   AdapterState adapter;
   std::optional<BestWeights> best;
+  bool owes_evaluation = false;  // This step's was due, and has not been finished.
 };
 
 // The folder appears whole and on disk, or not at all. It is also an adapter that PEFT loads.
+// Throws Error(diverged) for a state that is not finite.
 void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const LoraLayout& layout,
                       const BaseModel& base);
 
 // Throws Error(checkpoint) if it is damaged, or Error(bad_config), listing the differences, if it is another job's.
 Checkpoint read_checkpoint(const fs::path& folder, const Json& fingerprints, const LoraLayout& layout);
-
-// "key was 1 and is now 2" for each key of `now` that `before` has with another value.
-std::vector<std::string> list_changes(const Json& before, const Json& now);
 
 }  // namespace hone::trainer

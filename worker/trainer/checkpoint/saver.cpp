@@ -27,9 +27,10 @@ void write_with_retries(const std::function<void()>& write) {
 
 }  // namespace
 
-bool checkpoint_due(const CheckpointSpec& spec, int64_t step, double seconds_since_last, double save_seconds) {
+bool checkpoint_due(const CheckpointSpec& spec, int64_t step, double seconds_since_last, double save_seconds,
+                    bool is_best) {
   if (spec.every_steps) return step % *spec.every_steps == 0;
-  return seconds_since_last >= spec.every_seconds.value_or(std::max(60.0, 100 * save_seconds));
+  return seconds_since_last >= spec.every_seconds.value_or(std::max(is_best ? 1.0 : 60.0, 100 * save_seconds));
 }
 
 void Saver::start(std::function<void()> write) {

@@ -9,8 +9,10 @@
 
 namespace hone::trainer {
 
-// Whether a checkpoint should follow this step. `save_seconds` is what the last one took.
-bool checkpoint_due(const CheckpointSpec& spec, int64_t step, double seconds_since_last, double save_seconds);
+// Whether a checkpoint should follow this step. `save_seconds` is what the last one took; `is_best` says that the
+// step's evaluation loss is the lowest yet.
+bool checkpoint_due(const CheckpointSpec& spec, int64_t step, double seconds_since_last, double save_seconds,
+                    bool is_best = false);
 
 // Runs one write at a time beside training.
 class Saver {

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <thread>
 
+#include "common/activity.hpp"
+
 namespace hone::trainer {
 
 std::optional<piped::Down> Channel::receive() {
@@ -30,6 +32,7 @@ piped::Down Channel::receive_request() {
                 "install both from the same release");
   }
   std::thread([this] { listen(); }).detach();
+  std::thread([this] { beat(); }).detach();
   return std::move(*request);
 }
 
@@ -40,6 +43,13 @@ void Channel::listen() {
     const std::scoped_lock lock(mutex_);
     if (!stepping_) finish(piped::Stopped{first_step_});
     stop_requested_ = true;
+  }
+}
+
+void Channel::beat() {
+  while (true) {
+    report(piped::Beat{activity_count});
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }
 }
 

@@ -13,7 +13,7 @@ class Channel final : public Supervisor {
  public:
   explicit Channel(int descriptor) : descriptor_(descriptor) {}
 
-  // Waits for the first message, then listens for Stop in the background.
+  // Waits for the first message, then beats and listens for Stop in the background.
   piped::Down receive_request();
 
   void report(const piped::Up& message) override;
@@ -26,6 +26,7 @@ class Channel final : public Supervisor {
  private:
   std::optional<piped::Down> receive();
   [[noreturn]] void listen();
+  [[noreturn]] void beat();
 
   int descriptor_;
   std::string unread_;

@@ -2,11 +2,34 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "common/hash.hpp"
 #include "proto/spec/keys.hpp"
 #include "worker/trainer/text/model_text.hpp"
 
 namespace hone::trainer {
+namespace {
+
+// Fingerprints are shown when they differ, so these say what they can in words. Checkpoints keep them: never reword
+// one.
+std::string describe_rows(const Dataset& rows) {
+  return fmt::format("{} rows of {} tokens ({})", rows.counts().rows, rows.counts().tokens,
+                     rows.fingerprint().substr(0, 16));
+}
+
+std::string describe_trained(std::span<const Parameter> parameters) {
+  Sha256 names;
+  std::set<std::string> kinds;
+  for (const Parameter& parameter : parameters) {
+    names.update(parameter.name);
+    const std::string module = parameter.name.substr(0, parameter.name.rfind(".lora_"));
+    kinds.insert(module.substr(module.rfind('.') + 1));
+  }
+  return fmt::format("{} in {} tensors ({})", fmt::join(kinds, ", "), parameters.size(), names.finish().substr(0, 16));
+}
+
+}  // namespace
 
 Job::Job(const piped::LocalJob& local, int samples)
     : spec(parse_spec(local.spec)),
@@ -32,13 +55,11 @@ std::vector<float> Job::first_weights() const {
 }
 
 Json Job::fingerprints(const WeightFiles& weights) const {
-  Sha256 trainable;
-  for (const Parameter& parameter : lora.parameters()) trainable.update(parameter.name);
   Json prints = {{"model", sha256(model.fingerprint() + weights.fingerprint())},
-                 {"data.train", data.train->fingerprint()},
-                 {"adapter.targets", trainable.finish()}};
+                 {"data.train", describe_rows(*data.train)},
+                 {"adapter.targets", describe_trained(lora.parameters())}};
   // The best loss so far means nothing on other rows.
-  if (spec.checkpoint.select == "best") prints["data.eval"] = data.eval->fingerprint();
+  if (spec.checkpoint.select == "best") prints["data.eval"] = describe_rows(*data.eval);
   prints.update(settings(spec, OnResume::refused));
   return prints;
 }

@@ -42,6 +42,8 @@ Learner::Parts::Parts(Arena arena, const Job& job, const Sizing& sizing)
 
 uint64_t Learner::bytes_needed(const Job& job, const Sizing& sizing) { return Parts(Arena(), job, sizing).bytes; }
 
+int64_t Learner::pass_tokens(const Job& job, const Sizing& sizing) { return pass_limits(job, sizing).tokens; }
+
 Learner::Learner(Backend& backend, const Job& job, const Sizing& sizing, const WeightFiles& files)
     : backend_(backend),
       job_(job),
@@ -90,13 +92,14 @@ StepResult Learner::step(int64_t number, double learning_rate) {
   return {.loss = loss_sum / divisor, .grad_norm = std::sqrt(squared_norm), .tokens = tokens};
 }
 
-double Learner::evaluate(const Dataset& data) {
+std::optional<double> Learner::evaluate(const Dataset& data, const std::function<bool()>& give_up) {
   double loss_sum = 0;
   int64_t divisor = 0;
   std::vector<Row> rows;
   for (int64_t index = 0; index < data.counts().rows; ++index) {
     rows.push_back(data.row(index));
     if (std::ssize(rows) < job_.spec.train.batch_size && index + 1 < data.counts().rows) continue;
+    if (give_up()) return std::nullopt;
     const std::vector<MicroBatch> batches = pack_rows(rows, micro_batch_tokens_, std::nullopt);
     for (const MicroBatch& batch : batches) run_pass(batch, 0);
     loss_sum += take_totals()[0];  // Batch by batch, since one float would lose the digits of a large set.

@@ -27,14 +27,16 @@ class Learner {
 
   // What the constructor allocates, found by running its layout with no memory behind it.
   static uint64_t bytes_needed(const Job& job, const Sizing& sizing);
+  // The most tokens in one of its passes.
+  static int64_t pass_tokens(const Job& job, const Sizing& sizing);
 
   void restore(const AdapterState& state) { parts_.optimizer.restore(backend_, state); }
   AdapterState save() const { return parts_.optimizer.save(backend_); }
 
   // Waits for the device once, at its end. A step with no targets changes nothing.
   StepResult step(int64_t number, double learning_rate);
-  // The mean loss of a supervised token, without dropout.
-  double evaluate(const Dataset& data);
+  // The mean loss of a supervised token, without dropout; empty if `give_up`, asked between batches, says so.
+  std::optional<double> evaluate(const Dataset& data, const std::function<bool()>& give_up);
 
  private:
   struct Parts {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "worker/trainer/checkpoint/checkpoint.hpp"
+#include "proto/spec/keys.hpp"
 
 namespace hone::trainer {
 namespace {

@@ -71,6 +71,14 @@ uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& de
   return Learner::bytes_needed(job, sizing) + workspace_allowance(job, sizing, device);
 }
 
+Footprint footprint_of(const Job& job, const Sizing& sizing, const Device& device) {
+  return {.memory_bytes = predicted_memory(job, sizing, device),
+          .pass_tokens = Learner::pass_tokens(job, sizing),
+          .efficient_tokens = traits_of(device).tokens_least,
+          .longest_row = job.longest_row(),
+          .recompute = sizing.recompute};
+}
+
 Sizing frugal_sizing(const Job& job, const Device& device) { return candidates(job, device).back(); }
 
 Sizing choose_sizing(const Job& job, const Device& device, const std::optional<Sizing>& earlier) {

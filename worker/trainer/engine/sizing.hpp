@@ -17,6 +17,8 @@ Sizing frugal_sizing(const Job& job, const Device& device);
 // The run's own buffers, and an allowance for its libraries' workspaces.
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device);
 
+Footprint footprint_of(const Job& job, const Sizing& sizing, const Device& device);
+
 // What to tell the user if the run cannot fit, with what would.
 std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const Device& device);
 

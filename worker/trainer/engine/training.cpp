@@ -30,22 +30,22 @@ class TrainingLoop {
 
   piped::Up run() {
     const int64_t total = job_.order.total_steps();
-    if (progress_.step == 0) evaluate();
+    const int64_t eval_every = job_.spec.train.eval_every_steps.value_or((total + 9) / 10);
+    if (progress_.step == 0 || progress_.owes_evaluation) evaluate();
     supervisor_.begin_steps();
     while (progress_.step < total && !supervisor_.stop_requested()) {
       take_step();
-      const int64_t eval_every = job_.spec.train.eval_every_steps.value_or((total + 9) / 10);
-      if (progress_.step % eval_every == 0 || progress_.step == total) evaluate();
+      const bool is_best = (progress_.step % eval_every == 0 || progress_.step == total) && evaluate();
       saver_.poll();
-      if (checkpoint_due(job_.spec.checkpoint, progress_.step, saver_.seconds_since_start(),
-                         saver_.last_save_seconds())) {
+      if (checkpoint_due(job_.spec.checkpoint, progress_.step, saver_.seconds_since_start(), saver_.last_save_seconds(),
+                         is_best)) {
         save();
       }
     }
-    enter("saving");
     save();
+    enter("saving");
     saver_.wait();
-    if (progress_.step < total) return piped::Stopped{progress_.step};
+    if (progress_.step < total || progress_.owes_evaluation) return piped::Stopped{progress_.step};
     return write_result();
   }
 
@@ -58,7 +58,8 @@ class TrainingLoop {
     if (std::isfinite(value)) return;
     saver_.wait();  // The last good checkpoint is what the user will want.
     throw Error(FailureClass::diverged, fmt::format("the {} is not finite at step {}", what, step),
-                step <= 1 ? "check the model's weights for damage" : "lower train.learning_rate and run it again");
+                step <= 1 ? "check the model's weights for damage"
+                          : "resume from an earlier checkpoint with a lower train.learning_rate");
   }
 
   void take_step() {
@@ -81,20 +82,26 @@ class TrainingLoop {
                         .memory_bytes = backend_.peak_bytes()}});
   }
 
-  void evaluate() {
-    if (!job_.data.eval) return;
+  // Returns whether the loss is this attempt's lowest. A stop does not wait for it, since its grace may be short.
+  bool evaluate() {
+    if (!job_.data.eval) return progress_.owes_evaluation = false;
     enter("evaluating");
-    const double loss = learner_.evaluate(*job_.data.eval);
-    require_finite(loss, "evaluation loss", progress_.step);
-    spdlog::info("Step {}: evaluation loss {:.4f}", progress_.step, loss);
-    supervisor_.report(piped::Evaluated{{progress_.step, loss}});
-    if (job_.spec.checkpoint.select == "best" && (!progress_.best || loss < progress_.best->eval_loss)) {
-      progress_.best = {progress_.step, loss, learner_.save().weights};
+    const std::optional<double> loss =
+        learner_.evaluate(*job_.data.eval, [this] { return supervisor_.stop_requested(); });
+    progress_.owes_evaluation = !loss;
+    if (!loss) return false;
+    require_finite(*loss, "evaluation loss", progress_.step);
+    spdlog::info("Step {}: evaluation loss {:.4f}", progress_.step, *loss);
+    supervisor_.report(piped::Evaluated{{progress_.step, *loss}});
+    if (job_.spec.checkpoint.select == "best" && (!progress_.best || *loss < progress_.best->eval_loss)) {
+      progress_.best = {progress_.step, *loss, learner_.save().weights};
     }
+    return *loss < std::exchange(lowest_eval_loss_, std::min(*loss, lowest_eval_loss_));
   }
 
   void save() {
     if (std::exchange(saved_step_, progress_.step) == progress_.step) return;
+    enter("saving");
     saver_.wait();  // Before the copy, so that there are never two.
     Checkpoint copy = progress_;
     copy.adapter = learner_.save();
@@ -125,6 +132,7 @@ class TrainingLoop {
   fs::path folder_;
   Checkpoint progress_;  // All but the adapter's state, which is on the device.
   int64_t saved_step_;
+  double lowest_eval_loss_ = std::numeric_limits<double>::infinity();
   std::string phase_;
   Saver saver_;  // Last, so that its thread ends before what it reads.
 };
@@ -136,7 +144,7 @@ Checkpoint starting_point(const piped::Train& request, const Job& job, const Jso
     throw Error(FailureClass::bad_config,
                 fmt::format("the run is at step {} already, but the job now ends at step {}", checkpoint.step,
                             job.order.total_steps()),
-                "raise train.steps or train.epochs, or train into a new folder");
+                "raise train.steps or train.epochs, or start a new run");
   }
   checkpoint.fingerprints = fingerprints;
   return checkpoint;
@@ -173,6 +181,7 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
             .threads = device.threads,
             .sizing = choose_sizing(job, device, same_kind ? std::optional(earlier->sizing) : std::nullopt),
             .settings = settings(job.spec, OnResume::inexact)};
+  supervisor.report(piped::Planned{footprint_of(job, plan.sizing, device)});
   if (const std::optional<Error> shortage = memory_shortage(job, plan.sizing, device)) throw Error(*shortage);
 
   Learner learner(*backend, job, plan.sizing, files);

@@ -1,5 +1,6 @@
 #include "worker/trainer/model/transformer.hpp"
 
+#include "common/activity.hpp"
 #include "worker/trainer/model/rotary.hpp"
 
 namespace hone::trainer {
@@ -41,6 +42,7 @@ Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens) {
   if (!weights_.positions().empty()) backend.run(Gather{weights_.positions(), shared.positions, embedded, true});
   for (int64_t index = 0; index < config_.layers(); ++index) {
     weights_.borrow(index, [&](const LayerWeights& weights) { Layer(shared, index, weights, lora_[index]).forward(); });
+    note_activity();
   }
   const Tensor hidden = buffers_.normed.top(tokens_);
   backend.run(NormForward{weights_.final_norm(), buffers_.stream.back().top(tokens_), hidden});
@@ -58,6 +60,7 @@ void Transformer::backward(Backend& backend) const {
       if (recompute_ && index != last) layer.recompute();
       layer.backward();
     });
+    note_activity();
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cassert>
+#include <fstream>
 
 #include "worker/trainer/backend/cuda/attention.hpp"
 #include "worker/trainer/backend/cuda/products.hpp"
@@ -30,6 +31,24 @@ std::string name_of(const cudaDeviceProp& properties) { return static_cast<const
 
 std::string capability_of(const cudaDeviceProp& properties) {
   return fmt::format("{}.{}", properties.major, properties.minor);
+}
+
+// As nvidia-smi writes it.
+std::string uuid_of(const cudaDeviceProp& properties) {
+  std::string text = "GPU";
+  for (size_t at = 0; at < sizeof(properties.uuid.bytes); ++at) {
+    if (at == 0 || (at >= 4 && at <= 10 && at % 2 == 0)) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(properties.uuid.bytes[at]));
+  }
+  return text;
+}
+
+// The release, where the kernel module tells it; otherwise the newest CUDA that the driver supports.
+std::string driver_version() {
+  if (std::string release; std::ifstream("/sys/module/nvidia/version") >> release) return release;
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "reading the driver's version");
+  return "CUDA " + cuda_version_name(version);
 }
 
 class CudaBackend final : public Backend {
@@ -114,7 +133,9 @@ Device describe_gpu(int index) {
                 .name = name_of(properties),
                 .memory_bytes = free,
                 .capability = capability_of(properties),
-                .precisions = {"fp32"}};
+                .precisions = {"fp32"},
+                .uuid = uuid_of(properties),
+                .driver = driver_version()};
   if (properties.major >= first_bf16_generation) device.precisions.insert(device.precisions.begin(), "bf16");
   return device;
 }

@@ -1,0 +1,98 @@
+#include "worker/agent/postmortem.hpp"
+
+#include <fmt/format.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "proto/diagnosis/lines.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr size_t last_lines_max = 5;
+constexpr size_t quoted_bytes_max = 300;
+constexpr double launcher_exit_seconds = 60;  // A launcher outlives its killed rank while it ends the others.
+
+// How many processes the kernel has killed for memory, in any control group. dmesg would name them, but needs root.
+uint64_t count_memory_kills() {
+  std::ifstream counters("/proc/vmstat");
+  uint64_t count = 0;
+  for (std::string name; counters >> name >> count;) {
+    if (name == "oom_kill") return count;
+  }
+  return 0;
+}
+
+Diagnosis explain_status(const std::string& death, ExitStatus status) {
+  using enum FailureClass;
+  if (status.code == exit_cannot_run)
+    return {.failure_class = environment, .cause = death, .fix = "install what it lacks"};
+  if (status.signal == SIGILL) {
+    return {.failure_class = unsupported_hardware, .cause = death, .fix = "use a build that was made for this CPU"};
+  }
+  if (status.code == exit_stopped || status.signal == SIGTERM || status.signal == SIGHUP) {
+    return {.failure_class = preempted, .retry_helps = true, .cause = death};
+  }
+  if (status.signal == 0) return {.failure_class = unknown, .cause = death, .fix = "read the end of its log"};
+  return {.failure_class = crash,
+          .retry_helps = true,
+          .cause = death,
+          .fix = "if it repeats, report it with the job's log"};
+}
+
+}  // namespace
+
+Postmortem::Postmortem() : memory_kills_(count_memory_kills()) {}
+
+void Postmortem::take(std::string_view line) {
+  log_.feed(line);
+  log_.feed("\n");
+  ++line_count_;
+  if (line.empty()) return;
+  last_lines_.push_back({line_count_, diagnosis::presentable(line, quoted_bytes_max)});
+  if (last_lines_.size() > last_lines_max) last_lines_.pop_front();
+}
+
+void Postmortem::watch_memory() {
+  if (since_look_.seconds() >= 1) read_memory_kills();
+}
+
+void Postmortem::read_memory_kills() {
+  since_look_.restart();
+  const uint64_t count = count_memory_kills();
+  if (std::exchange(memory_kills_, count) < count) since_memory_kill_.emplace();
+}
+
+Diagnosis Postmortem::explain_kill(std::string_view who) {
+  read_memory_kills();
+  if (since_memory_kill_ && since_memory_kill_->seconds() < launcher_exit_seconds) {
+    return {.failure_class = FailureClass::host_oom,
+            .cause = fmt::format("{} ran out of memory, and the kernel killed it", who),
+            .fix = "give it more memory, or have it use less"};
+  }
+  killed_from_outside_ = true;
+  return {.failure_class = FailureClass::crash,
+          .retry_helps = true,
+          .cause = fmt::format("{} was killed by SIGKILL, and not for lack of memory", who),
+          .fix = "find out who or what kills processes on that machine"};
+}
+
+Diagnosis Postmortem::explain_death(std::string_view who, ExitStatus status) {
+  const Diagnosis logged = log_.finish(true);
+  const bool log_explains = logged.failed() && logged.failure_class != FailureClass::unknown;
+  // A log can only suspect the kernel of a kill; here its count can be asked.
+  const bool was_killed = logged.rule == "killed" || status.signal == SIGKILL;
+  if (!was_killed && (log_explains || (logged.failed() && status.signal == 0 && status.code != exit_stopped)))
+    return logged;
+
+  std::string death = fmt::format("{} {}", who, status.describe());
+  if (status.code == exit_cannot_run && !last_lines_.empty()) death += fmt::format(" ({})", last_lines_.back().text);
+  Diagnosis found = was_killed ? explain_kill(who) : explain_status(death, status);
+  found.first_rank = logged.first_rank;
+  found.evidence = logged.rule == "killed" ? logged.evidence : last_lines();
+  found.step = logged.step;
+  return found;
+}
+
+}  // namespace hone::agent

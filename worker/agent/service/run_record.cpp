@@ -1,0 +1,83 @@
+#include "worker/agent/service/run_record.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/hash.hpp"
+#include "common/waiting.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr std::chrono::seconds record_patience{10};
+constexpr std::chrono::milliseconds record_look_period{100};
+constexpr double record_heartbeat_seconds = 1;  // Also how soon a cancel is heard of.
+constexpr size_t record_batch_bytes = size_t{1} << 20;
+
+bool may_pass(const Failure& failure) { return failure.failure_class != FailureClass::bad_config; }
+
+}  // namespace
+
+RunRecord::RunRecord(http::ApiClient server, const Json& description)
+    : server_(std::move(server)), opening_(server_.posting("/v1/runs", description)) {
+  opening_.headers.push_back("Idempotency-Key: " + random_hex(16));  // A lost answer must not make a second job.
+  opening_.patience = record_patience;
+  opening_.stop = abandon_.get_token();
+  try {
+    exchange();
+  } catch (const Error& error) {
+    if (!may_pass(Failure::from(error))) throw;
+    note_trouble(error.cause());
+  }
+  thread_ = std::thread([this] { keep_reporting(); });
+}
+
+RunRecord::~RunRecord() {
+  const Stopwatch watch;
+  while (!outbox_.empty() && watch.seconds() < in_seconds(record_patience)) {
+    if (!pause_for(std::chrono::milliseconds(10), abandon_.get_token())) break;
+  }
+  if (!outbox_.empty() && !abandon_.stop_requested()) spdlog::warn("the server has not heard how this run ended");
+  abandon_.request_stop();
+  thread_.join();
+}
+
+void RunRecord::keep_reporting() {
+  for (Stopwatch since_exchange; pause_for(record_look_period, abandon_.get_token());) {
+    if ((outbox_.empty() || in_trouble_) && since_exchange.seconds() < record_heartbeat_seconds) continue;
+    since_exchange.restart();
+    try {
+      exchange();
+    } catch (const std::exception& exception) {
+      const Failure error = Failure::from(exception);
+      if (!may_pass(error)) {
+        spdlog::warn("the run goes on unrecorded: {}", error.cause);
+        abandon_.request_stop();
+      } else if (!abandon_.stop_requested()) {
+        note_trouble(error.cause);
+      }
+    }
+  }
+}
+
+void RunRecord::exchange() {
+  if (job_.empty()) {
+    job_ = http::ApiClient::call(opening_).at("id");
+    spdlog::info("recorded as {} on {}", job_, http::origin(server_.url()));
+  }
+  outbox_.rewind();
+  http::Request request = server_.posting(fmt::format("/v1/runs/{}/reports", http::escape(job_)),
+                                          wire::Reports{outbox_.next_batch(record_batch_bytes)});
+  request.patience = record_patience;
+  request.stop = abandon_.get_token();
+  const Json answer = http::ApiClient::call(request);
+  outbox_.acknowledge(answer.at("through"));
+  if (answer.at("status") == "cancelled") cancelled_.request_stop();
+  in_trouble_ = false;
+}
+
+void RunRecord::note_trouble(std::string_view cause) {
+  if (!std::exchange(in_trouble_, true))
+    spdlog::warn("{}; the run goes on, and is recorded once the server is back", cause);
+}
+
+}  // namespace hone::agent

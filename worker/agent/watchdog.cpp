@@ -1,0 +1,57 @@
+#include "worker/agent/watchdog.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr double lap_seconds_max = 1;
+constexpr double hang_seconds_least = 20;  // A busy machine can starve a healthy process for several seconds.
+constexpr double slow_steps_allowed = 10;
+// For work whose pace is unknown, where one call may compile kernels or sync gigabytes to a network disk.
+constexpr double unknown_pace_seconds = 600;
+
+}  // namespace
+
+double WatchedTime::lap() {
+  const double seconds = since_lap_.seconds();
+  since_lap_.restart();
+  return std::min(seconds, lap_seconds_max);
+}
+
+void Watchdog::hear(const piped::Up& message) {
+  ever_heard_ = true;
+  silent_seconds_ = 0;
+  const auto* beat = std::get_if<piped::Beat>(&message);
+  if (beat == nullptr || std::exchange(activity_, beat->activity) != beat->activity) idle_seconds_ = 0;
+  if (const auto* phase = std::get_if<piped::Phase>(&message)) phase_ = phase->name;
+  const auto* stepped = std::get_if<piped::Stepped>(&message);
+  if (stepped == nullptr || stepped->metrics.tokens_per_second <= 0) return;
+  const double seconds = static_cast<double>(stepped->metrics.tokens) / stepped->metrics.tokens_per_second;
+  slowest_step_ = std::max(seconds, slowest_step_.value_or(0));
+}
+
+void Watchdog::pass(double seconds) {
+  silent_seconds_ += seconds;
+  idle_seconds_ += seconds;
+}
+
+double Watchdog::idle_seconds_max() const {
+  const double usual =
+      hang_seconds_.value_or(std::max(hang_seconds_least, slow_steps_allowed * slowest_step_.value_or(0)));
+  const bool has_pace = slowest_step_ && (phase_ == "training" || phase_ == "evaluating");
+  return has_pace ? usual : std::max(usual, unknown_pace_seconds);
+}
+
+std::optional<std::string> Watchdog::complaint() const {
+  // Beats need no pace to be judged by: if they stop, the whole process has.
+  const bool frozen = ever_heard_ && silent_seconds_ > std::max(hang_seconds_.value_or(0), hang_seconds_least);
+  if (!frozen && idle_seconds_ <= idle_seconds_max()) return std::nullopt;
+  return fmt::format("made no progress for {} while {}", format_duration(idle_seconds_), phase_);
+}
+
+}  // namespace hone::agent
