@@ -2,6 +2,8 @@
 
 // The commands. Each returns its exit code or throws an Error; main.cpp says which options each one reads.
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,20 @@ struct Options {
   bool follow = false;
   bool dry_run = false;
   int show = 0;
+  std::optional<int64_t> checkpoint;
+  std::string log;
+
+  std::vector<std::string> command;
+  std::vector<std::string> tags;
+  int max_restarts = 5;
+  std::optional<double> hang_seconds;
+
+  std::vector<std::string> ids;  // Of jobs, files, alerts or webhooks.
+  bool all = false;
+  bool groups = false;
+  std::string device;
+  std::string url;
+  std::string format = "hone";
 
   std::string status;
   std::string tag;
@@ -28,6 +44,8 @@ struct Options {
   std::string data_dir;
   std::string listen;
   double worker_timeout = 0;
+  double stall_timeout = 0;
+  std::string advertise_url;
   std::vector<std::string> allowed_paths;
   std::string name;
   std::string accelerator = "auto";
@@ -38,6 +56,8 @@ struct Options {
 int train_command(const Options& options);
 int check_command(const Options& options);
 int fetch_command(const Options& options);
+int diagnose_command(const Options& options);
+int run_command(const Options& options);  // It reports to a server if there is one.
 
 // Until a signal.
 int up_command(const Options& options);
@@ -51,8 +71,23 @@ int download_command(const Options& options);
 int jobs_command(const Options& options);
 int status_command(const Options& options);
 int logs_command(const Options& options);
+int pause_command(const Options& options);
+int resume_command(const Options& options);
 int cancel_command(const Options& options);
+int delete_command(const Options& options);
+int files_command(const Options& options);
 int workers_command(const Options& options);
 int token_command(const Options& options);
+
+// For whoever is on call.
+int failures_command(const Options& options);
+int alerts_command(const Options& options);
+int acknowledge_command(const Options& options);
+int resolve_command(const Options& options);
+int restore_command(const Options& options);
+int webhook_add_command(const Options& options);
+int webhook_list_command(const Options& options);
+int webhook_test_command(const Options& options);
+int webhook_remove_command(const Options& options);
 
 }  // namespace hone::cli

@@ -10,7 +10,7 @@
 namespace hone::cli {
 namespace {
 
-std::optional<std::string> first_line(const fs::path& file) {
+std::optional<std::string> read_first_line(const fs::path& file) {
   std::error_code hidden;
   if (!fs::exists(file, hidden)) return std::nullopt;
   const std::string text = read_file(file);
@@ -37,10 +37,10 @@ http::ApiClient connect(const Options& options) {
   // A second worker on the server's machine has a folder of its own, and finds the server in the usual one.
   for (const fs::path& folder : {data_dir(options), data_dir({})}) {
     if (url && token) break;
-    const std::optional<std::string> local_url = first_line(folder / server::url_file_name);
+    const std::optional<std::string> local_url = read_first_line(folder / server::url_file_name);
     if (!local_url || (url && comparable_url(*url) != comparable_url(*local_url))) continue;
     url = local_url;
-    if (!token) token = first_line(folder / server::token_file_name);
+    if (!token) token = read_first_line(folder / server::token_file_name);
   }
   if (!url) {
     throw Error(FailureClass::environment, fmt::format("no server is running from {}", data_dir(options).string()),
@@ -53,10 +53,10 @@ http::ApiClient connect(const Options& options) {
   return {*url, *token};
 }
 
-std::string job_path(const std::string& id, std::string_view rest) {
+std::string item_path(std::string_view collection, const std::string& id, std::string_view rest) {
   if (id.empty() || id.starts_with('.'))
-    throw Error(FailureClass::bad_config, "that is no job's id", "see `hone jobs`");
-  return fmt::format("/v1/jobs/{}{}", http::escape(id), rest);
+    throw Error(FailureClass::bad_config, fmt::format("that is no id of {}", collection), "list them first");
+  return fmt::format("/v1/{}/{}{}", collection, http::escape(id), rest);
 }
 
 bool has_ended(const Json& job) {
@@ -65,7 +65,7 @@ bool has_ended(const Json& job) {
 }
 
 int token_command(const Options& options) {
-  const std::optional<std::string> token = first_line(data_dir(options) / server::token_file_name);
+  const std::optional<std::string> token = read_first_line(data_dir(options) / server::token_file_name);
   if (!token) {
     throw Error(FailureClass::environment, fmt::format("no server has run from {}", data_dir(options).string()),
                 "start one with `hone up`, or give the --data-dir of yours");

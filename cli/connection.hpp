@@ -19,7 +19,9 @@ std::filesystem::path data_dir(const Options& options);
 // that of a data folder whose server has this very address.
 http::ApiClient connect(const Options& options);
 
-std::string job_path(const std::string& id, std::string_view rest = {});
+// "/v1/COLLECTION/ID" and the rest, whatever the id holds.
+std::string item_path(std::string_view collection, const std::string& id, std::string_view rest = {});
+inline std::string job_path(const std::string& id, std::string_view rest = {}) { return item_path("jobs", id, rest); }
 
 // Whether a job, as the API gives it, has come to an end.
 bool has_ended(const Json& job);

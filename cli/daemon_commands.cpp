@@ -72,7 +72,9 @@ int serve(const Options& options, bool with_worker) {
   const server::Server server({.data_dir = data_dir(options),
                                .listen = options.listen,
                                .admin_token = variable("HONE_TOKEN"),
-                               .worker_silence_seconds = options.worker_timeout});
+                               .worker_silence_seconds = options.worker_timeout,
+                               .stall_seconds = options.stall_timeout,
+                               .public_url = options.advertise_url});
   const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct);
   agent::Worker preflight(agent_options(options, client, {}));
   std::vector agents{&preflight};

@@ -1,4 +1,4 @@
-// Looking at a server's jobs and workers, and cancelling.
+// Looking at a server's jobs, files and workers.
 
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
@@ -8,16 +8,14 @@
 #include "cli/commands.hpp"
 #include "cli/connection.hpp"
 #include "cli/console.hpp"
-#include "common/clock.hpp"
+#include "cli/tables.hpp"
+#include "common/words.hpp"
+#include "proto/recovery/timesheet.hpp"
 
 namespace hone::cli {
 namespace {
 
-using Table = std::vector<std::vector<std::string>>;
-
 constexpr std::chrono::milliseconds log_poll_time{300};
-
-std::string text_of(const Json& object, const char* key) { return nullable<std::string>(object, key).value_or("-"); }
 
 std::string loss_of(const Json& job, const char* key) {
   const std::optional<double> loss = nullable<double>(job, key);
@@ -29,33 +27,22 @@ std::string steps_of(const Json& job) {
   return total ? fmt::format("{}/{}", job.at("step").get<int64_t>(), *total) : "-";
 }
 
-std::string age_of(const Json& object, const char* key) {
-  const double now = std::chrono::duration<double>(wall_clock().time_since_epoch()).count();
-  return format_duration(now - object.at(key).get<double>()) + " ago";
+std::string joined(const Json& texts, std::string_view between = ", ") {
+  return fmt::to_string(fmt::join(texts.get<std::vector<std::string>>(), between));
 }
-
-std::string joined(const Json& texts) { return fmt::to_string(fmt::join(texts.get<std::vector<std::string>>(), ", ")); }
 
 }  // namespace
 
 int jobs_command(const Options& options) {
-  std::string path = fmt::format("/v1/jobs?limit={}", options.limit);
-  if (!options.status.empty()) path += "&status=" + http::escape(options.status);
-  if (!options.tag.empty()) path += "&tag=" + http::escape(options.tag);
-  const Json page = connect(options).get(path);
-  if (options.json) {
-    print_json(page.at("data"));
-  } else {
-    Table table{{"ID", "NAME", "STATUS", "STEP", "LOSS", "EVAL LOSS", "CREATED", "TAGS"}};
-    for (const Json& job : page.at("data")) {
-      table.push_back({text_of(job, "id"), text_of(job, "name"), text_of(job, "status"), steps_of(job),
-                       loss_of(job, "loss"), loss_of(job, "eval_loss"), age_of(job, "created_at"),
-                       joined(job.at("tags"))});
-    }
-    print_table(table);
-  }
-  if (page.at("has_more") == true) spdlog::info("there are older jobs; raise --limit to see them");
-  return exit_done;
+  std::string path = "/v1/jobs?";
+  if (!options.status.empty()) path += "status=" + http::escape(options.status) + '&';
+  if (!options.tag.empty()) path += "tag=" + http::escape(options.tag);
+  return print_list(
+      options, path, {"ID", "NAME", "STATUS", "STEP", "LOSS", "EVAL LOSS", "CREATED", "TAGS"},
+      [](const Json& job) -> Row {
+        return {text_of(job, "id"),   text_of(job, "name"),      text_of(job, "status"),    steps_of(job),
+                loss_of(job, "loss"), loss_of(job, "eval_loss"), age_of(job, "created_at"), joined(job.at("tags"))};
+      });
 }
 
 int status_command(const Options& options) {
@@ -67,7 +54,8 @@ int status_command(const Options& options) {
   Table table{
       {"id", text_of(job, "id")},
       {"name", text_of(job, "name")},
-      {"model", text_of(job.at("spec"), "model")},
+      job.at("kind") == "command" ? Row{"command", joined(job.at("spec").at("command"), " ")}
+                                  : Row{"model", text_of(job.at("spec"), "model")},
       {"status", text_of(job, "status")},
       {"reason", text_of(job, "reason")},
       {"created", age_of(job, "created_at")},
@@ -76,7 +64,9 @@ int status_command(const Options& options) {
       {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
   if (const auto seconds = nullable<double>(job, "seconds_left"))
     table.push_back({"time left", format_duration(*seconds)});
+  table.push_back({"time", job.at("time").get<TimeSpent>().describe()});
   if (job.at("error").is_object()) table.push_back({"error", text_of(job.at("error"), "message")});
+  if (job.at("resume_command").is_string()) table.push_back({"to resume", text_of(job, "resume_command")});
   if (!job.at("tags").empty()) table.push_back({"tags", joined(job.at("tags"))});
   for (const Json& attempt : job.at("attempts")) {
     table.push_back({fmt::format("attempt {}", attempt.at("number").get<int64_t>()),
@@ -100,19 +90,10 @@ int logs_command(const Options& options) {
   }
 }
 
-int cancel_command(const Options& options) {
-  const http::ApiClient server = connect(options);
-  int worst = exit_done;
-  for (const std::string& id : options.jobs) {
-    try {
-      const Json job = http::ApiClient::call(server.request("POST", job_path(id, "/cancel")));
-      print_line(fmt::format("{} {}", id, text_of(job, "status")));
-    } catch (const Error& error) {
-      print_error(error.what());  // The others are still cancelled.
-      worst = std::max(worst, exit_code(error.failure_class()));
-    }
-  }
-  return worst;
+int files_command(const Options& options) {
+  return print_list(options, "/v1/files", {"ID", "NAME", "SIZE", "CREATED"}, [](const Json& file) -> Row {
+    return {text_of(file, "id"), text_of(file, "filename"), format_bytes(file.at("bytes")), age_of(file, "created_at")};
+  });
 }
 
 int workers_command(const Options& options) {
@@ -126,7 +107,8 @@ int workers_command(const Options& options) {
   for (const Json& worker : workers) {
     for (const Json& device : worker.at("devices")) {
       table.push_back({text_of(worker, "name"), text_of(worker, "status"), age_of(worker, "last_seen_at"),
-                       describe_device(device.get<Device>()), text_of(device, "job")});
+                       describe_device(device.get<Device>()),
+                       text_of(device, device.at("status") == "busy" ? "job" : "status")});
     }
   }
   print_table(table);

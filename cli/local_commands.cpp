@@ -7,24 +7,23 @@
 #include "cli/signals.hpp"
 #include "cli/spec_file.hpp"
 #include "common/environment.hpp"
-#include "common/waiting.hpp"
 #include "common/words.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/local_job.hpp"
+#include "worker/agent/local_run.hpp"
 #include "worker/agent/output_folder.hpp"
 
 namespace hone::cli {
 namespace {
 
-// Shows a trainer's messages on their way to another sink.
+// Shows a trainer's messages.
 class WatchingSink : public agent::Sink {
  public:
-  WatchingSink(agent::Sink& next, ProgressBar& bar) : next_(next), bar_(bar) {}
+  explicit WatchingSink(ProgressBar& bar) : bar_(bar) {}
 
   void on_log(std::string_view line) override { spdlog::info("{}", line); }
 
   void on_message(const piped::Up& message) override {
-    next_.on_message(message);
     std::visit(Overloaded{[&](const piped::Phase& phase) { progress_.phase = phase.name; },
                           [&](const piped::Started& started) { start(started); },
                           [&](const piped::Stepped& stepped) { step(stepped.metrics); }, [](const auto&) {}},
@@ -35,6 +34,7 @@ class WatchingSink : public agent::Sink {
  private:
   void start(const piped::Started& started) {
     progress_ = {.step = started.step, .total_steps = started.total_steps};
+    steps_seen_ = 0;
     if (started.step > 0) spdlog::info("resuming from step {}", started.step);
     if (started.inexact_because) spdlog::warn("this resume is not bit for bit: {}", *started.inexact_because);
   }
@@ -53,7 +53,6 @@ class WatchingSink : public agent::Sink {
     progress_.tokens_per_second = metrics.tokens_per_second;
   }
 
-  agent::Sink& next_;
   ProgressBar& bar_;
   TrainingProgress progress_;
   int64_t steps_seen_ = 0;
@@ -86,26 +85,6 @@ void fetch_checked_model(piped::LocalJob& job, const std::optional<std::string>&
   agent::fetch_job_model(job, pinned, fetch_options(true, bar, signals));
 }
 
-// Checkpoints that were saved before a failure still count.
-piped::Up train_into(agent::OutputFolder& folder, const piped::LocalJob& job, ProgressBar& bar,
-                     const StopSignals& signals) {
-  WatchingSink sink(folder, bar);
-  try {
-    piped::Up last = agent::run_trainer(agent::trainer_program(job.device.accelerator), folder.request(job), sink,
-                                        {.stop = signals.token()});
-    folder.settle();
-    return last;
-  } catch (const std::exception&) {
-    folder.check_current();  // Losing its folder makes an attempt fail in many ways; this is the true cause.
-    throw;
-  }
-}
-
-std::optional<double> evaluation_at(const std::vector<EvalMetrics>& evaluations, int64_t step) {
-  const auto found = std::ranges::find(evaluations, step, &EvalMetrics::step);
-  return found == evaluations.end() ? std::nullopt : std::optional(found->eval_loss);
-}
-
 }  // namespace
 
 int train_command(const Options& options) {
@@ -114,20 +93,16 @@ int train_command(const Options& options) {
   const JobSpec spec = load_spec(options.spec_file, options.settings);
   agent::adapter_path(options.output);
   piped::LocalJob job = own_job(spec);
-  job.device = agent::find_devices(spec.resources.accelerator, signals.token()).front();
+  std::vector<Device> devices = agent::find_devices(spec.resources.accelerator, signals.token());
+  job.device = devices.front();
   fetch_checked_model(job, agent::OutputFolder::pinned_revision(options.output, spec.model), bar, signals);
 
-  agent::OutputFolder folder(options.output, {spec.model, job.model_revision}, spec.checkpoint.keep);
-  const piped::Up last = train_into(folder, job, bar, signals);
-  if (const auto* stopped = std::get_if<piped::Stopped>(&last)) {
-    if (stopped->step == 0) throw interruption();
-    throw Error(FailureClass::preempted, fmt::format("stopped with a checkpoint at step {}", stopped->step),
-                "run the same command to resume");
-  }
-  const auto& result = std::get<piped::Finished>(last);
-  const fs::path adapter = folder.publish(result);
-  report_evaluation(evaluation_at(folder.evaluations(), 0), evaluation_at(folder.evaluations(), result.selected_step));
-  print_line(adapter.string());
+  WatchingSink sink(bar);
+  const agent::LocalResult result =
+      agent::train_locally({options.output, job, devices, options.checkpoint}, sink, signals.token());
+  spdlog::info("time: {}", result.time.describe());
+  report_evaluation(result.first_eval_loss, result.eval_loss);
+  print_line(result.adapter.string());
   return exit_done;
 }
 
@@ -139,8 +114,7 @@ int check_command(const Options& options) {
   job.device = agent::preflight_device(spec.resources.accelerator, signals.token());
   agent::fetch_job_model(job, std::nullopt, fetch_options(false, bar, signals));
 
-  agent::Sink nowhere;
-  WatchingSink sink(nowhere, bar);
+  WatchingSink sink(bar);
   print_preflight(agent::run_preflight({.job = job, .samples = options.show}, sink, {.stop = signals.token()}),
                   options.json);
   return exit_done;

@@ -20,6 +20,8 @@ class Grammar {
     add_local_commands();
     add_daemons();
     add_client_commands();
+    add_job_changes();
+    add_on_call_commands();
   }
 
   int run(int count, char** words) {
@@ -39,8 +41,10 @@ class Grammar {
   }
 
  private:
-  CLI::App& add(const char* name, const char* help, Action action) {
-    return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
+  CLI::App& add(const char* name, const char* help, Action action, CLI::App* parent = nullptr) {
+    return *(parent != nullptr ? parent : &app_)->add_subcommand(name, help)->callback([this, action] {
+      action_ = action;
+    });
   }
 
   // One value each time, so that the option never swallows the word after it.
@@ -57,6 +61,12 @@ class Grammar {
 
   void add_json(CLI::App& command) { command.add_flag("--json", options_.json, "Print JSON"); }
 
+  void add_checkpoint(CLI::App& command) {
+    command
+        .add_option("--checkpoint", options_.checkpoint, "Resume from this step and not the newest; 0 starts afresh")
+        ->check(CLI::Range(0, 1'000'000'000));
+  }
+
   void add_local_commands() {
     CLI::App& train = add("train", "Train here, with no server; run it again to resume", train_command);
     add_spec(train);
@@ -64,6 +74,7 @@ class Grammar {
     train.add_option("--output", options_.output, "The folder for metrics, checkpoints and the adapter")
         ->required()
         ->check(named);
+    add_checkpoint(train);
 
     CLI::App& check = add("check", "Read a job's model and data, and predict its memory", check_command);
     add_spec(check);
@@ -73,6 +84,20 @@ class Grammar {
     add("fetch", "Download a model from the hub and print its folder", fetch_command)
         .add_option("MODEL", options_.model, "owner/name or owner/name@revision")
         ->required();
+
+    CLI::App& diagnose = add("diagnose", "Say why a training run failed, from its log", diagnose_command);
+    diagnose.add_option("LOG", options_.log, "Any trainer's log, or - for standard input")->required();
+    add_json(diagnose);
+
+    CLI::App& run = add_client("run", "Supervise a training command: hone run -- torchrun train.py", run_command);
+    run.positionals_at_end().add_option("COMMAND", options_.command, "The command and its arguments")->required();
+    run.add_option("--name", options_.name, "A name to show in lists");
+    add_repeatable(run, "--tag", options_.tags, "TAG", "A label to find the job by; may be repeated");
+    run.add_option("--max-restarts", options_.max_restarts, "In a row, without progress")
+        ->capture_default_str()
+        ->check(CLI::Range(0, 1000));
+    run.add_option("--hang-seconds", options_.hang_seconds, "Of no output, after which it is restarted [1800 or more]")
+        ->check(CLI::Range(1.0, 1e9));
   }
 
   void add_data_dir(CLI::App& command) {
@@ -96,7 +121,12 @@ class Grammar {
     CLI::App& worker = add_daemon("worker", "Run a server's jobs on this machine", worker_command);
     options_.listen = server::Options().listen;
     options_.worker_timeout = server::Options().worker_silence_seconds;
+    options_.stall_timeout = server::Options().stall_seconds;
     for (CLI::App* command : {&up, &server}) {
+      command->add_option("--advertise-url", options_.advertise_url, "The server's URL as others reach it, for alerts");
+      command->add_option("--stall-timeout", options_.stall_timeout, "Seconds after which a stuck job raises an alert")
+          ->capture_default_str()
+          ->check(CLI::Range(0.5, 86400.0));
       command->add_option("--listen", options_.listen, "HOST:PORT; port 0 takes a free one")->capture_default_str();
       command
           ->add_option("--worker-timeout", options_.worker_timeout, "Seconds of silence after which a worker is lost")
@@ -113,8 +143,8 @@ class Grammar {
     }
   }
 
-  CLI::App& add_client(const char* name, const char* help, Action action) {
-    CLI::App& command = add(name, help, action);
+  CLI::App& add_client(const char* name, const char* help, Action action, CLI::App* parent = nullptr) {
+    CLI::App& command = add(name, help, action, parent);
     add_server_address(command);
     add_data_dir(command);
     return command;
@@ -126,6 +156,17 @@ class Grammar {
     return command;
   }
 
+  CLI::App& add_list(const char* name, const char* help, Action action, CLI::App* parent = nullptr) {
+    CLI::App& command = add_client(name, help, action, parent);
+    add_json(command);
+    command.add_option("--limit", options_.limit, "At most this many")
+        ->capture_default_str()
+        ->check(CLI::Range(1, 10000));
+    return command;
+  }
+
+  void add_ids(CLI::App& command, const char* help) { command.add_option("ID", options_.ids, help)->required(); }
+
   void add_client_commands() {
     CLI::App& submit = add_client("submit", "Upload a job's data, queue it and print its id", submit_command);
     add_spec(submit);
@@ -133,11 +174,10 @@ class Grammar {
     CLI::Option* follow = submit.add_flag("-f,--follow", options_.follow, "Then wait, as `hone wait` does");
     submit.add_flag("--dry-run", options_.dry_run, "Print the server's preflight, and queue nothing")->excludes(follow);
 
-    CLI::App& jobs = add_client("jobs", "List jobs, newest first", jobs_command);
-    add_json(jobs);
+    CLI::App& jobs = add_list("jobs", "List jobs, newest first", jobs_command);
     jobs.add_option("--status", options_.status, "Only those with this status");
     jobs.add_option("--tag", options_.tag, "Only those with this tag");
-    jobs.add_option("--limit", options_.limit, "At most this many")->capture_default_str()->check(CLI::Range(1, 10000));
+    add_list("files", "List uploaded files, newest first", files_command);
 
     add_json(add_job_client("status", "Describe a job", status_command));
     CLI::App& logs = add_job_client("logs", "Print a job's log", logs_command);
@@ -145,11 +185,46 @@ class Grammar {
     add_client("wait", "Show progress until jobs end; exit 0 if all succeeded", wait_command)
         .add_option("JOB", options_.jobs, "Jobs' ids")
         ->required();
-    add_client("cancel", "Cancel jobs", cancel_command).add_option("JOB", options_.jobs, "Jobs' ids")->required();
     add_job_client("download", "Download a job's adapter and metrics; print the adapter's path", download_command)
         .add_option("--output", options_.output, "The folder for them [the job's id]");
     add_json(add_client("workers", "List workers and their devices", workers_command));
     add_data_dir(add("token", "Print the admin token of the server on this machine", token_command));
+  }
+
+  void add_job_changes() {
+    add_client("pause", "Save jobs at their next step, and free their devices", pause_command)
+        .add_option("JOB", options_.jobs, "Jobs' ids")
+        ->required();
+    CLI::App& resume = add_job_client("resume", "Queue a paused or failed job again", resume_command);
+    add_checkpoint(resume);
+    add_repeatable(resume, "--set", options_.settings, "KEY=VALUE", "Change a key of its spec; may be repeated");
+    resume.add_flag("-f,--follow", options_.follow, "Then wait, as `hone wait` does");
+    add_client("cancel", "Cancel jobs", cancel_command).add_option("JOB", options_.jobs, "Jobs' ids")->required();
+    add_ids(add_client("delete", "Delete jobs with all that they made, or uploaded files", delete_command),
+            "Ids of jobs or files");
+  }
+
+  void add_on_call_commands() {
+    CLI::App& failures = add_list("failures", "List failures and what was done, newest first", failures_command);
+    CLI::Option* job = failures.add_option("JOB", options_.job, "Only this job's");
+    failures.add_flag("--groups", options_.groups, "Group like ones across jobs, with what they share")->excludes(job);
+    add_list("alerts", "List what needs a person", alerts_command).add_flag("--all", options_.all, "Resolved ones too");
+    add_ids(add_client("ack", "Acknowledge alerts", acknowledge_command), "Alerts' ids");
+    add_ids(add_client("resolve", "Close alerts that need nothing more", resolve_command), "Alerts' ids");
+    CLI::App& restore = add_client("restore", "Give a worker's quarantined devices work again", restore_command);
+    restore.add_option("WORKER", options_.name, "The worker's name")->required();
+    restore.add_option("--device", options_.device, "Only this one: cuda:N, or a GPU's UUID");
+
+    CLI::App* webhook = app_.add_subcommand("webhook", "Say where alerts are sent")->require_subcommand(1);
+    CLI::App& add = add_client("add", "Add one; print its id and its signing secret", webhook_add_command, webhook);
+    add.add_option("URL", options_.url, "Where to post; PagerDuty needs none, but PAGERDUTY_ROUTING_KEY");
+    add.add_option("--format", options_.format)
+        ->capture_default_str()
+        ->check(CLI::IsMember({"hone", "slack", "pagerduty"}));
+    add_json(add);
+    add_list("list", "List them, with what they have yet to take", webhook_list_command, webhook);
+    add_ids(add_client("test", "Send a test alert, and resolve it", webhook_test_command, webhook), "Webhooks' ids");
+    add_ids(add_client("remove", "Remove them", webhook_remove_command, webhook), "Webhooks' ids");
   }
 
   CLI::App app_{"hone fine-tunes language models on your own machines.", "hone"};

@@ -14,6 +14,7 @@ StopSignals::StopSignals() {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   listener_ = std::jthread([this, signals](const std::stop_token& dismissed) {
     for (int number = 0; ::sigwait(&signals, &number) == 0 && !dismissed.stop_requested();) {
+      if (number_ == 0) number_ = number;
       source_.request_stop();
       spdlog::info("stopping; any training is saved first (Ctrl-\\ ends it at once)");
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <csignal>
 #include <stop_token>
 #include <thread>
@@ -15,8 +16,11 @@ class StopSignals {
   ~StopSignals();
 
   std::stop_token token() const { return source_.get_token(); }
+  // The first that came, or 0.
+  int number() const { return number_; }
 
  private:
+  std::atomic<int> number_ = 0;
   std::stop_source source_;
   std::jthread listener_;
 };

@@ -79,6 +79,14 @@ JobSpec load_spec(const fs::path& file, const std::vector<std::string>& settings
   return spec;
 }
 
+Json read_settings(const std::vector<std::string>& settings) {
+  Json document = Json::object();
+  for (const std::string& setting : settings) apply_override(document, setting);
+  std::set<std::string> anchored;
+  anchor_paths(document, fs::current_path(), "", anchored);
+  return document;
+}
+
 std::vector<std::vector<std::string>> expand_sweeps(const std::vector<std::string>& sweeps) {
   std::vector<std::vector<std::string>> jobs(1);
   for (const std::string& sweep : sweeps) {

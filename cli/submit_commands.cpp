@@ -1,4 +1,4 @@
-// A job's way through a server: submit, wait, download.
+// A job's way through a server: submit, wait, pause, resume, cancel, download, delete.
 
 #include <spdlog/spdlog.h>
 
@@ -10,6 +10,7 @@
 #include "cli/preflight_report.hpp"
 #include "cli/progress.hpp"
 #include "cli/spec_file.hpp"
+#include "cli/tables.hpp"
 #include "common/files.hpp"
 #include "common/folders.hpp"
 #include "common/hash.hpp"
@@ -68,9 +69,7 @@ class Uploads {
 };
 
 Json post_spec(const http::ApiClient& server, const Json& document, bool only_check) {
-  http::Request request = server.request("POST", only_check ? "/v1/jobs?dry_run=true" : "/v1/jobs");
-  request.body = dump_json(document);
-  request.headers = {"Content-Type: application/json"};
+  http::Request request = server.posting(only_check ? "/v1/jobs?dry_run=true" : "/v1/jobs", document);
   if (only_check) {
     request.patience = std::chrono::hours(1);
     return http::ApiClient::call(request);
@@ -129,7 +128,8 @@ int follow_job(const http::ApiClient& server, const std::string& id) {
     spdlog::info("{} succeeded", id);
     report_evaluation(nullable<double>(job, "first_eval_loss"), nullable<double>(job, "eval_loss"));
   } else if (const std::optional<Failure> failure = nullable<Failure>(job, "error")) {
-    print_error(fmt::format("{} failed: {}", id, explain(failure->cause, failure->fix)));
+    print_error(fmt::format("{} failed: {}", id, failure->message()));
+    if (job.at("started_at").is_number()) spdlog::info("to resume it: {}", text_of(job, "resume_command"));
   } else {
     print_error(fmt::format("{} was cancelled.", id));
   }
@@ -193,6 +193,53 @@ int submit_command(const Options& options) {
 }
 
 int wait_command(const Options& options) { return follow_jobs(connect(options), options.jobs); }
+
+int pause_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  // All are asked before any is waited for, so that they save side by side.
+  std::vector<std::string> asked;
+  int worst = exit_done;
+  for (const std::string& id : options.jobs) {
+    try {
+      server.post(job_path(id, "/pause"));
+      asked.push_back(id);
+    } catch (const Error& error) {
+      print_error(error.what());
+      worst = std::max(worst, exit_code(error.failure_class()));
+    }
+  }
+  return std::max(worst, for_each_id(asked, [&](const std::string& id) {
+                    while (true) {
+                      const Json job = server.get(job_path(id), patient_tries);
+                      if (job.at("pause_requested") == false) return text_of(job, "status");
+                      std::this_thread::sleep_for(progress_poll_time);
+                    }
+                  }));
+}
+
+int resume_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  Json settings = read_settings(options.settings);
+  Uploads(server).replace_paths(settings);
+  const Json job =
+      server.post(job_path(options.job, "/resume"), {{"checkpoint", options.checkpoint}, {"set", settings}});
+  print_line(fmt::format("{} {}", options.job, text_of(job, "status")));
+  return options.follow ? follow_job(server, options.job) : exit_done;
+}
+
+int cancel_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  return for_each_id(options.jobs,
+                     [&](const std::string& id) { return text_of(server.post(job_path(id, "/cancel")), "status"); });
+}
+
+int delete_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  return for_each_id(options.ids, [&](const std::string& id) {
+    http::ApiClient::call(server.request("DELETE", item_path(wire::is_file_id(id) ? "files" : "jobs", id)));
+    return "deleted";
+  });
+}
 
 int download_command(const Options& options) {
   const http::ApiClient server = connect(options);

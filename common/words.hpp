@@ -22,6 +22,8 @@ std::string counted(int64_t count, std::string_view noun);
 // A user's text in quotes, on one line and cut to a length that fits a sentence.
 std::string excerpt(std::string_view text);
 
+inline std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
+
 // One word of a command that a person may paste into a shell.
 std::string shell_word(std::string_view text);
 

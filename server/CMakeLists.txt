@@ -1,5 +1,6 @@
 add_subdirectory(http)
 add_subdirectory(store)
 add_subdirectory(scheduler)
+add_subdirectory(alerts)
 add_subdirectory(api)
 hone_library(hone_server LINKS hone_proto PRIVATE_LINKS hone_api)

@@ -1,12 +1,14 @@
 #include "server/server.hpp"
 
-#include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
 
+#include "server/alerts/courier.hpp"
+#include "server/alerts/payloads.hpp"
 #include "server/api/routes.hpp"
 #include "server/http/listener.hpp"
 
@@ -38,11 +40,19 @@ std::string choose_admin_token(const Options& options) {
   return token;
 }
 
-std::chrono::milliseconds worker_silence(const Options& options) {
-  const double seconds = options.worker_silence_seconds;
+std::chrono::milliseconds checked_time(std::string_view what, double seconds) {
   if (seconds >= 0.5 && seconds <= 86'400) return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
-  throw Error(FailureClass::bad_config, fmt::format("a worker's timeout cannot be {} s", seconds),
-              "give 0.5 to 86400 seconds");
+  throw Error(FailureClass::bad_config, fmt::format("{} cannot be {} s", what, seconds), "give 0.5 to 86400 seconds");
+}
+
+Patience patience_of(const Options& options) {
+  return {checked_time("a worker's timeout", options.worker_silence_seconds),
+          checked_time("the time to a stall", options.stall_seconds)};
+}
+
+std::string checked_url(std::string url) {
+  if (!url.empty()) http::origin(url);
+  return url.erase(url.find_last_not_of('/') + 1);
 }
 
 }  // namespace
@@ -50,13 +60,21 @@ std::chrono::milliseconds worker_silence(const Options& options) {
 struct Server::Parts {
   explicit Parts(const Options& options)
       : url_file(options.data_dir / url_file_name),
+        public_url(checked_url(options.public_url)),
         lock(claim_folder(options.data_dir)),
         admin_token(choose_admin_token(options)),
-        controller(options.data_dir, worker_silence(options)) {
+        controller(options.data_dir, patience_of(options)) {
     // Before any request, so that a token that was replaced is never honoured again.
     controller.write([&](Store& store, Instant /*now*/) { store.set_token({"admin", Role::admin}, admin_token); });
     write_file_atomically(options.data_dir / token_file_name, admin_token + '\n', 0600);
     listener.emplace(options.listen, [this](const Request& request) { return dispatch(request, controller); });
+    if (public_url.empty()) public_url = listener->url();
+    try {
+      controller.write([&](Store& store, Instant /*now*/) { store.set_setting(public_url_setting, public_url); });
+    } catch (const Error& error) {
+      spdlog::warn("the links in alerts may be out of date: {}", error.cause());
+    }
+    courier.emplace(controller);
   }
 
   Parts(const Parts&) = delete;
@@ -66,15 +84,18 @@ struct Server::Parts {
   ~Parts() {
     std::error_code ignored;
     fs::remove(url_file, ignored);
+    courier.reset();
     listener->stop();
     controller.stop();
   }
 
   fs::path url_file;
+  std::string public_url;
   File lock;
   std::string admin_token;
   Controller controller;
   std::optional<Listener> listener;
+  std::optional<Courier> courier;
 };
 
 Server::Server(const Options& options) : parts_(std::make_unique<Parts>(options)) {

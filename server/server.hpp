@@ -28,6 +28,8 @@ struct Options {
   // HONE_TOKEN, which replaces the admin token. Without it the folder's token is kept, or a first one is made.
   std::optional<std::string> admin_token;
   double worker_silence_seconds = 15;  // After this a silent worker is lost, and its jobs resume elsewhere.
+  double stall_seconds = 300;          // After this a job that nothing can run raises an alert.
+  std::string public_url;              // For the links in alerts; empty for url().
 };
 
 // Serves on threads of its own from construction to destruction; it handles no signals. It runs no preflights itself:

@@ -148,6 +148,11 @@ void LogReader::feed(std::string_view bytes) { state_->feed(bytes); }
 
 Diagnosis LogReader::finish(bool known_to_have_failed) { return state_->finish(known_to_have_failed); }
 
+bool is_compressed(std::string_view start) {
+  return std::ranges::any_of(std::array{"\x1f\x8b", "\x28\xb5\x2f\xfd", "\3757zXZ", "PK\3\4"},
+                             [&](const char* magic) { return start.starts_with(magic); });
+}
+
 Diagnosis diagnose_log(std::string_view log) {
   LogReader reader;
   reader.feed(log);

@@ -27,6 +27,9 @@ class LogReader {
   std::unique_ptr<State> state_;
 };
 
+// Whether a file that starts so is packed by gzip, zstd, xz or zip, and would pass for a log in which nothing failed.
+bool is_compressed(std::string_view start);
+
 // For a log that is already in memory.
 Diagnosis diagnose_log(std::string_view log);
 

@@ -182,9 +182,7 @@ std::string Verdict::describe() const {
   return text;
 }
 
-std::string Verdict::reason() const {
-  return fmt::format("{} because {}.", describe(), failure.cause.substr(0, failure.cause.find('\n')));
-}
+std::string Verdict::reason() const { return fmt::format("{} because {}.", describe(), first_line(failure.cause)); }
 
 Verdict decide_recovery(const Incident& incident, RecoveryState& state) { return Decision(incident, state).decide(); }
 

@@ -112,12 +112,9 @@ Json read_spec_text(std::string_view text) {
   return read_yaml(text);
 }
 
-void apply_override(Json& document, std::string_view assignment) {
-  const size_t equals = assignment.find('=');
-  const std::string_view path = assignment.substr(0, equals);
-  if (equals == std::string_view::npos || path.empty() || std::ranges::count(path, '.') > spec_depth_max) {
-    throw text_error(fmt::format("{} is no setting; write key=value, as in train.epochs=3", excerpt(assignment)));
-  }
+Json& setting_slot(Json& document, std::string_view path) {
+  if (path.empty() || std::ranges::count(path, '.') > spec_depth_max)
+    throw text_error(fmt::format("{} is no key", excerpt(path)));
   Json* slot = &document;
   for (size_t start = 0; start <= path.size();) {
     const size_t end = std::min(path.find('.', start), path.size());
@@ -128,7 +125,17 @@ void apply_override(Json& document, std::string_view assignment) {
     slot = &(*slot)[std::string(path.substr(start, end - start))];
     start = end + 1;
   }
-  *slot = override_value(path, assignment.substr(equals + 1));
+  return *slot;
+}
+
+void apply_override(Json& document, std::string_view assignment) {
+  const size_t equals = assignment.find('=');
+  const std::string_view path = assignment.substr(0, equals);
+  if (equals == std::string_view::npos || path.empty()) {
+    throw text_error(fmt::format("{} is no setting; write key=value, as in train.epochs=3", excerpt(assignment)));
+  }
+  Json value = override_value(path, assignment.substr(equals + 1));
+  setting_slot(document, path) = std::move(value);
 }
 
 }  // namespace hone

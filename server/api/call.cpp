@@ -64,6 +64,68 @@ Response list_response(const Call& call, Order usual_order, const std::function<
                         {"last_id", last_id}});
 }
 
+Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandler handle, uint64_t bytes_max) {
+  const auto text = std::make_shared<std::string>();
+  auto finish = [&controller = call.controller, text, keys = std::move(keys), handle = std::move(handle)] {
+    Json body = Json::object();
+    try {
+      if (!text->empty()) body = parse_json(*text);
+    } catch (const Error& error) {
+      throw Problem(400, "bad_request", "the body is " + error.cause(), error.fix());
+    }
+    const std::string known = fmt::format("the keys are {}", fmt::join(keys, ", "));
+    if (!body.is_object()) throw Problem(400, "bad_request", "the body is not a JSON object", known);
+    for (const auto& [key, value] : body.items()) {
+      if (std::ranges::count(keys, key) == 0)
+        throw Problem(400, "bad_parameter", fmt::format("{} is not a key here", excerpt(key)), known, key);
+    }
+    return handle(controller, body);
+  };
+  return Intake{
+      .bytes_max = bytes_max, .write = [text](std::string_view bytes) { *text += bytes; }, .finish = std::move(finish)};
+}
+
+std::optional<std::string> body_text(const Json& body, const char* key, size_t bytes_max) {
+  const Json value = body.value(key, Json());
+  if (value.is_null()) return std::nullopt;
+  const std::string text = value.is_string() ? value.get<std::string>() : "";
+  if (!text.empty() && text.size() <= bytes_max && text.find('\0') == std::string::npos) return text;
+  throw bad_parameter(key, dump_json(value), fmt::format("a text of 1 to {} bytes", bytes_max));
+}
+
+std::optional<std::string> idempotency_key(const Call& call) {
+  std::optional<std::string> key = find_field(call.request.headers, "idempotency-key");
+  if (!key || (!key->empty() && key->size() <= limits::field_bytes)) return key;
+  throw bad_parameter("Idempotency-Key", *key, fmt::format("1 to {} characters", limits::field_bytes));
+}
+
+std::optional<JobRow> find_repeated(Store& store, const JobRow& job, const Json& spec) {
+  if (!job.idempotency_key) return std::nullopt;
+  std::optional<JobRow> earlier = store.job_with_key(job.owner, *job.idempotency_key);
+  if (earlier && store.first_spec(earlier->id) != spec) {
+    throw Problem(409, "idempotency_conflict",
+                  fmt::format("this Idempotency-Key made {}, whose spec is different", earlier->id),
+                  "use a new key for a new job", "Idempotency-Key");
+  }
+  return earlier;
+}
+
+std::set<std::string> files_named(Store& store, Json document, std::vector<SpecProblem>& problems) {
+  std::set<std::string> files;
+  visit_references(document, [&](std::string_view key, Reference reference, const std::string& id) {
+    // A mistyped id is better reported as one than as a missing path.
+    const bool is_meant_as_id =
+        reference == Reference::file && id.starts_with("file-") && id.find_first_of("./") == std::string::npos;
+    if (!is_meant_as_id || !files.insert(id).second || store.file(id)) return;
+    problems.push_back({std::string(key), fmt::format("there is no file {}; upload it and give its id", excerpt(id))});
+  });
+  return files;
+}
+
+Json deleted_object(const std::string& id, std::string_view object) {
+  return {{"id", id}, {"object", object}, {"deleted", true}};
+}
+
 Response download_response(std::string_view filename) {
   const std::string encoded = percent_encode(filename);
   return {
@@ -75,11 +137,6 @@ File require_blob(const Blobs& blobs, const std::string& sha256) {
   std::optional<File> file = blobs.open(sha256);
   if (!file) throw not_found("stored file with the hash", sha256, "it may have just been deleted; list them again");
   return std::move(*file);
-}
-
-Json unix_seconds(std::optional<Instant> time) {
-  if (!time) return nullptr;
-  return std::chrono::duration_cast<std::chrono::seconds>(time->time_since_epoch()).count();
 }
 
 }  // namespace hone::server

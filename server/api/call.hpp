@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "server/http/limits.hpp"
 #include "server/http/message.hpp"
 #include "server/scheduler/controller.hpp"
 
@@ -33,11 +34,23 @@ JobRow require_job(Store& store, const std::string& id);
 enum class Order { oldest_first, newest_first };
 Response list_response(const Call& call, Order usual_order, const std::function<Listing(Store&, const Page&)>& list);
 
+// Takes the body as a JSON object, which may be absent, and refuses a key that is not among `keys`.
+using BodyHandler = std::function<Reply(Controller&, const Json& body)>;
+Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandler handle,
+                     uint64_t bytes_max = limits::spec_bytes);
+// A text of such a body; empty if it is absent or null.
+std::optional<std::string> body_text(const Json& body, const char* key, size_t bytes_max = limits::field_bytes);
+
+std::optional<std::string> idempotency_key(const Call& call);
+// The job that an earlier request with the same key made, if any. Throws Problem if that had another spec.
+std::optional<JobRow> find_repeated(Store& store, const JobRow& job, const Json& spec);
+
+// The uploads that a spec names. Adds a problem for each that does not exist.
+std::set<std::string> files_named(Store& store, Json document, std::vector<SpecProblem>& problems);
+
 // Bytes for a browser to save as `filename`, never to show.
 Response download_response(std::string_view filename);
 File require_blob(const Blobs& blobs, const std::string& sha256);
-
-Json unix_seconds(std::optional<Instant> time);
 
 // The handlers; routes.cpp gives each its path and role.
 
@@ -53,18 +66,43 @@ Reply delete_file(const Call& call);
 Reply create_job(const Call& call);
 Reply list_jobs(const Call& call);
 Reply get_job(const Call& call);
-Reply cancel_job(const Call& call);
 Reply list_history(const Call& call, History which);
+
+Reply pause_job(const Call& call);
+Reply resume_job(const Call& call);
+Reply cancel_job(const Call& call);
+Reply delete_job(const Call& call);
+
+Reply create_run(const Call& call);
+Reply post_run_reports(const Call& call);
+
+Reply list_job_failures(const Call& call);
+Reply list_failures(const Call& call);
+Reply list_failure_groups(const Call& call);
+Reply diagnose(const Call& call);
+
+Reply list_alerts(const Call& call);
+Reply get_alert(const Call& call);
+Reply acknowledge_alert(const Call& call);
+Reply resolve_alert(const Call& call);
+Reply create_webhook(const Call& call);
+Reply list_webhooks(const Call& call);
+Reply test_webhook(const Call& call);
+Reply delete_webhook(const Call& call);
+Reply get_metrics(const Call& call);
 
 Reply list_artifacts(const Call& call);
 Reply get_artifact(const Call& call);
 
 Reply list_workers(const Call& call);
+Reply restore_worker(const Call& call);
 Reply connect_worker(const Call& call);
 Reply get_blob(const Call& call);
 Reply put_blob(const Call& call);
 
 // A job in the API's shape.
 Json render_job(Store& store, const JobRow& job);
+
+Json deleted_object(const std::string& id, std::string_view object);
 
 }  // namespace hone::server

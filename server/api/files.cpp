@@ -126,7 +126,7 @@ Reply delete_file(const Call& call) {
     }
     store.delete_file(file.id);
   });
-  return json_response({{"id", call.id()}, {"object", "file"}, {"deleted", true}});
+  return json_response(deleted_object(call.id(), "file"));
 }
 
 }  // namespace hone::server

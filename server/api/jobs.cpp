@@ -1,15 +1,43 @@
-// Reading and cancelling jobs.
+// Reading jobs.
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "server/api/call.hpp"
 
 namespace hone::server {
 namespace {
 
-Json render_attempt(const AssignmentRow& attempt) {
+TimeSpent time_of(const AssignmentRow& attempt, Instant now) {
+  Timesheet sheet = attempt.sheet;
+  if (!attempt.finished_at) sheet.book(attempt.clock_at(now));
+  return sheet.spent;
+}
+
+Json render_time(const TimeSpent& spent) {
+  Json time = spent;
+  for (Json& seconds : time) seconds = std::round(seconds.get<double>() * 1000) / 1000;
+  return time;
+}
+
+// Whatever no attempt and no pause accounts for was spent in the queue, so the parts add up to the job's age.
+TimeSpent with_waiting(TimeSpent spent, const JobRow& job, Instant now) {
+  spent.paused = job.paused_seconds + (job.status == Status::paused ? in_seconds(now - job.status_since) : 0);
+  spent.queued = std::max(in_seconds(job.finished_at.value_or(now) - job.created_at) - spent.total(), 0.0);
+  return spent;
+}
+
+// A worker's silence changes nothing yet, but it is what the job is waiting on.
+std::string reason_of(Store& store, const JobRow& job, const AssignmentRow& open) {
+  if (job.status != Status::running || job.client) return job.reason;
+  const std::optional<WorkerRow> worker = store.worker(open.worker);
+  if (!worker || (worker->status != WorkerStatus::silent && worker->status != WorkerStatus::offline)) return job.reason;
+  return fmt::format("Waiting to hear from worker {} again, or else to resume elsewhere.", worker->name);
+}
+
+Json render_attempt(const AssignmentRow& attempt, Instant now) {
   const piped::Started started = attempt.started.value_or(piped::Started{});
   return {{"number", attempt.attempt},
           {"status", attempt.status},
@@ -17,6 +45,8 @@ Json render_attempt(const AssignmentRow& attempt) {
           {"pids", attempt.pids},
           {"accelerator", attempt.device.accelerator},
           {"start_step", attempt.start_step()},
+          {"last_step", attempt.sheet.step},
+          {"time", render_time(time_of(attempt, now))},
           {"started_at", unix_seconds(attempt.created_at)},
           {"finished_at", unix_seconds(attempt.finished_at)},
           {"exact", !started.inexact_because},
@@ -25,9 +55,9 @@ Json render_attempt(const AssignmentRow& attempt) {
 }
 
 Json render_failure(const std::optional<Failure>& failure) {
-  Json json = failure;
-  if (failure) json["message"] = explain(failure->cause, failure->fix);
-  return json;
+  if (!failure) return nullptr;
+  return {{"class", failure->failure_class}, {"cause", failure->cause},           {"fix", failure->fix},
+          {"message", failure->message()},   {"first_rank", failure->first_rank}, {"evidence", failure->evidence}};
 }
 
 std::optional<double> seconds_left(const JobRow& job, const Progress& progress) {
@@ -42,17 +72,27 @@ Json render_job(Store& store, const JobRow& job) {
   const Progress progress = store.progress(job);
   Json attempts = Json::array();
   AssignmentRow open;
+  TimeSpent spent;
+  const Instant now = wall_clock();
   for (const AssignmentRow& assignment : store.assignments_of(job.id)) {
     if (!assignment.finished_at) open = assignment;
-    if (!assignment.is_preflight() && !assignment.is_offer()) attempts.push_back(render_attempt(assignment));
+    if (assignment.is_preflight() || assignment.is_offer()) continue;
+    attempts.push_back(render_attempt(assignment, now));
+    spent += time_of(assignment, now);
   }
+  const bool is_waiting = job.status == Status::queued || job.status == Status::validating;
+  const bool can_resume = job.status == Status::failed || job.status == Status::paused;
   return {{"id", job.id},
           {"object", "job"},
+          {"kind", job.client ? "command" : "fine_tune"},
           {"name", spec.at("name")},
           {"tags", spec.at("tags")},
           {"owner", job.owner},
           {"status", job.status},
-          {"reason", job.reason},
+          {"reason", reason_of(store, job, open)},
+          {"pause_requested", job.pause_requested},
+          {"next_try_at", is_waiting && job.not_before > now ? unix_seconds(job.not_before) : Json()},
+          {"resume_command", can_resume ? Json(resume_command(job, spec)) : Json()},
           {"phase", open.phase},
           {"download", open.download},
           {"step", progress.step},
@@ -67,6 +107,7 @@ Json render_job(Store& store, const JobRow& job) {
           {"started_at", unix_seconds(job.started_at)},
           {"finished_at", unix_seconds(job.finished_at)},
           {"model_revision", job.model_revision},
+          {"time", render_time(with_waiting(spent, job, now))},
           {"attempts", attempts},
           {"preflight", store.preflight(job.id)},
           {"error", render_failure(job.error)},
@@ -90,19 +131,6 @@ Reply get_job(const Call& call) {
   Json job;
   call.controller.read([&](Store& store) { job = render_job(store, require_job(store, call.id())); });
   return json_response(job);
-}
-
-Reply cancel_job(const Call& call) {
-  Json rendered;
-  call.controller.write([&](Store& store, Instant now) {
-    JobRow job = require_job(store, call.id());
-    if (!has_ended(job.status)) Lifecycle(store, now).cancel(job);
-    if (job.status != Status::cancelled) {
-      throw Problem(409, "job_ended", fmt::format("{} has already {}", job.id, to_string(job.status)), "");
-    }
-    rendered = render_job(store, job);
-  });
-  return json_response(rendered);
 }
 
 Reply list_history(const Call& call, History which) {

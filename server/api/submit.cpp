@@ -11,50 +11,26 @@ namespace hone::server {
 namespace {
 
 struct Submission {
+  Json document;
   std::optional<JobSpec> spec;
   std::vector<SpecProblem> problems;
-  std::vector<std::pair<std::string, std::string>> files;  // Each key that names an upload, and the id.
 };
-
-// A mistyped id is better reported as one than as a missing path.
-bool is_meant_as_file_id(std::string_view reference) {
-  return reference.starts_with("file-") && reference.find_first_of("./") == std::string_view::npos;
-}
 
 // Holds on to the problems, so that unknown files can be listed with them.
 Submission read_submission(std::string_view text) {
-  Submission submission;
-  Json document = read_spec_text(text);
+  Submission submission{.document = read_spec_text(text)};
   try {
-    submission.spec = parse_spec(document);
+    submission.spec = parse_spec(submission.document);
   } catch (const SpecError& error) {
     submission.problems = error.problems();
   }
-  if (!document.is_object()) return submission;
-  visit_references(document, [&](std::string_view key, Reference reference, const std::string& value) {
-    if (reference == Reference::file && is_meant_as_file_id(value)) submission.files.emplace_back(key, value);
-  });
   return submission;
 }
 
-std::optional<JobRow> find_earlier(Store& store, const JobRow& job, const Submission& submission) {
-  if (!job.idempotency_key || !submission.spec) return std::nullopt;
-  std::optional<JobRow> earlier = store.job_with_key(job.owner, *job.idempotency_key);
-  if (earlier && store.spec(earlier->id) != submission.spec->document) {
-    throw Problem(409, "idempotency_conflict",
-                  fmt::format("this Idempotency-Key made {}, whose spec is different", earlier->id),
-                  "use a new key for a new job", "Idempotency-Key");
-  }
-  return earlier;
-}
-
 JobRow admit(Store& store, const JobRow& job, Submission submission, Instant now) {
-  if (std::optional<JobRow> earlier = find_earlier(store, job, submission)) return std::move(*earlier);
-  std::set<std::string> files;
-  for (const auto& [key, id] : submission.files) {
-    if (!files.insert(id).second || store.file(id)) continue;
-    submission.problems.push_back({key, fmt::format("there is no file {}; upload it and give its id", excerpt(id))});
-  }
+  std::optional<JobRow> earlier = submission.spec ? find_repeated(store, job, submission.spec->document) : std::nullopt;
+  if (earlier) return std::move(*earlier);
+  const std::set<std::string> files = files_named(store, submission.document, submission.problems);
   if (!submission.problems.empty()) throw SpecError(std::move(submission.problems));
 
   const int64_t most = job.dry_run ? limits::dry_runs : limits::waiting_jobs;
@@ -125,11 +101,7 @@ Reply create_job(const Call& call) {
                   "use dry_run=true, and samples only with it", name);
   }
   job.samples = static_cast<int>(call.number("samples", 0, 0, limits::samples));
-  if (!job.dry_run) job.idempotency_key = find_field(call.request.headers, "idempotency-key");
-  if (job.idempotency_key && (job.idempotency_key->empty() || job.idempotency_key->size() > limits::field_bytes)) {
-    throw bad_parameter("Idempotency-Key", *job.idempotency_key,
-                        fmt::format("1 to {} characters", limits::field_bytes));
-  }
+  if (!job.dry_run) job.idempotency_key = idempotency_key(call);
   const auto text = std::make_shared<std::string>();
   return Intake{.bytes_max = limits::spec_bytes,
                 .write = [text](std::string_view bytes) { *text += bytes; },

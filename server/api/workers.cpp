@@ -1,26 +1,33 @@
-// The list of workers, and the routes that only workers use.
+// Workers as people see them, and the routes that only workers use.
 
 #include <fmt/format.h>
 
 #include "common/words.hpp"
 #include "server/api/call.hpp"
+#include "server/api/fleet_view.hpp"
 #include "server/http/limits.hpp"
 
 namespace hone::server {
 namespace {
 
-Json render_worker(const WorkerRow& worker, std::span<const AssignmentRow> open) {
-  Json devices = worker.devices;
-  for (Json& device : devices) device["job"] = nullptr;
-  for (const AssignmentRow& assignment : open) {
-    const auto slot = static_cast<size_t>(assignment.device_slot);
-    if (assignment.worker == worker.name && !assignment.is_preflight() && slot < devices.size()) {
-      devices[slot]["job"] = assignment.job;
+Reply restore_devices(Controller& controller, const std::string& name, const std::optional<std::string>& device) {
+  Json rendered;
+  controller.write([&](Store& store, Instant now) {
+    const std::optional<WorkerRow> worker = store.worker(name);
+    if (!worker || worker->builtin)
+      throw not_found("worker", name, "see `hone workers` or GET /v1/workers for the names");
+    bool known = !device || std::ranges::any_of(worker->devices, [&](const Device& own) {
+      return device == own.label() || device == own.key();
+    });
+    for (const QuarantineRow& row : store.quarantines()) {
+      if (row.worker != name || (device && device != row.device && device != row.device_key)) continue;
+      Lifecycle(store, now).restore(row);
+      known = true;
     }
-  }
-  return {{"id", worker.name},       {"object", "worker"},        {"name", worker.name},
-          {"status", worker.status}, {"version", worker.version}, {"last_seen_at", unix_seconds(worker.last_seen_at)},
-          {"devices", devices}};
+    if (!known) throw bad_parameter("device", *device, "one of the worker's, such as cuda:0, or a GPU's UUID");
+    rendered = FleetView(store).render(*worker);
+  });
+  return json_response(rendered);
 }
 
 void require_open(Store& store, const std::string& assignment) {
@@ -34,9 +41,15 @@ void require_open(Store& store, const std::string& assignment) {
 Reply list_workers(const Call& call) {
   return list_response(call, Order::oldest_first, [](Store& store, const Page& page) {
     Listing listing = store.workers(page);
-    const std::vector<AssignmentRow> open = store.open_assignments();
-    for (Json& row : listing.rows) row = render_worker(row.get<WorkerRow>(), open);
+    const FleetView view(store);
+    for (Json& row : listing.rows) row = view.render(row.get<WorkerRow>());
     return listing;
+  });
+}
+
+Reply restore_worker(const Call& call) {
+  return with_json_body(call, {"device"}, [name = call.id()](Controller& controller, const Json& body) {
+    return restore_devices(controller, name, body_text(body, "device"));
   });
 }
 

@@ -13,11 +13,14 @@ inline constexpr uint64_t file_bytes = uint64_t{64} << 30;
 inline constexpr uint64_t blob_bytes = uint64_t{1} << 40;  // One file of a checkpoint or a result.
 inline constexpr size_t field_bytes = 200;                 // A file's name or purpose; an idempotency key.
 inline constexpr int form_parts = 16;
+inline constexpr uint64_t json_log_bytes = 16 << 20;  // Held in memory; a log sent as it is may be as long as a file.
+inline constexpr size_t url_bytes = 2000;
 
 inline constexpr int64_t page_items = 10'000;
 inline constexpr int64_t samples = 20;
 inline constexpr int64_t waiting_jobs = 10'000;
 inline constexpr int64_t dry_runs = 64;
+inline constexpr int64_t webhooks = 32;
 
 inline constexpr int connections = 4096;
 inline constexpr size_t socket_backlog = 1024;  // Messages that a worker has yet to take.

@@ -10,9 +10,9 @@ constexpr std::chrono::milliseconds tick{100};
 
 }  // namespace
 
-Controller::Controller(const fs::path& data_dir, std::chrono::milliseconds silence)
+Controller::Controller(const fs::path& data_dir, Patience patience)
     : data_dir_(data_dir), store_(data_dir, Database::Access::write) {
-  store_.transaction([&] { fleet_.emplace(store_, silence, wall_clock()); });
+  store_.transaction([&] { fleet_.emplace(store_, patience, wall_clock()); });
   thread_ = std::thread([this] { run(); });
 }
 

@@ -24,7 +24,7 @@ struct Link {
 // Every method may be called from any other thread.
 class Controller {
  public:
-  Controller(const fs::path& data_dir, std::chrono::milliseconds silence);
+  Controller(const fs::path& data_dir, Patience patience);
   Controller(const Controller&) = delete;
   Controller& operator=(const Controller&) = delete;
   ~Controller() { stop(); }

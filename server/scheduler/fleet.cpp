@@ -12,12 +12,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto review_period = 1s;      // Delays end with no message to say so.
-constexpr auto last_seen_period = 10s;  // Writing every heartbeat down would keep the disk busy.
+constexpr auto review_period = 1s;                   // Delays end with no message to say so.
+constexpr auto last_seen_period = 10s;               // Writing every heartbeat down would keep the disk busy.
+constexpr std::chrono::milliseconds flag_time = 4s;  // Several heartbeats, so that one hiccup flags nobody.
 constexpr int64_t jobs_per_rest_millisecond = 10;
 constexpr size_t devices_max = 1024;
-
-double in_seconds(std::chrono::milliseconds duration) { return std::chrono::duration<double>(duration).count(); }
 
 Failure lost_worker(std::string cause) {
   return {FailureClass::worker_lost, std::move(cause), "check that machine and the worker's log"};
@@ -25,8 +24,8 @@ Failure lost_worker(std::string cause) {
 
 }  // namespace
 
-Fleet::Fleet(Store& store, std::chrono::milliseconds silence, Instant now)
-    : store_(store), silence_(silence), settled_at_(now) {
+Fleet::Fleet(Store& store, Patience patience, Instant now)
+    : store_(store), patience_(patience), settled_at_(now), listening_since_(now) {
   store_.delete_dry_runs();  // Nobody is waiting for them any more.
   const std::vector<AssignmentRow> open = store_.open_assignments();
   for (WorkerRow& row : store_.all_workers()) {
@@ -53,6 +52,7 @@ void Fleet::receive(LinkId link, const wire::Up& message, Instant now) {
   }
   if (hello != nullptr) return greet(link, *hello, now);
   member->heard_at = now;
+  if (member->row.status == WorkerStatus::silent) set_status(*member, WorkerStatus::online);
   if (const auto* heartbeat = std::get_if<wire::Heartbeat>(&message)) beat(*member, *heartbeat, now);
   if (const auto* reports = std::get_if<wire::Reports>(&message)) record(*member, *reports, now);
 }
@@ -95,8 +95,8 @@ void Fleet::greet(LinkId link, const wire::Hello& hello, Instant now) {
             .link = link};
   store_.save(member.row);
   reclaim(member.row, hello.holding, now);
-  outgoing_.push_back(
-      {link, wire::Welcome{HONE_VERSION, std::min(1.0, in_seconds(silence_) / 5), in_seconds(silence_)}});
+  outgoing_.push_back({link, wire::Welcome{HONE_VERSION, std::min(1.0, in_seconds(patience_.silence) / 5),
+                                           in_seconds(patience_.silence)}});
   if (!hello.builtin) spdlog::info("worker {} connected with {}", name, counted(std::ssize(hello.devices), "device"));
   wake();
 }
@@ -139,6 +139,13 @@ void Fleet::record(Member& member, const wire::Reports& reports, Instant now) {
   outgoing_.push_back({*member.link, std::move(acknowledged)});
 }
 
+void Fleet::set_status(Member& member, WorkerStatus status) {
+  member.row.status = status;
+  member.row.last_seen_at = member.heard_at;
+  store_.save(member.row);
+  wake();
+}
+
 void Fleet::close_link(Member& member) {
   if (member.link) outgoing_.push_back({*member.link, std::nullopt});
   member.link.reset();
@@ -172,12 +179,17 @@ void Fleet::remove(const std::string& name, const std::string& cause, Instant no
 void Fleet::expire_silent(Instant now) {
   // While the server was frozen, or its clock jumped, workers had no way to be heard.
   const auto gap = now - std::exchange(settled_at_, now);
-  const bool was_deaf = gap < 0s || gap > silence_ / 2;
-  if (was_deaf) review_at_ = rest_until_ = {};
+  const bool was_deaf = gap < 0s || gap > patience_.silence / 2;
+  if (was_deaf) {
+    review_at_ = rest_until_ = {};
+    listening_since_ = now;
+  }
   std::vector<std::string> silent;
   for (auto& [name, member] : members_) {
     if (was_deaf) member.heard_at = now;
-    if (now - member.heard_at > silence_) silent.push_back(name);
+    if (now - member.heard_at > patience_.silence) silent.push_back(name);
+    const bool is_late = now - member.heard_at > std::min(flag_time, patience_.silence * 3 / 5);
+    if (is_late && member.row.status == WorkerStatus::online) set_status(member, WorkerStatus::silent);
   }
   for (const std::string& name : silent) {
     Member& member = members_.at(name);
@@ -186,7 +198,7 @@ void Fleet::expire_silent(Instant now) {
       close_link(member);
       store_.save(member.row);
     }
-    remove(name, fmt::format("{} was silent for {:g} s", describe_worker(name), in_seconds(silence_)), now);
+    remove(name, fmt::format("{} was silent for {:g} s", describe_worker(name), in_seconds(patience_.silence)), now);
     wake();
   }
 }
@@ -195,20 +207,34 @@ void Fleet::settle(Instant now) {
   expire_silent(now);
   if (now < review_at_ || now < rest_until_) return;
   review_at_ = now + review_period;
+  expire_overdue(now);
   place_waiting(now);
+  Alarms(store_, now).review_stalls(now - patience_.stall);
   tell_workers();
 }
 
+void Fleet::expire_overdue(Instant now) {
+  for (const AssignmentRow& assignment : store_.open_assignments()) {
+    const std::string worker = describe_worker(assignment.worker);
+    // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
+    if (!members_.contains(assignment.worker)) {
+      Lifecycle(store_, now).lose(assignment, lost_worker(worker + " is gone"));
+    } else if (assignment.stop_by && now > std::max(*assignment.stop_by, listening_since_ + stop_time_max)) {
+      Lifecycle(store_, now).lose(assignment, lost_worker(worker + " did not hand in a checkpoint in time"));
+    }
+  }
+  for (JobRow& job : store_.unfinished_client_jobs()) {
+    const auto silence = now - std::max(job.client->heard_at, listening_since_);
+    if (silence > patience_.stall) Lifecycle(store_, now).lose_client(std::move(job), in_seconds(silence));
+  }
+}
+
 void Fleet::place_waiting(Instant now) {
-  Snapshot snapshot{.waiting = store_.waiting_jobs(), .open = store_.open_assignments()};
+  Snapshot snapshot{
+      .waiting = store_.waiting_jobs(), .open = store_.open_assignments(), .quarantines = store_.quarantines()};
   // A review reads every waiting job, so with a long queue many changes share one and writes stay quick.
   rest_until_ = now + std::chrono::milliseconds(std::ssize(snapshot.waiting) / jobs_per_rest_millisecond);
   for (const auto& [name, member] : members_) snapshot.workers.push_back(member.row);
-  // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
-  for (const AssignmentRow& assignment : snapshot.open) {
-    if (members_.contains(assignment.worker)) continue;
-    Lifecycle(store_, now).lose(assignment, lost_worker(describe_worker(assignment.worker) + " is gone"));
-  }
   const std::vector<Placement> placements = place(snapshot, now);
   for (size_t at = 0; at < placements.size(); ++at) {
     Lifecycle(store_, now).carry_out(std::move(snapshot.waiting[at]), placements[at]);
@@ -219,9 +245,9 @@ void Fleet::tell_workers() {
   const std::vector<AssignmentRow> open = store_.open_assignments();
   for (auto& [name, member] : members_) {
     if (!member.link) continue;
-    std::vector<std::string> ids;
+    std::vector<std::pair<std::string, bool>> ids;
     for (const AssignmentRow& row : open) {
-      if (row.worker == name) ids.push_back(row.id);
+      if (row.worker == name) ids.emplace_back(row.id, row.stop_by.has_value());
     }
     if (std::exchange(member.told, ids) == ids) continue;
     wire::Assignments set;
@@ -242,7 +268,8 @@ wire::Assignment Fleet::describe(const AssignmentRow& row) {
                               .device = row.device,
                               .device_slot = row.device_slot,
                               .samples = job.samples,
-                              .resume_from = row.resume_from};
+                              .resume_from = row.resume_from,
+                              .stop = row.stop_by.has_value()};
   for (const FileRow& file : store_.files_of(row.job)) {
     assignment.files[file.id] = {file.filename, file.bytes, file.sha256};
   }

@@ -12,6 +12,12 @@ namespace hone::server {
 // Names one connection of a worker.
 using LinkId = uint64_t;
 
+struct Patience {
+  std::chrono::milliseconds silence = std::chrono::seconds(15);  // After which a worker is lost.
+  // After which a job that nothing can run needs a person, and so does a client that has gone quiet.
+  std::chrono::milliseconds stall = std::chrono::minutes(5);
+};
+
 struct Outgoing {
   LinkId link = 0;
   std::optional<wire::Down> message;  // Empty means: close the link.
@@ -21,8 +27,8 @@ struct Outgoing {
 // any history. Call it inside a transaction, and send what it has to say only after the commit.
 class Fleet {
  public:
-  // Workers that an earlier server knew get `silence` from now to come back for their attempts.
-  Fleet(Store& store, std::chrono::milliseconds silence, Instant now);
+  // Workers that an earlier server knew get their whole time of silence from now to come back for their attempts.
+  Fleet(Store& store, Patience patience, Instant now);
 
   void receive(LinkId link, const wire::Up& message, Instant now);
   void disconnect(LinkId link, Instant now);
@@ -44,7 +50,7 @@ class Fleet {
     WorkerRow row;
     Instant heard_at;
     std::optional<LinkId> link;
-    std::optional<std::vector<std::string>> told;  // The ids in the last Assignments on this link.
+    std::optional<std::vector<std::pair<std::string, bool>>> told;  // Each id and `stop` last sent on this link.
   };
 
   Member* member_on(LinkId link);
@@ -56,15 +62,18 @@ class Fleet {
   void close_link(Member& member);
   void expire_silent(Instant now);
   void remove(const std::string& name, const std::string& cause, Instant now);
+  void set_status(Member& member, WorkerStatus status);
+  void expire_overdue(Instant now);
   void place_waiting(Instant now);
   void tell_workers();
   wire::Assignment describe(const AssignmentRow& row);
 
   Store& store_;
-  std::chrono::milliseconds silence_;
+  Patience patience_;
   std::map<std::string, Member> members_;  // Connected, or not yet silent for too long.
   std::vector<Outgoing> outgoing_;
   Instant settled_at_;
+  Instant listening_since_;
   Instant review_at_;
   Instant rest_until_;
 };

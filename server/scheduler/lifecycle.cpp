@@ -5,70 +5,65 @@
 
 #include <cassert>
 
-#include "proto/recovery/recovery.hpp"
-
 namespace hone::server {
-namespace {
 
-// recovery.max_restarts is about training. A preflight is cheap, and someone is waiting for its answer.
-constexpr int64_t preflight_restarts_max = 3;
-
-std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
-
-}  // namespace
+Needs needs_of(const JobSpec& spec) {
+  return {.accelerator = spec.resources.accelerator, .precision = spec.precision, .priority = spec.resources.priority};
+}
 
 JobRow Lifecycle::submit(JobRow job, const JobSpec& spec, const std::set<std::string>& files) {
-  do {
-    job.id = "job-" + random_hex(6);
-  } while (store_.job(job.id));
-  job.created_at = now_;
-  job.needs = {
-      .accelerator = spec.resources.accelerator, .precision = spec.precision, .priority = spec.resources.priority};
-  store_.add_job(job, spec, files);
+  job.needs = needs_of(spec);
+  add(job, spec.document, files);
   enter(job, Status::validating, fmt::format("Submitted by {}.", job.owner));
   return job;
 }
 
-void Lifecycle::cancel(JobRow& job) {
-  for (AssignmentRow& assignment : store_.assignments_of(job.id)) {
-    if (!assignment.finished_at) end(assignment, Status::cancelled);
-  }
-  enter(job, Status::cancelled, "Cancelled on request.");
+void Lifecycle::add(JobRow& job, const Json& spec, const std::set<std::string>& files) {
+  do {
+    job.id = "job-" + random_hex(6);
+  } while (store_.knows_job(job.id));
+  job.created_at = now_;
+  store_.add_job(job, spec, files);
 }
 
 void Lifecycle::carry_out(JobRow job, const Placement& placement) {
-  std::visit(Overloaded{
-                 [&](const Assign& where) { assign(job, where); },
-                 [&](const Refuse& refuse) { fail_job(job, refuse.failure); },
-                 [&](const Wait& wait) {
-                   if (std::exchange(job.reason, wait.reason) != wait.reason) store_.save(job);
-                 },
-             },
+  std::visit(Overloaded{[&](const Assign& where) { assign(job, where); },
+                        [&](const Refuse& refuse) { fail_job(job, refuse.failure); },
+                        [&](const Wait& wait) { hold(job, wait); }},
              placement);
 }
 
-void Lifecycle::lose(AssignmentRow assignment, const Failure& failure) {
-  if (assignment.is_offer()) {
-    end(assignment, Status::cancelled);
-  } else {
-    fail(assignment, failure);
-  }
-}
-
 void Lifecycle::enter(JobRow& job, Status status, std::string reason) {
-  assert(!has_ended(job.status));
-  job.status = status;
+  const Status was = std::exchange(job.status, status);
+  assert(was != Status::succeeded && (was != Status::cancelled || status == was));
+  if (was == Status::paused || was == Status::failed) job.paused_seconds += in_seconds(now_ - job.status_since);
+  job.status_since = now_;
   job.reason = std::move(reason);
   if (status == Status::running && !job.started_at) job.started_at = now_;
-  if (has_ended(status)) job.finished_at = now_;
+  job.finished_at = has_ended(status) ? std::optional(now_) : std::nullopt;
+  if (status != Status::failed) job.error.reset();
+  if (status != Status::running) job.pause_requested = false;
+  if (has_ended(status) || status == Status::paused) job.unstick();
   store_.save(job);
   store_.add_event(job.id, status == Status::failed ? "error" : "info", to_string(status), job.reason, now_);
   if (!job.dry_run) spdlog::debug("{} is {}: {}", job.id, to_string(status), job.reason);
+
+  if (has_ended(status)) {
+    store_.settle_failures(job.id, status == Status::succeeded ? "recovered"
+                                   : status == Status::failed  ? "failed_again"
+                                                               : "cancelled");
+  }
+  if (was == Status::failed) alarms_.job_no_longer_failed(job);
+  if (status == Status::failed) alarms_.job_failed(job);
+  if (status == Status::succeeded) alarms_.job_succeeded(job);
 }
 
-void Lifecycle::fail_job(JobRow& job, const Failure& failure) {
-  job.error = failure;
-  enter(job, Status::failed, fmt::format("Failed: {}.", first_line(failure.cause)));
+void Lifecycle::hold(JobRow& job, const Wait& wait) {
+  if (job.reason == wait.reason && job.stuck_on == wait.stuck_on) return;
+  job.reason = wait.reason;
+  job.stuck_on = wait.stuck_on;
+  job.stuck_since = wait.stuck_on ? std::optional(job.stuck_since.value_or(now_)) : std::nullopt;
+  store_.save(job);
 }
 
 void Lifecycle::assign(JobRow& job, const Assign& assign) {
@@ -82,10 +77,16 @@ void Lifecycle::assign(JobRow& job, const Assign& assign) {
   if (job.status == Status::validating) {
     job.reason = fmt::format("Checking its model and data on {}.", describe_worker(assign.worker));
   } else {
-    assignment.attempt = std::ssize(store_.assignments_of(job.id)) + 1;
-    assignment.resume_from = store_.newest_checkpoint(job.id);
+    const std::vector<AssignmentRow> earlier = store_.assignments_of(job.id);
+    assignment.attempt = std::ssize(earlier) + 1;
+    assignment.resume_from = store_.newest_checkpoint(job.id, job.resume_step);
+    assignment.sheet.step = assignment.start_step();
+    if (!earlier.empty())
+      assignment.sheet.known_step = std::max(earlier.back().sheet.step, earlier.back().sheet.known_step);
     job.reason = fmt::format("Starting on {}.", describe_worker(assign.worker));
   }
+  // A job that keeps failing is stuck until it makes progress, or each try would clear its alert.
+  if (job.stuck_on != job.id) job.unstick();
   store_.save(assignment);
   store_.save(job);
 }
@@ -113,25 +114,11 @@ void Lifecycle::end(AssignmentRow& assignment, Status status) {
   }
 }
 
-void Lifecycle::fail(AssignmentRow& assignment, const Failure& failure) {
-  accept(assignment);
-  end(assignment, Status::failed);
-  JobRow job = job_of(assignment);
-  const int64_t restarts_max = assignment.is_preflight()
-                                   ? preflight_restarts_max
-                                   : store_.spec(job.id).at("recovery").at("max_restarts").get<int64_t>();
-  const Recovery recovery = decide_recovery(failure, {.used = job.restarts, .most = restarts_max});
-  const auto* resume = std::get_if<Resume>(&recovery);
-  store_.add_failure(assignment, failure, resume != nullptr, now_);
-  store_.add_event(job.id, resume != nullptr ? "warn" : "error", "failure", explain(failure.cause, failure.fix), now_);
-  if (resume == nullptr) return fail_job(job, std::get<GiveUp>(recovery).failure);
-
-  job.restarts = resume->restarts_used;
-  job.not_before = now_ + resume->delay;
-  job.avoid_worker = resume->prefer_another_worker ? std::optional(assignment.worker) : std::nullopt;
-  const std::string when = resume->delay.count() > 0 ? fmt::format(" after {} s", resume->delay.count()) : "";
-  enter(job, assignment.is_preflight() ? Status::validating : Status::queued,
-        fmt::format("Trying again{} because {}.", when, first_line(failure.cause)));
+std::optional<AssignmentRow> Lifecycle::open_assignment_of(const JobRow& job) {
+  for (AssignmentRow& assignment : store_.assignments_of(job.id)) {
+    if (!assignment.finished_at) return std::move(assignment);
+  }
+  return std::nullopt;
 }
 
 }  // namespace hone::server

@@ -3,23 +3,43 @@
 #include <set>
 #include <string>
 
+#include "server/scheduler/alarms.hpp"
 #include "server/scheduler/placement.hpp"
 #include "server/store/store.hpp"
 
 namespace hone::server {
 
+// How long an attempt has to save and upload a checkpoint once it is asked to stop.
+inline constexpr std::chrono::minutes stop_time_max{10};
+
+Needs needs_of(const JobSpec& spec);
+
 // Every change of a job's state, each with its event. The caller holds the transaction.
 //
 //   validating ──▶ queued ──▶ running ──▶ succeeded
-//                    ▲───────────┘ resume        and from each of the three: failed, cancelled
+//                    ▲───────────┘ recovery
+//
+// From each of the three a job may be cancelled, or be paused or fail, and from those two be resumed.
 class Lifecycle {
  public:
   Lifecycle(Store& store, Instant now) : store_(store), now_(now) {}
 
   // `job` gives the owner and the request's options; the rest is filled in.
   JobRow submit(JobRow job, const JobSpec& spec, const std::set<std::string>& files);
-  void cancel(JobRow& job);
   void carry_out(JobRow job, const Placement& placement);
+
+  // What people ask for, in requests.cpp. The caller has checked that the job's status allows it.
+  void cancel(JobRow& job, std::string reason = "Cancelled on request.");
+  void pause(JobRow& job);
+  // `spec` is given only if it was changed, and `checkpoint` if it is not to be the newest.
+  void resume(JobRow& job, const std::optional<JobSpec>& spec, std::optional<int64_t> checkpoint);
+  void remove(JobRow& job);
+  void restore(const QuarantineRow& quarantine);
+
+  // Jobs that a client runs, in client_jobs.cpp. `spec` has the name, the tags and the command.
+  JobRow open_client_job(JobRow job, const Json& spec);
+  void hear_client(JobRow& job, std::span<const wire::NumberedReport> reports);
+  void lose_client(JobRow job, double silent_seconds);
 
   // Applies a report from `worker`, unless it is a replay or its assignment is not open there. Returns whether the
   // assignment ended.
@@ -29,12 +49,28 @@ class Lifecycle {
   void lose(AssignmentRow assignment, const Failure& failure);
 
  private:
+  void add(JobRow& job, const Json& spec, const std::set<std::string>& files);
   void enter(JobRow& job, Status status, std::string reason);
-  void fail_job(JobRow& job, const Failure& failure);
   void assign(JobRow& job, const Assign& assign);
+  void hold(JobRow& job, const Wait& wait);
   void accept(AssignmentRow& assignment);
   void end(AssignmentRow& assignment, Status status);
+  std::optional<AssignmentRow> open_assignment_of(const JobRow& job);
+
+  // In failures.cpp.
   void fail(AssignmentRow& assignment, const Failure& failure);
+  void fail_job(JobRow& job, const Failure& failure);
+  Incident incident_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
+  void record_failure(const JobRow& job, const AssignmentRow& assignment, const Failure& failure,
+                      const Verdict& verdict);
+  void quarantine(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
+  void go_on(JobRow& job, const AssignmentRow& assignment, const Verdict& verdict);
+  void end_stopped(AssignmentRow& assignment);
+  void enter_paused(JobRow& job);
+
+  void begin_client_attempt(JobRow& job);
+  void end_client_attempt(JobRow& job, AssignmentRow& attempt, const wire::Ended& ended);
+  void revive_client_job(JobRow& job);
 
   // One for each report, in reports.cpp.
   void on(AssignmentRow& from, const wire::Accepted&);
@@ -46,16 +82,21 @@ class Lifecycle {
   void on(AssignmentRow& from, const wire::Checkpoint& checkpoint);
   void on(AssignmentRow& from, const wire::Finished& finished);
   void on(AssignmentRow& from, const piped::Checked& checked);
-  static void on(AssignmentRow& from, const piped::Phase& phase);
+  static void on(AssignmentRow& from, const piped::Planned& planned);
+  void on(AssignmentRow& from, const piped::Phase& phase) const;
   void on(AssignmentRow& from, const piped::Started& started);
   void on(AssignmentRow& from, const piped::Stepped& stepped);
   void on(AssignmentRow& from, const piped::Evaluated& evaluated);
   void on(AssignmentRow& from, const piped::Failed& failed);
+  static void on(AssignmentRow& /*from*/, const wire::Began& /*only_for_clients*/) {}
+  static void on(AssignmentRow& /*from*/, const wire::Ended& /*only_for_clients*/) {}
 
   JobRow job_of(const AssignmentRow& assignment) { return store_.job(assignment.job).value(); }
 
   Store& store_;
   Instant now_;
+  Alarms alarms_{store_, now_};
+  double report_seconds_ = 0;  // Of the report that is being applied.
 };
 
 }  // namespace hone::server

@@ -53,6 +53,7 @@ class Placer {
       workers_.push_back(&worker);
       for (int index = 0; index < std::ssize(worker.devices); ++index) slots_.push_back({&worker, index});
     }
+    for (const QuarantineRow& row : snapshot.quarantines) quarantined_.emplace(row.worker, row.device_key);
     for (const AssignmentRow& assignment : snapshot.open) {
       if (assignment.is_preflight()) {
         ++preflights_[assignment.worker];
@@ -64,7 +65,7 @@ class Placer {
 
   Placement place_job(const JobRow& job) {
     // The reason that came with the delay says what failed.
-    if (now_ < job.not_before) return Wait{job.reason};
+    if (now_ < job.not_before) return Wait{job.reason, job.id};
     return job.status == Status::validating ? place_preflight(job) : place_attempt(job);
   }
 
@@ -113,6 +114,15 @@ class Placer {
       return fmt::format("Waiting for a worker with a {}, as none is connected.",
                          needs.accelerator == "cuda" ? "GPU" : "CPU device");
     }
+    if (!quarantined_.empty() && !narrow(slots, [&](const Slot& slot) {
+          return !quarantined_.contains({slot.worker->name, slot.device().key()});
+        })) {
+      return "Waiting for a sound device, as all that could run it are quarantined.";
+    }
+    const std::vector<std::string>& unsupported = job.recovery.unsupported;
+    if (!narrow(slots, [&](const Slot& slot) { return std::ranges::count(unsupported, slot.device().name) == 0; })) {
+      return fmt::format("Waiting for a device other than {}, which cannot run it.", fmt::join(unsupported, " or "));
+    }
     if (!narrow(slots, [&](const Slot& slot) { return has_precision(needs, slot.device()); })) {
       return fmt::format("Waiting for a device that trains in {}, as none is connected.", needs.precision);
     }
@@ -134,7 +144,7 @@ class Placer {
 
   Placement place_attempt(const JobRow& job) {
     std::vector<Slot> slots = slots_;
-    if (std::optional<std::string> reason = find_suitable(job, slots)) return Wait{std::move(*reason)};
+    if (std::optional<std::string> reason = find_suitable(job, slots)) return Wait{*reason, reason};
     // A GPU is so much faster that waiting for one beats starting on a CPU.
     const bool on_gpu = narrow(slots, &Slot::is_gpu);
     if (!narrow(slots, [](const Slot& slot) { return slot.worker->status == WorkerStatus::online; })) {
@@ -157,6 +167,7 @@ class Placer {
   std::vector<const WorkerRow*> workers_;
   std::vector<Slot> slots_;
   std::set<std::pair<std::string_view, int>> busy_;
+  std::set<std::pair<std::string_view, std::string>> quarantined_;
   std::map<std::string_view, int> preflights_;
 };
 

@@ -19,6 +19,7 @@ struct Snapshot {
   std::vector<JobRow> waiting;      // Validating or queued with no open assignment, oldest first.
   std::vector<WorkerRow> workers;   // One that is offline here has only just gone, and may be back at any moment.
   std::vector<AssignmentRow> open;  // Assignments that have not ended.
+  std::vector<QuarantineRow> quarantines;
 };
 
 // A preflight for a validating job, an attempt for a queued one.
@@ -31,6 +32,8 @@ struct Assign {
 
 struct Wait {
   std::string reason;
+  // Empty if the job only waits its turn. Otherwise the reason, or the job's id between restarts: see JobRow.
+  std::optional<std::string> stuck_on;
 };
 
 // No worker can open a validating job's paths.

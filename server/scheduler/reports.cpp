@@ -48,6 +48,7 @@ bool Lifecycle::apply(std::string_view worker, const wire::NumberedReport& numbe
   std::optional<AssignmentRow> from = store_.open_assignment(numbered.assignment);
   if (!from || from->worker != worker || numbered.number <= from->last_report) return false;
   from->last_report = numbered.number;
+  report_seconds_ = numbered.seconds;
   if (numbered.report && belongs(*from, *numbered.report)) {
     const wire::Report& report = *numbered.report;
     if (!std::holds_alternative<wire::Log>(report) && !std::holds_alternative<wire::Declined>(report)) accept(*from);
@@ -74,7 +75,10 @@ void Lifecycle::on(AssignmentRow& from, const wire::Downloading& download) {
   from.download = download;
 }
 
-void Lifecycle::on(AssignmentRow& from, const piped::Phase& phase) {
+void Lifecycle::on(AssignmentRow& from, const piped::Planned& planned) { from.footprint = planned.footprint; }
+
+void Lifecycle::on(AssignmentRow& from, const piped::Phase& phase) const {
+  from.sheet.enter(phase.name, report_seconds_);
   from.phase = phase.name;
   from.download.reset();
 }
@@ -99,7 +103,9 @@ void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
   job.total_steps = report.total_steps;
   job.needs.memory_bytes = report.memory_bytes;
   job.needs.least_memory_bytes = report.least_memory_bytes;
-  job.restarts = 0;
+  job.recovery = {.furthest_step = job.recovery.furthest_step};
+  job.unstick();
+  store_.settle_failures(job.id, "recovered");
   job.avoid_worker.reset();
   enter(job, job.dry_run ? Status::succeeded : Status::queued,
         fmt::format("Passed preflight with {} and {}.", counted(report.train.rows, "row"),
@@ -111,6 +117,7 @@ void Lifecycle::on(AssignmentRow& from, const piped::Started& started) {
   store_.supersede_after(from.job, started.step);
   JobRow job = job_of(from);
   job.total_steps = started.total_steps;
+  job.resume_step.reset();
   store_.save(job);
   if (!started.inexact_because) return;
   store_.add_event(job.id, "warn", "warning",
@@ -118,10 +125,14 @@ void Lifecycle::on(AssignmentRow& from, const piped::Started& started) {
 }
 
 void Lifecycle::on(AssignmentRow& from, const piped::Stepped& stepped) {
+  from.sheet.finish_step(stepped.metrics.step, report_seconds_);
   store_.add_metrics(from, stepped.metrics, now_);
+  if (from.attempt > 1 && stepped.metrics.step == from.sheet.known_step + 1)
+    store_.settle_failures(from.job, "recovered");
 }
 
 void Lifecycle::on(AssignmentRow& from, const piped::Evaluated& evaluated) {
+  from.sheet.book(report_seconds_);
   store_.add_metrics(from, evaluated.metrics, now_);
 }
 
@@ -131,7 +142,7 @@ void Lifecycle::on(AssignmentRow& from, const wire::Checkpoint& checkpoint) {
   store_.add_event(from.job, "info", "checkpoint", fmt::format("Saved a checkpoint at step {}.", checkpoint.step),
                    now_);
   JobRow job = job_of(from);
-  if (checkpoint.step > from.start_step()) job.restarts = 0;
+  if (job.recovery.note_progress(checkpoint.step)) job.unstick();
   // Otherwise a GPU's job would move to a CPU whenever its worker restarted.
   job.needs.accelerator = from.device.accelerator;
   store_.save(job);
@@ -139,6 +150,7 @@ void Lifecycle::on(AssignmentRow& from, const wire::Checkpoint& checkpoint) {
 
 void Lifecycle::on(AssignmentRow& from, const wire::Finished& finished) {
   if (const std::optional<Failure> fault = find_fault(store_.blobs(), finished.files)) return fail(from, *fault);
+  from.sheet.book(report_seconds_);
   store_.add_folder(from, result_folder, finished.files);
   end(from, Status::succeeded);
   JobRow job = job_of(from);
@@ -146,6 +158,10 @@ void Lifecycle::on(AssignmentRow& from, const wire::Finished& finished) {
   enter(job, Status::succeeded, fmt::format("Finished with the adapter of step {}.", finished.selected_step));
 }
 
-void Lifecycle::on(AssignmentRow& from, const piped::Failed& failed) { fail(from, failed.failure); }
+void Lifecycle::on(AssignmentRow& from, const piped::Failed& failed) {
+  failed.failure.failure_class == FailureClass::hang ? from.sheet.book_as_detection(report_seconds_)
+                                                     : from.sheet.book(report_seconds_);
+  fail(from, failed.failure);
+}
 
 }  // namespace hone::server

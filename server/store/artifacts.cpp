@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "proto/recovery/retention.hpp"
 #include "server/store/store.hpp"
 
 namespace hone::server {
@@ -29,33 +30,42 @@ void Store::add_checkpoint(const AssignmentRow& from, const wire::Checkpoint& ch
   uint64_t bytes = 0;
   for (const FileDigest& digest : checkpoint.files) bytes += digest.bytes;
   add_folder(from, path, checkpoint.files);
-  database_.run(
-      "INSERT OR REPLACE INTO checkpoints (job, created_at, attempt, step, path, bytes) VALUES (?, ?, ?, ?, ?, ?)",
-      from.job, now, from.attempt, checkpoint.step, path, bytes);
+  const Json evaluation = database_.value("SELECT fields FROM metrics WHERE job = ? AND kind = 'eval' AND step = ?",
+                                          from.job, checkpoint.step);
+  database_.run(R"(
+      INSERT OR REPLACE INTO checkpoints (job, created_at, attempt, step, path, bytes, eval_loss)
+      VALUES (?, ?, ?, ?, ?, ?, ?))",
+                from.job, now, from.attempt, checkpoint.step, path, bytes,
+                evaluation.is_null() ? Json() : evaluation.at("eval_loss"));
 
-  // By step and not by time, and only now that the new one is safe.
-  const Json kept = database_
-                        .run(R"(
-      SELECT min(step) AS oldest, max(step) AS newest
-      FROM (SELECT step FROM checkpoints WHERE job = ? ORDER BY step DESC LIMIT ?))",
-                             from.job, keep)
-                        .front();
-  drop_checkpoints_outside(from.job, kept["oldest"].get<int64_t>(), kept["newest"].get<int64_t>());
+  // Only now that the new one is safe.
+  std::vector<KeptCheckpoint> kept;
+  for (const Json& row : database_.run("SELECT step, eval_loss FROM checkpoints WHERE job = ?", from.job)) {
+    kept.push_back({row["step"].get<int64_t>(), row["eval_loss"].get<std::optional<double>>()});
+  }
+  for (const int64_t step : checkpoints_to_prune(kept, keep)) drop_checkpoints(from.job, step, step);
 }
 
-void Store::drop_checkpoints_outside(const std::string& job, int64_t first_step, int64_t last_step) {
-  for (const Json& row :
-       database_.run("DELETE FROM checkpoints WHERE job = ? AND step NOT BETWEEN ? AND ? RETURNING path", job,
-                     first_step, last_step)) {
+void Store::drop_checkpoints(const std::string& job, int64_t first_step, int64_t last_step) {
+  for (const Json& row : database_.run("DELETE FROM checkpoints WHERE job = ? AND step BETWEEN ? AND ? RETURNING path",
+                                       job, first_step, last_step)) {
     release(database_.run("DELETE FROM artifacts WHERE job = ? AND folder = ? RETURNING sha256", job, row["path"]));
   }
 }
 
-std::optional<wire::Checkpoint> Store::newest_checkpoint(const std::string& job) {
-  const std::vector<Json> rows =
-      database_.run("SELECT step, path FROM checkpoints WHERE job = ? ORDER BY step DESC LIMIT 1", job);
+std::optional<wire::Checkpoint> Store::newest_checkpoint(const std::string& job, std::optional<int64_t> last_step) {
+  const std::vector<Json> rows = database_.run(
+      "SELECT step, path FROM checkpoints WHERE job = ? AND step <= coalesce(?, step) ORDER BY step DESC LIMIT 1", job,
+      last_step);
   if (rows.empty()) return std::nullopt;
   return wire::Checkpoint{rows.front()["step"].get<int64_t>(), folder(job, rows.front()["path"].get<std::string>())};
+}
+
+std::vector<int64_t> Store::checkpoint_steps(const std::string& job) {
+  std::vector<int64_t> steps;
+  for (const Json& row : database_.run("SELECT step FROM checkpoints WHERE job = ? ORDER BY step", job))
+    steps.push_back(row.front());
+  return steps;
 }
 
 std::vector<FileDigest> Store::folder(const std::string& job, const std::string& folder) {

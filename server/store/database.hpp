@@ -38,7 +38,7 @@ class Database {
     return rows.empty() ? Json() : rows.front().front();
   }
 
-  // Adds a row, or updates the given columns of the one whose `key` is the same.
+  // Adds a row, or updates the given columns of the one whose `key` is the same. That may be several, as "a, b".
   void put(std::string_view table, std::string_view key, const Json& row);
 
   // Runs several statements that take no arguments.

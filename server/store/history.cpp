@@ -1,8 +1,7 @@
-// What a job leaves behind: events, metrics, logs and failures.
+// What a job leaves behind: events, metrics and logs.
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <limits>
 
 #include "server/store/store.hpp"
@@ -23,18 +22,8 @@ constexpr std::array history_tables{
     HistoryTable{"metrics", "attempt, fields"},
     HistoryTable{"events", "level, type, message"},
     HistoryTable{"logs", "attempt, rank, text"},
-    HistoryTable{"checkpoints", "attempt, step, path, bytes"},
-    HistoryTable{"failures", "attempt, worker, step, action, class, cause, fix"},
+    HistoryTable{"checkpoints", "attempt, step, path, bytes, eval_loss"},
 };
-
-Json numeric_cursor(const Page& page) {
-  if (!page.after) return nullptr;
-  int64_t id = 0;
-  const char* end = page.after->data() + page.after->size();
-  const auto [stop, error] = std::from_chars(page.after->data(), end, id);
-  if (error != std::errc() || stop != end) throw UnknownCursor();
-  return id;
-}
 
 }  // namespace
 
@@ -56,6 +45,9 @@ void Store::add_metrics(const AssignmentRow& from, const StepMetrics& metrics, I
 
 void Store::add_metrics(const AssignmentRow& from, const EvalMetrics& metrics, Instant now) {
   add_metric_row(from, "eval", metrics, now);
+  // A stop saves without waiting for an evaluation, which then comes after its checkpoint.
+  database_.run("UPDATE checkpoints SET eval_loss = ? WHERE job = ? AND step = ?", metrics.eval_loss, from.job,
+                metrics.step);
 }
 
 void Store::add_log(const AssignmentRow& from, const wire::Log& log, Instant now) {
@@ -67,17 +59,9 @@ void Store::add_log(const AssignmentRow& from, const wire::Log& log, Instant now
   database_.run("DELETE FROM logs WHERE job = ? AND id <= ?", from.job, id - log_lines_max);
 }
 
-void Store::add_failure(const AssignmentRow& from, const Failure& failure, bool resumed, Instant now) {
-  database_.run(R"(
-      INSERT INTO failures (job, created_at, attempt, worker, action, class, cause, fix, step)
-      SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(max(step), ?9) FROM metrics WHERE job = ?1 AND attempt = ?3)",
-                from.job, now, from.attempt, from.worker, resumed ? "resume" : "stop", failure.failure_class,
-                failure.cause, failure.fix, from.start_step());
-}
-
 void Store::supersede_after(const std::string& job, int64_t step) {
   database_.run("DELETE FROM metrics WHERE job = ? AND step > ?", job, step);
-  drop_checkpoints_outside(job, 0, step);
+  drop_checkpoints(job, step + 1, std::numeric_limits<int64_t>::max());
 }
 
 Listing Store::history(History which, const std::string& job, const Page& page) {
@@ -85,14 +69,11 @@ Listing Store::history(History which, const std::string& job, const Page& page) 
   Listing listing = paged(
       fmt::format("SELECT id, created_at / 1000 AS created_at, {} FROM {} WHERE job = ?", table.columns, table.name),
       {Json(job)}, "id", numeric_cursor(page), page);
+  if (which != History::metrics) return listing;
   for (Json& row : listing.rows) {
-    if (which == History::metrics) {
-      const Json fields = std::move(row["fields"]);
-      row.erase("fields");
-      row.update(fields);
-    } else if (which == History::failures) {
-      row["message"] = explain(row["cause"].get<std::string>(), row["fix"].get<std::string>());
-    }
+    const Json fields = std::move(row["fields"]);
+    row.erase("fields");
+    row.update(fields);
   }
   return listing;
 }

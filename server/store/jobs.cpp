@@ -1,19 +1,42 @@
 // Jobs, their assignments, and the workers that hold them.
 
+#include <fmt/format.h>
+
 #include "server/store/store.hpp"
 
 namespace hone::server {
 
-void Store::add_job(const JobRow& job, const JobSpec& spec, const std::set<std::string>& files) {
+HONE_DEFINE_JSON(Stall, stuck_on, oldest_job, jobs, waiting);
+
+void Store::add_job(const JobRow& job, const Json& spec, const std::set<std::string>& files) {
   save(job);
-  database_.run("INSERT INTO job_documents (job, spec) VALUES (?, ?)", job.id, spec.document);
-  for (const std::string& tag : spec.tags) database_.run("INSERT OR IGNORE INTO job_tags VALUES (?, ?)", job.id, tag);
-  for (const std::string& id : files) database_.run("INSERT INTO job_files VALUES (?, ?)", job.id, id);
+  database_.run("INSERT INTO job_documents (job, spec, first_spec) VALUES (?1, ?2, ?2)", job.id, spec);
+  link_files(job.id, spec, files);
+}
+
+void Store::change_spec(const std::string& job, const Json& spec) {
+  database_.run("UPDATE job_documents SET spec = ? WHERE job = ?", spec, job);
+}
+
+void Store::link_files(const std::string& job, const Json& spec, const std::set<std::string>& files) {
+  database_.run("DELETE FROM job_tags WHERE job = ?", job);
+  database_.run("DELETE FROM job_files WHERE job = ?", job);
+  for (const Json& tag : spec.at("tags")) database_.run("INSERT OR IGNORE INTO job_tags VALUES (?, ?)", job, tag);
+  for (const std::string& id : files) database_.run("INSERT INTO job_files VALUES (?, ?)", job, id);
+}
+
+void Store::delete_job(const std::string& id) {
+  release(database_.run("DELETE FROM artifacts WHERE job = ? RETURNING sha256", id));
+  for (const char* table : {"checkpoints", "failures", "logs", "metrics", "events", "assignments", "job_files",
+                            "job_tags", "job_documents"}) {
+    database_.run(fmt::format("DELETE FROM {} WHERE job = ?", table), id);
+  }
+  database_.run("UPDATE jobs SET deleted = 1, idempotency_key = NULL, reason = '', error = NULL WHERE id = ?", id);
 }
 
 void Store::save(const JobRow& job) { database_.put("jobs", "id", job); }
 
-void Store::set_preflight(const std::string& job, const Preflight& report) {
+void Store::set_preflight(const std::string& job, const std::optional<Preflight>& report) {
   database_.run("UPDATE job_documents SET preflight = ? WHERE job = ?", report, job);
 }
 
@@ -26,7 +49,11 @@ void Store::delete_dry_runs(const std::optional<std::string>& id) {
 }
 
 std::optional<JobRow> Store::job(const std::string& id) {
-  return first<JobRow>(database_.run("SELECT * FROM jobs WHERE id = ?", id));
+  return first<JobRow>(database_.run("SELECT * FROM jobs WHERE id = ? AND NOT deleted", id));
+}
+
+bool Store::knows_job(const std::string& id) {
+  return !database_.value("SELECT 1 FROM jobs WHERE id = ?", id).is_null();
 }
 
 std::optional<JobRow> Store::job_with_key(const std::string& owner, const std::string& idempotency_key) {
@@ -36,6 +63,10 @@ std::optional<JobRow> Store::job_with_key(const std::string& owner, const std::s
 
 Json Store::spec(const std::string& job) {
   return database_.value("SELECT spec FROM job_documents WHERE job = ?", job);
+}
+
+Json Store::first_spec(const std::string& job) {
+  return database_.value("SELECT first_spec FROM job_documents WHERE job = ?", job);
 }
 
 Json Store::preflight(const std::string& job) {
@@ -48,20 +79,39 @@ std::vector<FileRow> Store::files_of(const std::string& job) {
 
 Listing Store::jobs(const Page& page, std::optional<Status> status, const std::optional<std::string>& tag) {
   return paged(R"(
-      SELECT * FROM jobs WHERE NOT dry_run AND status = coalesce(?1, status)
+      SELECT * FROM jobs WHERE NOT dry_run AND NOT deleted AND status = coalesce(?1, status)
       AND (?2 IS NULL OR EXISTS (SELECT 1 FROM job_tags WHERE job = jobs.id AND tag = ?2)))",
                {Json(status), Json(tag)}, "position", position_in("jobs", page), page);
 }
 
 std::vector<JobRow> Store::waiting_jobs() {
   return all<JobRow>(database_.run(R"(
-      SELECT * FROM jobs WHERE status IN ('validating', 'queued')
+      SELECT * FROM jobs WHERE status IN ('validating', 'queued') AND client IS NULL
       AND NOT EXISTS (SELECT 1 FROM assignments WHERE job = jobs.id AND finished_at IS NULL) ORDER BY position)"));
 }
 
 int64_t Store::count_waiting(bool dry_run) {
   return database_.value("SELECT count(*) FROM jobs WHERE status IN ('validating', 'queued') AND dry_run = ?", dry_run)
       .get<int64_t>();
+}
+
+std::vector<JobRow> Store::unfinished_client_jobs() {
+  return all<JobRow>(
+      database_.run("SELECT * FROM jobs INDEXED BY client_jobs WHERE client IS NOT NULL AND finished_at IS NULL"));
+}
+
+std::vector<JobRow> Store::running_jobs() {
+  return all<JobRow>(database_.run("SELECT * FROM jobs WHERE status = 'running' ORDER BY position"));
+}
+
+std::vector<Stall> Store::stalls(Instant stuck_before) {
+  // Beside min(), SQLite takes the other columns from the row that has the least.
+  std::vector<Json> rows = database_.run(R"(
+      SELECT stuck_on, id AS oldest_job, min(position), count(*) AS jobs, sum(status != 'running') AS waiting
+      FROM jobs INDEXED BY stuck_jobs WHERE stuck_on IS NOT NULL AND stuck_since <= ? GROUP BY stuck_on)",
+                                         stuck_before);
+  for (Json& row : rows) row["waiting"] = row["waiting"] != 0;
+  return all<Stall>(rows);
 }
 
 void Store::save(const AssignmentRow& assignment) { database_.put("assignments", "id", assignment); }
@@ -74,7 +124,8 @@ std::optional<AssignmentRow> Store::open_assignment(const std::string& id) {
 
 std::vector<AssignmentRow> Store::open_assignments() {
   return all<AssignmentRow>(
-      database_.run("SELECT * FROM assignments INDEXED BY open_assignments WHERE finished_at IS NULL ORDER BY job"));
+      database_.run("SELECT * FROM assignments INDEXED BY open_assignments WHERE finished_at IS NULL AND NOT by_client "
+                    "ORDER BY job"));
 }
 
 std::vector<AssignmentRow> Store::assignments_of(const std::string& job) {
@@ -83,10 +134,25 @@ std::vector<AssignmentRow> Store::assignments_of(const std::string& job) {
 
 void Store::save(const WorkerRow& worker) { database_.put("workers", "name", worker); }
 
+std::optional<WorkerRow> Store::worker(const std::string& name) {
+  return first<WorkerRow>(database_.run("SELECT * FROM workers WHERE name = ?", name));
+}
+
 std::vector<WorkerRow> Store::all_workers() { return all<WorkerRow>(database_.run("SELECT * FROM workers")); }
 
 Listing Store::workers(const Page& page) {
   return paged("SELECT * FROM workers WHERE NOT builtin", {}, "name", Json(page.after), page);
+}
+
+void Store::add(const QuarantineRow& quarantine) { database_.put("quarantines", "worker, device_key", quarantine); }
+
+void Store::remove(const QuarantineRow& quarantine) {
+  database_.run("DELETE FROM quarantines WHERE worker = ? AND device_key = ?", quarantine.worker,
+                quarantine.device_key);
+}
+
+std::vector<QuarantineRow> Store::quarantines() {
+  return all<QuarantineRow>(database_.run("SELECT * FROM quarantines"));
 }
 
 }  // namespace hone::server

@@ -10,6 +10,8 @@ namespace {
 constexpr std::array migrations{R"(
 CREATE TABLE tokens (name TEXT PRIMARY KEY, sha256 TEXT NOT NULL, role TEXT NOT NULL);
 
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+
 CREATE TABLE files (
   position INTEGER PRIMARY KEY AUTOINCREMENT,
   id TEXT NOT NULL UNIQUE,
@@ -39,19 +41,31 @@ CREATE TABLE jobs (
   model_revision TEXT,
   total_steps INTEGER,
   selected_step INTEGER,
-  restarts INTEGER NOT NULL,
+  recovery JSON TEXT NOT NULL,
+  resume_step INTEGER,
+  offer JSON TEXT NOT NULL,
+  pause_requested BOOLEAN NOT NULL,
+  status_since INTEGER NOT NULL,
+  paused_seconds REAL NOT NULL,
+  stuck_on TEXT,
+  stuck_since INTEGER,
+  client JSON TEXT,
   not_before INTEGER NOT NULL,
   avoid_worker TEXT,
   declines JSON TEXT NOT NULL,
   error JSON TEXT,
+  deleted BOOLEAN NOT NULL DEFAULT 0,  -- As for a file; all that belonged to it is gone.
   UNIQUE (owner, idempotency_key)
 );
 CREATE INDEX jobs_by_status ON jobs (status);
+CREATE INDEX stuck_jobs ON jobs (stuck_on) WHERE stuck_on IS NOT NULL;
+CREATE INDEX client_jobs ON jobs (id) WHERE client IS NOT NULL AND finished_at IS NULL;
 
 -- The large parts of a job, which scheduling never reads.
 CREATE TABLE job_documents (
   job TEXT PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
   spec JSON TEXT NOT NULL,
+  first_spec JSON TEXT NOT NULL,  -- Before any repair or resume changed it.
   preflight JSON TEXT
 );
 CREATE TABLE job_tags (job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, tag TEXT NOT NULL, UNIQUE (job, tag));
@@ -72,6 +86,16 @@ CREATE TABLE workers (
   devices JSON TEXT NOT NULL
 );
 
+CREATE TABLE quarantines (
+  worker TEXT NOT NULL,
+  device_key TEXT NOT NULL,
+  device TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  job TEXT NOT NULL,
+  cause TEXT NOT NULL,
+  PRIMARY KEY (worker, device_key)
+);
+
 CREATE TABLE assignments (
   id TEXT PRIMARY KEY,
   job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
@@ -87,13 +111,18 @@ CREATE TABLE assignments (
   download JSON TEXT,
   pids JSON TEXT NOT NULL,
   started JSON TEXT,
+  footprint JSON TEXT,
+  sheet JSON TEXT NOT NULL,
+  stop_by INTEGER,
+  by_client BOOLEAN NOT NULL,
   created_at INTEGER NOT NULL,
   finished_at INTEGER,
   UNIQUE (job, attempt)
 );
 -- A job has one open assignment at most, and so has a device.
 CREATE UNIQUE INDEX open_assignments ON assignments (job) WHERE finished_at IS NULL;
-CREATE UNIQUE INDEX busy_devices ON assignments (worker, device_slot) WHERE finished_at IS NULL AND attempt > 0;
+CREATE UNIQUE INDEX busy_devices ON assignments (worker, device_slot)
+  WHERE finished_at IS NULL AND attempt > 0 AND NOT by_client;
 
 CREATE TABLE events (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -133,13 +162,25 @@ CREATE TABLE failures (
   created_at INTEGER NOT NULL,
   attempt INTEGER NOT NULL,
   worker TEXT NOT NULL,
+  device TEXT,
+  device_model TEXT,
+  driver TEXT,
+  version TEXT,
   step INTEGER NOT NULL,
-  action TEXT NOT NULL,
   class TEXT NOT NULL,
   cause TEXT NOT NULL,
-  fix TEXT NOT NULL
+  fix TEXT NOT NULL,
+  first_rank INTEGER,
+  evidence JSON TEXT NOT NULL,
+  signature TEXT NOT NULL,
+  action TEXT NOT NULL,
+  remedy TEXT NOT NULL,
+  outcome TEXT NOT NULL
 );
 CREATE INDEX failures_by_job ON failures (job, id);
+CREATE INDEX failures_by_signature ON failures (signature, id);
+-- Apart from the failures themselves, so that deleting a job never lowers a counter.
+CREATE TABLE failure_counts (class TEXT NOT NULL, action TEXT NOT NULL, count INTEGER NOT NULL, PRIMARY KEY (class, action));
 
 CREATE TABLE checkpoints (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -149,6 +190,7 @@ CREATE TABLE checkpoints (
   step INTEGER NOT NULL,
   path TEXT NOT NULL,
   bytes INTEGER NOT NULL,
+  eval_loss REAL,
   UNIQUE (job, step)
 );
 
@@ -164,6 +206,51 @@ CREATE INDEX artifacts_by_hash ON artifacts (sha256);
 
 -- Blobs that an attempt has uploaded and not yet reported.
 CREATE TABLE staged_blobs (sha256 TEXT NOT NULL, assignment TEXT NOT NULL, PRIMARY KEY (sha256, assignment));
+
+CREATE TABLE alerts (
+  position INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL UNIQUE,
+  kind TEXT NOT NULL,
+  subject TEXT NOT NULL,
+  severity TEXT NOT NULL,
+  status TEXT NOT NULL,
+  job TEXT NOT NULL,
+  job_name TEXT,
+  owner TEXT NOT NULL,
+  worker TEXT,
+  summary TEXT NOT NULL,
+  failure JSON TEXT,
+  command TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  acknowledged_at INTEGER,
+  acknowledged_by TEXT,
+  resolved_at INTEGER
+);
+CREATE UNIQUE INDEX open_alerts ON alerts (kind, subject) WHERE resolved_at IS NULL;
+
+CREATE TABLE webhooks (
+  position INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL UNIQUE,
+  url TEXT NOT NULL,
+  format TEXT NOT NULL,
+  signing_key TEXT NOT NULL,
+  routing_key TEXT,
+  created_at INTEGER NOT NULL,
+  delivered_at INTEGER,
+  last_error TEXT
+);
+
+-- What is still to be sent.
+CREATE TABLE deliveries (
+  position INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL UNIQUE,
+  webhook TEXT NOT NULL REFERENCES webhooks (id) ON DELETE CASCADE,
+  alert JSON TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  tries INTEGER NOT NULL,
+  due_at INTEGER NOT NULL
+);
+CREATE INDEX deliveries_by_webhook ON deliveries (webhook, position);
 )"};
 
 }  // namespace

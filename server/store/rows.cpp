@@ -12,7 +12,7 @@ namespace {
 constexpr auto role_names = std::to_array<std::string_view>({"anyone", "viewer", "member", "worker", "admin"});
 constexpr auto status_names =
     std::to_array<std::string_view>({"validating", "queued", "running", "paused", "succeeded", "failed", "cancelled"});
-constexpr auto worker_status_names = std::to_array<std::string_view>({"online", "leaving", "offline"});
+constexpr auto worker_status_names = std::to_array<std::string_view>({"online", "leaving", "offline", "silent"});
 
 template <class Enum>
 std::optional<Enum> find_named(std::span<const std::string_view> names, std::string_view name) {
@@ -21,6 +21,11 @@ std::optional<Enum> find_named(std::span<const std::string_view> names, std::str
 }
 
 }  // namespace
+
+Json unix_seconds(std::optional<Instant> time) {
+  if (!time) return nullptr;
+  return std::chrono::duration_cast<std::chrono::seconds>(time->time_since_epoch()).count();
+}
 
 void to_json(Json& json, const Role& value) { json = role_names.at(static_cast<size_t>(value)); }
 void from_json(const Json& json, Role& value) { value = find_named<Role>(role_names, json.get<std::string>()).value(); }
@@ -43,11 +48,19 @@ HONE_DEFINE_JSON(Caller, name, role);
 HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at);
 HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes);
 HONE_DEFINE_JSON(Decline, worker, instance, at, failure);
+HONE_DEFINE_JSON(Client, host, version, last_report, heard_at);
 HONE_DEFINE_JSON(JobRow, id, owner, idempotency_key, dry_run, samples, status, reason, created_at, started_at,
-                 finished_at, needs, model_revision, total_steps, selected_step, restarts, not_before, avoid_worker,
+                 finished_at, needs, model_revision, total_steps, selected_step, recovery, resume_step, offer,
+                 pause_requested, status_since, paused_seconds, stuck_on, stuck_since, client, not_before, avoid_worker,
                  declines, error);
 HONE_DEFINE_JSON(AssignmentRow, id, job, attempt, status, worker, instance, device, device_slot, resume_from,
-                 last_report, phase, download, pids, started, created_at, finished_at);
+                 last_report, phase, download, pids, started, footprint, sheet, stop_by, by_client, created_at,
+                 finished_at);
 HONE_DEFINE_JSON(WorkerRow, name, instance, version, builtin, status, last_seen_at, devices);
+HONE_DEFINE_JSON(QuarantineRow, worker, device_key, device, created_at, job, cause);
+HONE_DEFINE_JSON(AlertRow, id, kind, subject, severity, status, job, job_name, owner, worker, summary, failure, command,
+                 created_at, acknowledged_at, acknowledged_by, resolved_at);
+HONE_DEFINE_JSON(WebhookRow, id, url, format, signing_key, routing_key, created_at, delivered_at, last_error);
+HONE_DEFINE_JSON(DeliveryRow, id, webhook, alert, created_at, tries, due_at);
 
 }  // namespace hone::server

@@ -8,6 +8,7 @@
 
 #include "common/clock.hpp"
 #include "proto/messages/worker.hpp"
+#include "proto/recovery/timesheet.hpp"
 
 template <>
 struct nlohmann::adl_serializer<hone::Instant> {
@@ -18,6 +19,9 @@ struct nlohmann::adl_serializer<hone::Instant> {
 };
 
 namespace hone::server {
+
+// A time as the API gives it.
+Json unix_seconds(std::optional<Instant> time);
 
 // What a token may do. `anyone` needs no token.
 enum class Role { anyone, viewer, member, worker, admin };
@@ -68,6 +72,15 @@ struct Decline {
 };
 HONE_DECLARE_JSON(Decline);
 
+// Who runs a job that the server only records.
+struct Client {
+  std::string host;
+  std::string version;
+  int64_t last_report = 0;
+  Instant heard_at;
+};
+HONE_DECLARE_JSON(Client);
+
 struct JobRow {
   std::string id;
   std::string owner;
@@ -83,11 +96,24 @@ struct JobRow {
   std::optional<std::string> model_revision;
   std::optional<int64_t> total_steps;
   std::optional<int64_t> selected_step;
-  int64_t restarts = 0;  // In a row without progress.
+  RecoveryState recovery;
+  std::optional<int64_t> resume_step;  // The next attempt takes no later checkpoint.
+  Restart offer;                       // For a failed job, how to resume it.
+  bool pause_requested = false;        // Its attempt is saving, and it will not be queued again.
+  Instant status_since;
+  double paused_seconds = 0;            // Before its present status.
+  std::optional<std::string> stuck_on;  // What it waits for that may take a person. Jobs with the same share an alert.
+  std::optional<Instant> stuck_since;
+  std::optional<Client> client;
   Instant not_before;
   std::optional<std::string> avoid_worker;
   std::vector<Decline> declines;
   std::optional<Failure> error;
+
+  void unstick() {
+    stuck_on.reset();
+    stuck_since.reset();
+  }
 };
 HONE_DECLARE_JSON(JobRow);
 
@@ -107,16 +133,25 @@ struct AssignmentRow {
   std::optional<wire::Downloading> download;
   std::vector<int64_t> pids;
   std::optional<piped::Started> started;
+  std::optional<Footprint> footprint;
+  Timesheet sheet;
+  std::optional<Instant> stop_by;  // It was asked to save and end, and is lost if it has not by then.
+  bool by_client = false;          // Of a job with a Client, whose host stands in `worker`.
   Instant created_at;
   std::optional<Instant> finished_at;
 
   bool is_preflight() const { return attempt == 0; }
   bool is_offer() const { return status == Status::queued; }
   int64_t start_step() const { return resume_from ? resume_from->step : 0; }
+  // What its sheet's clock would show if all its time until then were booked.
+  double clock_at(Instant time) const {
+    return sheet.clock + std::max(in_seconds(time - created_at) - sheet.spent.total(), 0.0);
+  }
 };
 HONE_DECLARE_JSON(AssignmentRow);
 
-enum class WorkerStatus { online, leaving, offline };
+// A silent worker is still connected, but has missed several heartbeats.
+enum class WorkerStatus { online, leaving, offline, silent };
 HONE_DECLARE_JSON(WorkerStatus);
 
 // The name that the server's own agent goes by, which no worker can take.
@@ -135,5 +170,59 @@ struct WorkerRow {
   std::vector<Device> devices;
 };
 HONE_DECLARE_JSON(WorkerRow);
+
+// A device that gets no work until a person restores it.
+struct QuarantineRow {
+  std::string worker;
+  std::string device_key;  // Device::key
+  std::string device;      // Device::label, as it was then.
+  Instant created_at;
+  std::string job;
+  std::string cause;
+};
+HONE_DECLARE_JSON(QuarantineRow);
+
+struct AlertRow {
+  std::string id;
+  std::string kind;      // job_failed, job_stalled or device_quarantined.
+  std::string subject;   // What it is about; a kind has one open alert for each.
+  std::string severity;  // critical or warning.
+  std::string status;    // firing, acknowledged or resolved.
+  std::string job;
+  std::optional<std::string> job_name;
+  std::string owner;
+  std::optional<std::string> worker;
+  std::string summary;
+  std::optional<Failure> failure;
+  std::string command;  // What to run once the cause is mended.
+  Instant created_at;
+  std::optional<Instant> acknowledged_at;
+  std::optional<std::string> acknowledged_by;
+  std::optional<Instant> resolved_at;
+};
+HONE_DECLARE_JSON(AlertRow);
+
+struct WebhookRow {
+  std::string id;
+  std::string url;
+  std::string format;  // hone, slack or pagerduty.
+  std::string signing_key;
+  std::optional<std::string> routing_key;  // PagerDuty's.
+  Instant created_at;
+  std::optional<Instant> delivered_at;
+  std::optional<std::string> last_error;  // Of the latest try.
+};
+HONE_DECLARE_JSON(WebhookRow);
+
+// One change of an alert, on its way to one webhook.
+struct DeliveryRow {
+  std::string id;
+  std::string webhook;
+  AlertRow alert;  // As it was after the change.
+  Instant created_at;
+  int64_t tries = 0;
+  Instant due_at;
+};
+HONE_DECLARE_JSON(DeliveryRow);
 
 }  // namespace hone::server

@@ -1,9 +1,11 @@
-// Opening, paging, tokens, files, and the life of blobs.
+// Opening, paging, settings, tokens, files, and the life of blobs.
 
 #include "server/store/store.hpp"
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
+
+#include <charconv>
 
 namespace hone::server {
 namespace {
@@ -41,11 +43,29 @@ Listing Store::paged(std::string_view select, std::vector<Json> arguments, std::
   return listing;
 }
 
+Json Store::numeric_cursor(const Page& page) {
+  if (!page.after) return nullptr;
+  int64_t id = 0;
+  const char* end = page.after->data() + page.after->size();
+  const auto [stop, error] = std::from_chars(page.after->data(), end, id);
+  if (error != std::errc() || stop != end) throw UnknownCursor();
+  return id;
+}
+
 Json Store::position_in(std::string_view table, const Page& page) {
   if (!page.after) return nullptr;
   Json position = database_.value(fmt::format("SELECT position FROM {} WHERE id = ?", table), *page.after);
   if (position.is_null()) throw UnknownCursor();
   return position;
+}
+
+void Store::set_setting(std::string_view name, std::string_view value) {
+  database_.put("settings", "name", {{"name", name}, {"value", value}});
+}
+
+std::string Store::setting(std::string_view name) {
+  const Json value = database_.value("SELECT value FROM settings WHERE name = ?", name);
+  return value.is_null() ? "" : value.get<std::string>();
 }
 
 void Store::set_token(const Caller& caller, std::string_view token) {

@@ -28,7 +28,22 @@ struct Listing {
 };
 
 // The lists that grow as a job runs. Their rows come in the API's shape.
-enum class History { metrics, events, logs, checkpoints, failures };
+enum class History { metrics, events, logs, checkpoints };
+
+struct FailureFilter {
+  std::optional<std::string> job;
+  std::optional<std::string> failure_class;
+  std::optional<std::string> signature;
+};
+
+// Jobs that have been stuck on the same thing for too long.
+struct Stall {
+  std::string stuck_on;
+  std::string oldest_job;
+  int64_t jobs = 0;
+  bool waiting = false;  // As opposed to trying again at this moment.
+};
+HONE_DECLARE_JSON(Stall);
 
 // The latest of a job's metrics.
 struct Progress {
@@ -57,6 +72,9 @@ class Store {
   void collect_blobs();
   const Blobs& blobs() const { return blobs_; }
 
+  void set_setting(std::string_view name, std::string_view value);
+  std::string setting(std::string_view name);  // Empty if it was never set.
+
   // Tokens, kept as hashes.
   void set_token(const Caller& caller, std::string_view token);
   std::optional<Caller> authenticate(std::string_view token);
@@ -69,30 +87,42 @@ class Store {
   void delete_file(const std::string& id);
 
   // Jobs.
-  void add_job(const JobRow& job, const JobSpec& spec, const std::set<std::string>& files);
+  void add_job(const JobRow& job, const Json& spec, const std::set<std::string>& files);
+  void change_spec(const std::string& job, const Json& spec);
+  void link_files(const std::string& job, const Json& spec, const std::set<std::string>& files);  // And its tags.
+  void delete_job(const std::string& id);
   void save(const JobRow& job);
-  void set_preflight(const std::string& job, const Preflight& report);
+  void set_preflight(const std::string& job, const std::optional<Preflight>& report);
   // All of them, or one.
   void delete_dry_runs(const std::optional<std::string>& id = std::nullopt);
   std::optional<JobRow> job(const std::string& id);
+  bool knows_job(const std::string& id);  // Also one that was deleted.
   std::optional<JobRow> job_with_key(const std::string& owner, const std::string& idempotency_key);
   Json spec(const std::string& job);
+  Json first_spec(const std::string& job);
   Json preflight(const std::string& job);  // Null until there is one.
   std::vector<FileRow> files_of(const std::string& job);
   Listing jobs(const Page& page, std::optional<Status> status, const std::optional<std::string>& tag);
   // Those that are validating or queued and have no open assignment, oldest first.
   std::vector<JobRow> waiting_jobs();
   int64_t count_waiting(bool dry_run);
+  std::vector<JobRow> unfinished_client_jobs();
+  std::vector<JobRow> running_jobs();
+  std::vector<Stall> stalls(Instant stuck_before);
 
   // Assignments and workers.
   void save(const AssignmentRow& assignment);
   void delete_assignment(const std::string& id);
   std::optional<AssignmentRow> open_assignment(const std::string& id);
-  std::vector<AssignmentRow> open_assignments();
+  std::vector<AssignmentRow> open_assignments();                      // Of workers, not of clients.
   std::vector<AssignmentRow> assignments_of(const std::string& job);  // By attempt number.
   void save(const WorkerRow& worker);
+  std::optional<WorkerRow> worker(const std::string& name);
   std::vector<WorkerRow> all_workers();
   Listing workers(const Page& page);  // Without the server's own agent.
+  void add(const QuarantineRow& quarantine);
+  void remove(const QuarantineRow& quarantine);
+  std::vector<QuarantineRow> quarantines();
 
   // History. A metric replaces an earlier one of its step.
   void add_event(const std::string& job, std::string_view level, std::string_view type, std::string_view message,
@@ -100,18 +130,45 @@ class Store {
   void add_metrics(const AssignmentRow& from, const StepMetrics& metrics, Instant now);
   void add_metrics(const AssignmentRow& from, const EvalMetrics& metrics, Instant now);
   void add_log(const AssignmentRow& from, const wire::Log& log, Instant now);
-  void add_failure(const AssignmentRow& from, const Failure& failure, bool resumed, Instant now);
   // Drops the metrics and checkpoints of later steps.
   void supersede_after(const std::string& job, int64_t step);
   Listing history(History which, const std::string& job, const Page& page);
   Progress progress(const JobRow& job);
 
+  // Failures, in the API's shape. A new one settles the job's pending ones as `failed_again`.
+  void add_failure(const AssignmentRow& from, const std::string& version, const Failure& failure,
+                   const Verdict& verdict, Instant now);
+  void settle_failures(const std::string& job, std::string_view outcome);
+  Listing failures(const FailureFilter& filter, const Page& page);
+  Listing failure_groups(const Page& page);
+
+  // Alerts and webhooks. Saving an alert queues its delivery to every webhook.
+  void save(const AlertRow& alert, Instant now);
+  std::optional<AlertRow> alert(const std::string& id);
+  std::optional<AlertRow> open_alert(std::string_view kind, const std::string& subject);
+  std::vector<AlertRow> open_alerts(std::string_view kind, const std::optional<std::string>& job_name = {});
+  Listing alerts(const Page& page, const std::optional<std::string>& status);  // `open` is any but resolved.
+  void save(const WebhookRow& webhook);
+  void delete_webhook(const std::string& id);
+  std::optional<WebhookRow> webhook(const std::string& id);
+  Listing webhooks(const Page& page);  // Each row with its count of `pending` deliveries.
+  void queue_delivery(const std::string& webhook, const AlertRow& alert, Instant now);
+  void save(const DeliveryRow& delivery);
+  void delete_delivery(const std::string& id);
+  // The oldest of each webhook, if it is due: so a resolution never overtakes its alert.
+  std::vector<DeliveryRow> due_deliveries(Instant now);
+
+  // Counts for monitoring. Each row has its labels and then `value`.
+  enum class Tally { jobs, failures, alerts, deliveries, oldest_waiting };
+  std::vector<Json> tally(Tally which);
+
   // Artifacts. A staged blob is kept until a checkpoint or the result lists it, or its assignment ends.
   void stage_blob(const std::string& assignment, const IncomingBlob& blob);
   void unstage_blobs(const std::string& assignment);
-  // Then drops all but the newest `keep`.
+  // Then drops all but the newest `keep` and the best.
   void add_checkpoint(const AssignmentRow& from, const wire::Checkpoint& checkpoint, int64_t keep, Instant now);
-  std::optional<wire::Checkpoint> newest_checkpoint(const std::string& job);
+  std::optional<wire::Checkpoint> newest_checkpoint(const std::string& job, std::optional<int64_t> last_step = {});
+  std::vector<int64_t> checkpoint_steps(const std::string& job);  // Ascending.
   void add_folder(const AssignmentRow& from, const std::string& folder, std::span<const FileDigest> files);
   std::vector<FileDigest> folder(const std::string& job, const std::string& folder);
   Listing artifacts(const std::string& job, const Page& page);
@@ -120,9 +177,10 @@ class Store {
   // One page of `select`, which ends in a WHERE clause, in the order of the column `key` from `cursor` (or null) on.
   Listing paged(std::string_view select, std::vector<Json> arguments, std::string_view key, const Json& cursor,
                 const Page& page);
+  static Json numeric_cursor(const Page& page);
   Json position_in(std::string_view table, const Page& page);
   void add_metric_row(const AssignmentRow& from, std::string_view kind, const Json& fields, Instant now);
-  void drop_checkpoints_outside(const std::string& job, int64_t first_step, int64_t last_step);
+  void drop_checkpoints(const std::string& job, int64_t first_step, int64_t last_step);
   void adopt(const IncomingBlob& blob);
   // Notes the `sha256` of rows that were deleted.
   void release(const std::vector<Json>& rows);

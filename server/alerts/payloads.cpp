@@ -1,0 +1,119 @@
+#include "server/alerts/payloads.hpp"
+
+#include <fmt/chrono.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+
+namespace hone::server {
+namespace {
+
+constexpr size_t pagerduty_summary_bytes = 1000;  // It refuses over 1,024.
+
+const unsigned char* as_bytes(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
+
+std::string base64(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
+  text.resize(
+      EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), as_bytes(bytes), static_cast<int>(bytes.size())));
+  return text;
+}
+
+std::string hmac_sha256(std::string_view key, std::string_view text) {
+  std::string digest(32, '\0');
+  HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), as_bytes(text), text.size(),
+       reinterpret_cast<unsigned char*>(digest.data()), nullptr);
+  return digest;
+}
+
+std::string iso_time(Instant time) {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(time)));
+}
+
+// Slack reads <...> as a mention or a link, so a job's name could otherwise call a whole channel.
+std::string slack_text(std::string_view text) {
+  std::string escaped;
+  for (const char c : text)
+    escaped += c == '&' ? "&amp;" : c == '<' ? "&lt;" : c == '>' ? "&gt;" : std::string(1, c == '`' ? '\'' : c);
+  return escaped;
+}
+
+Json for_slack(const AlertRow& alert, const Json& shown) {
+  const std::string summary = slack_text(alert.summary);
+  if (alert.status == "resolved") return {{"text", ":white_check_mark: Resolved: " + summary}};
+  if (alert.status == "acknowledged") {
+    return {{"text", fmt::format(":eyes: Acknowledged by {}: {}", slack_text(*alert.acknowledged_by), summary)}};
+  }
+  std::string text = fmt::format("{} {}\n", alert.severity == "critical" ? ":rotating_light:" : ":warning:", summary);
+  if (alert.failure && !alert.failure->fix.empty()) text += fmt::format("*Fix:* {}\n", slack_text(alert.failure->fix));
+  text += fmt::format("*Owner:* {}  *Job:* <{}|{}>\n```{}```", slack_text(alert.owner),
+                      shown.at("link").get<std::string>(), alert.job, slack_text(alert.command));
+  return {{"text", text}};
+}
+
+// The Events API, version 2.
+Json for_pagerduty(const AlertRow& alert, const Json& shown, const WebhookRow& webhook) {
+  const char* action = alert.status == "firing"         ? "trigger"
+                       : alert.status == "acknowledged" ? "acknowledge"
+                                                        : "resolve";
+  Json event = {{"routing_key", webhook.routing_key}, {"event_action", action}, {"dedup_key", alert.id}};
+  if (alert.status != "firing") return event;
+  event["client"] = "hone";
+  event["links"] = Json::array({{{"href", shown.at("link")}, {"text", alert.job}}});
+  event["payload"] = {{"summary", alert.summary.substr(0, pagerduty_summary_bytes)},
+                      {"source", alert.worker.value_or("hone")},
+                      {"severity", alert.severity},
+                      {"timestamp", iso_time(alert.created_at)},
+                      {"class", alert.kind},
+                      {"custom_details", shown}};
+  return event;
+}
+
+}  // namespace
+
+Json render_alert(const AlertRow& alert, std::string_view public_url) {
+  const auto of_failure = [&](const auto& field) { return alert.failure ? Json((*alert.failure).*field) : Json(); };
+  return {{"id", alert.id},
+          {"object", "alert"},
+          {"kind", alert.kind},
+          {"severity", alert.severity},
+          {"status", alert.status},
+          {"summary", alert.summary},
+          {"job", alert.job},
+          {"owner", alert.owner},
+          {"worker", alert.worker},
+          {"class", of_failure(&Failure::failure_class)},
+          {"cause", alert.failure ? alert.failure->cause : alert.summary},
+          {"fix", of_failure(&Failure::fix)},
+          {"link", fmt::format("{}/v1/jobs/{}", public_url, alert.job)},
+          {"command", alert.command},
+          {"created_at", unix_seconds(alert.created_at)},
+          {"acknowledged_at", unix_seconds(alert.acknowledged_at)},
+          {"acknowledged_by", alert.acknowledged_by},
+          {"resolved_at", unix_seconds(alert.resolved_at)}};
+}
+
+std::string webhook_secret(const WebhookRow& webhook) { return "whsec_" + base64(webhook.signing_key); }
+
+http::Request webhook_request(const WebhookRow& webhook, const DeliveryRow& delivery, std::string_view public_url,
+                              Instant now) {
+  const AlertRow& alert = delivery.alert;
+  const Json shown = render_alert(alert, public_url);
+  const std::string body = dump_json(
+      webhook.format == "slack" ? for_slack(alert, shown)
+      : webhook.format == "pagerduty"
+          ? for_pagerduty(alert, shown, webhook)
+          : Json{{"type", "alert." + alert.status}, {"timestamp", iso_time(delivery.created_at)}, {"data", shown}});
+  const std::string time = dump_json(unix_seconds(now));
+  const std::string signature =
+      base64(hmac_sha256(webhook.signing_key, fmt::format("{}.{}.{}", delivery.id, time, body)));
+  return {.method = "POST",
+          .url = webhook.url,
+          .headers = {"Content-Type: application/json", "Expect:", "Webhook-Id: " + delivery.id,
+                      "Webhook-Timestamp: " + time, "Webhook-Signature: v1," + signature},
+          .bypass_proxy = http::is_loopback(webhook.url),
+          .body = body,
+          .on_body = [](int /*status*/, std::string_view /*unread*/) {},
+          .patience = std::chrono::seconds(15)};
+}
+
+}  // namespace hone::server

@@ -1,0 +1,36 @@
+#include "server/api/fleet_view.hpp"
+
+namespace hone::server {
+
+FleetView::FleetView(Store& store) {
+  for (const AssignmentRow& assignment : store.open_assignments()) {
+    if (!assignment.is_preflight()) jobs_[{assignment.worker, assignment.device_slot}] = assignment.job;
+  }
+  for (const QuarantineRow& row : store.quarantines()) quarantines_[{row.worker, row.device_key}] = row;
+}
+
+Json FleetView::render(const WorkerRow& worker) const {
+  Json devices = Json::array();
+  for (int slot = 0; slot < std::ssize(worker.devices); ++slot) {
+    const auto job = jobs_.find({worker.name, slot});
+    const auto held = quarantines_.find({worker.name, worker.devices[slot].key()});
+    Json device = worker.devices[slot];
+    device["status"] = held != quarantines_.end()              ? "quarantined"
+                       : job != jobs_.end()                    ? "busy"
+                       : worker.status == WorkerStatus::online ? "free"
+                                                               : "offline";
+    device["job"] = job == jobs_.end() ? Json() : Json(job->second);
+    device["quarantine"] = nullptr;
+    if (held != quarantines_.end()) {
+      device["quarantine"] = {{"created_at", unix_seconds(held->second.created_at)},
+                              {"job", held->second.job},
+                              {"cause", held->second.cause}};
+    }
+    devices.push_back(std::move(device));
+  }
+  return {{"id", worker.name},       {"object", "worker"},        {"name", worker.name},
+          {"status", worker.status}, {"version", worker.version}, {"last_seen_at", unix_seconds(worker.last_seen_at)},
+          {"devices", devices}};
+}
+
+}  // namespace hone::server

@@ -1,0 +1,158 @@
+// Pausing, resuming, cancelling and deleting jobs.
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "proto/recovery/retention.hpp"
+#include "proto/spec/keys.hpp"
+#include "server/api/call.hpp"
+
+namespace hone::server {
+namespace {
+
+using JobChange = std::function<void(Store&, JobRow&, Instant now)>;
+
+Response change_job(Controller& controller, const std::string& id, const JobChange& change) {
+  Json rendered;
+  controller.write([&](Store& store, Instant now) {
+    JobRow job = require_job(store, id);
+    change(store, job, now);
+    rendered = render_job(store, job);
+  });
+  return json_response(rendered);
+}
+
+Problem already_ended(const JobRow& job, std::string fix = "") {
+  const bool cancelled = job.status == Status::cancelled;
+  return {409, "job_ended",
+          fmt::format("{} has already {}", job.id, cancelled ? "been cancelled" : to_string(job.status)),
+          std::move(fix)};
+}
+
+void require_controlled_here(const JobRow& job) {
+  if (!job.client) return;
+  throw Problem(409, "job_not_ours", fmt::format("{} is run by hone run on {}", job.id, job.client->host),
+                "stop or start it there; from here it can only be cancelled");
+}
+
+// A step, or a checkpoint's name or path.
+std::optional<int64_t> checkpoint_named(const Json& value) {
+  if (value.is_null()) return std::nullopt;
+  const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+  std::string_view digits = text;
+  for (const std::string_view prefix : {"checkpoints/", "step-"}) {
+    if (digits.starts_with(prefix)) digits.remove_prefix(prefix.size());
+  }
+  int64_t step = -1;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), step);
+  if (step < 0 || end != digits.end())
+    throw bad_parameter("checkpoint", text, "a checkpoint's step, or 0 to start afresh");
+  return step;
+}
+
+// Takes {"train.epochs": 2} and {"train": {"epochs": 2}} alike.
+Json with_settings(Json document, const Json& settings) {
+  if (!settings.is_object() && !settings.is_null())
+    throw bad_parameter("set", dump_json(settings), R"(an object, such as {"train.epochs": 2})");
+  for (const auto& [key, value] : settings.items()) {
+    if (!value.is_object() || !document.contains(key) || !document[key].is_object()) {
+      setting_slot(document, key) = value;
+      continue;
+    }
+    for (const auto& [name, inner] : value.items()) document[key][name] = inner;
+  }
+  return document;
+}
+
+// What of a spec a checkpoint depends on, as far as the server can tell without reading models or rows. The trainer
+// compares those themselves.
+Json checkpoint_terms(Store& store, const JobSpec& spec) {
+  Json terms = settings(spec, OnResume::refused);
+  terms["adapter.targets"] = spec.adapter.targets.empty()
+                                 ? Json("all-linear")
+                                 : Json(std::set(spec.adapter.targets.begin(), spec.adapter.targets.end()));
+  if (!spec.model.starts_with('/')) terms["model"] = spec.model;
+  std::vector<std::string> hashes;
+  for (const std::string& id : spec.data.train) {
+    if (const std::optional<FileRow> file = store.file(id)) hashes.push_back(file->sha256.substr(0, 12));
+  }
+  if (hashes.size() == spec.data.train.size())
+    terms["data.train"] = fmt::format("the content {}", fmt::join(hashes, ", "));
+  return terms;
+}
+
+void require_checkpoint_fits(Store& store, const wire::Checkpoint& checkpoint, const JobSpec& before,
+                             const JobSpec& after) {
+  const std::vector<std::string> changes =
+      list_changes(checkpoint_terms(store, before), checkpoint_terms(store, after));
+  if (changes.empty()) return;
+  throw Problem(409, "checkpoint_mismatch",
+                fmt::format("the checkpoint of step {} does not fit these settings: {}", checkpoint.step,
+                            fmt::join(changes, "; ")),
+                "leave those as they were, or start afresh with checkpoint 0", "set");
+}
+
+void resume(Store& store, JobRow& job, const Json& body, Instant now) {
+  require_controlled_here(job);
+  if (job.status == Status::succeeded || job.status == Status::cancelled) {
+    throw already_ended(job, "submit a new job, with adapter.init_from to start from this one's weights");
+  }
+  const std::optional<int64_t> step = checkpoint_named(body.value("checkpoint", Json()));
+  const std::vector<int64_t> kept = store.checkpoint_steps(job.id);
+  if (step > 0 && std::ranges::count(kept, *step) == 0) {
+    const Error error = no_such_checkpoint(*step, kept);
+    throw Problem(400, "bad_parameter", error.cause(), error.fix(), "checkpoint");
+  }
+  const JobSpec before = parse_spec(store.spec(job.id));
+  const JobSpec after = parse_spec(with_settings(before.document, body.value("set", Json())));
+  const bool changed = after.document != before.document;
+  if (job.status == Status::running && (changed || step))
+    throw Problem(409, "job_running", job.id + " is running", "pause it first");
+
+  std::vector<SpecProblem> problems;
+  const std::set<std::string> files = files_named(store, after.document, problems);
+  if (!problems.empty()) throw SpecError(std::move(problems));
+  if (const auto from = store.newest_checkpoint(job.id, step ? step : job.resume_step))
+    require_checkpoint_fits(store, *from, before, after);
+  store.link_files(job.id, after.document, files);
+  Lifecycle(store, now).resume(job, changed ? std::optional(after) : std::nullopt, step);
+}
+
+}  // namespace
+
+Reply pause_job(const Call& call) {
+  return change_job(call.controller, call.id(), [](Store& store, JobRow& job, Instant now) {
+    require_controlled_here(job);
+    if (has_ended(job.status)) throw already_ended(job);
+    Lifecycle(store, now).pause(job);
+  });
+}
+
+Reply resume_job(const Call& call) {
+  return with_json_body(
+      call, {"checkpoint", "set"}, [id = call.id()](Controller& controller, const Json& body) -> Reply {
+        return change_job(controller, id,
+                          [&](Store& store, JobRow& job, Instant now) { resume(store, job, body, now); });
+      });
+}
+
+Reply cancel_job(const Call& call) {
+  return change_job(call.controller, call.id(), [](Store& store, JobRow& job, Instant now) {
+    if (!has_ended(job.status)) Lifecycle(store, now).cancel(job);
+    if (job.status != Status::cancelled) throw already_ended(job);
+  });
+}
+
+Reply delete_job(const Call& call) {
+  call.controller.write([&](Store& store, Instant now) {
+    JobRow job = require_job(store, call.id());
+    if (!has_ended(job.status) && job.status != Status::paused) {
+      throw Problem(409, "job_running", fmt::format("{} is {}", job.id, to_string(job.status)), "cancel it first");
+    }
+    Lifecycle(store, now).remove(job);
+  });
+  return json_response(deleted_object(call.id(), "job"));
+}
+
+}  // namespace hone::server
