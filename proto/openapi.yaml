@@ -146,6 +146,47 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteJob
+      summary: Deletes a job with its history, checkpoints and result; 409 unless it has ended or is paused
+      x-role: member
+      responses:
+        "200":
+          description: It is gone.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Deleted"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/pause:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: pauseJob
+      summary: Saves a job at its next step and frees its device
+      description: >-
+        A running job stays `running`, with `pause_requested`, until its checkpoint is stored. Harmless to repeat.
+      x-role: member
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/resume:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: resumeJob
+      summary: Queues a paused or failed job again, or ends a queued one's wait between restarts
+      description: >-
+        Settings that the checkpoint cannot go on under get 409 `checkpoint_mismatch`, which lists them. Checkpoints and
+        metrics after the chosen step are dropped once training has started from it.
+      x-role: member
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                checkpoint: {type: [integer, string, "null"], description: "A step or a checkpoint's path; 0 starts afresh. The newest by default."}
+                set: {type: [object, "null"], description: 'Keys of the spec to change, as in {"train.learning_rate": 1e-4}.'}
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/jobs/{id}/cancel:
     parameters: [{$ref: "#/components/parameters/id"}]
     post:
@@ -277,6 +318,217 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/runs:
+    post:
+      operationId: createRun
+      summary: Opens the record of a job that the client runs itself, as `hone run` does
+      description: >-
+        The command is only ever shown. It takes an Idempotency-Key, as POST /v1/jobs does.
+      x-role: member
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [command, host]
+              properties:
+                command: {type: array, minItems: 1, items: {type: string}}
+                host: {type: string, pattern: "^[A-Za-z0-9._-]{1,100}$"}
+                name: {type: [string, "null"]}
+                tags: {type: array, items: {type: string}}
+                version: {type: [string, "null"]}
+      responses:
+        "201": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{id}/reports:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: reportRun
+      summary: Records a run's numbered reports, which proto/messages/worker.hpp describes; none is a heartbeat
+      x-role: member
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                reports: {type: array, items: {type: object}}
+      responses:
+        "200":
+          description: The last number recorded, and the status, which tells of a cancel.
+          content: {application/json: {schema: {type: object, properties: {through: {type: integer}, status: {$ref: "#/components/schemas/Status"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/failures:
+    get:
+      operationId: listAllFailures
+      summary: Lists every job's failures, newest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+        - {name: job, in: query, schema: {type: string}}
+        - {name: class, in: query, schema: {type: string}}
+        - {name: signature, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: A page of failures.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/JobFailure"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/failures/groups:
+    get:
+      operationId: listFailureGroups
+      summary: Lists failures grouped by signature, the latest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of groups.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/FailureGroup"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/diagnose:
+    post:
+      operationId: diagnose
+      summary: Says why a training run failed, from any trainer's log
+      x-role: viewer
+      requestBody:
+        required: true
+        content:
+          text/plain: {schema: {type: string}}
+          multipart/form-data: {schema: {type: object, properties: {file: {type: string, contentMediaType: text/plain}}}}
+          application/json: {schema: {type: object, required: [log], properties: {log: {type: string}}}}
+      responses:
+        "200":
+          description: The diagnosis. Nothing of the log is kept.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Diagnosis"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/alerts:
+    get:
+      operationId: listAlerts
+      summary: Lists alerts, newest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+        - {name: status, in: query, schema: {type: string, enum: [open, firing, acknowledged, resolved]}}
+      responses:
+        "200":
+          description: A page of alerts.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Alert"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/alerts/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getAlert
+      summary: Describes an alert
+      x-role: viewer
+      responses:
+        "200":
+          description: The alert.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Alert"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/alerts/{id}/acknowledge:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: acknowledgeAlert
+      summary: Says that somebody is on it; harmless to repeat
+      x-role: member
+      responses:
+        "200":
+          description: The alert.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Alert"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/alerts/{id}/resolve:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: resolveAlert
+      summary: Closes an alert by hand; 409 for a stall that goes on
+      x-role: member
+      responses:
+        "200":
+          description: The alert.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Alert"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/webhooks:
+    post:
+      operationId: createWebhook
+      summary: Adds a place that alerts are sent to
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                url: {type: string, description: PagerDuty's own by default for that format.}
+                format: {type: string, enum: [hone, slack, pagerduty], default: hone}
+                routing_key: {type: string, description: For pagerduty only.}
+      responses:
+        "201":
+          description: The webhook, this once with its secret.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Webhook"}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listWebhooks
+      summary: Lists webhooks, oldest first
+      x-role: admin
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of webhooks.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Webhook"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/webhooks/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    delete:
+      operationId: deleteWebhook
+      summary: Removes a webhook, and what it has yet to take
+      x-role: admin
+      responses:
+        "200":
+          description: It is gone.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Deleted"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/webhooks/{id}/test:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: testWebhook
+      summary: Sends a test alert and then its resolution
+      x-role: admin
+      responses:
+        "202":
+          description: Both are queued.
+          content: {application/json: {schema: {type: object, properties: {alert: {type: string}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Metrics for Prometheus
+      x-role: viewer
+      responses:
+        "200":
+          description: Its text format.
+          content: {"text/plain; version=0.0.4; charset=utf-8": {}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/workers:
     get:
       operationId: listWorkers
@@ -292,6 +544,25 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Worker"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/workers/{id}/restore:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: restoreWorker
+      summary: Ends the quarantine of a worker's devices
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                device: {type: [string, "null"], description: "Only this one, as cuda:N or a GPU's UUID."}
+      responses:
+        "200":
+          description: The worker.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Worker"}}}
         default: {$ref: "#/components/responses/Error"}
   /v1/worker/socket:
     get:
@@ -398,23 +669,29 @@ components:
     Deleted:
       type: object
       required: [id, object, deleted]
-      properties: {id: {type: string}, object: {const: file}, deleted: {const: true}}
+      properties: {id: {type: string}, object: {enum: [file, job, webhook]}, deleted: {const: true}}
     Status:
       type: string
       enum: [validating, queued, running, paused, succeeded, failed, cancelled]
     Job:
       type: object
-      required: [id, object, name, tags, owner, status, reason, phase, download, step, total_steps, loss,
+      required: [id, object, kind, name, tags, owner, status, reason, pause_requested, next_try_at, resume_command, time,
+                 phase, download, step, total_steps, loss,
                  tokens_per_second, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
                  finished_at, model_revision, attempts, preflight, error, spec]
       properties:
         id: {type: string}
         object: {const: job}
+        kind: {type: string, enum: [fine_tune, command], description: "`command` is a job of `hone run`."}
         name: {type: [string, "null"]}
         tags: {type: array, items: {type: string}}
         owner: {type: string}
         status: {$ref: "#/components/schemas/Status"}
         reason: {type: string, description: "What the job is doing or waiting for, or how it ended, in one sentence."}
+        pause_requested: {type: boolean, description: It is saving in order to pause.}
+        next_try_at: {type: [integer, "null"], description: While it waits between restarts.}
+        resume_command: {type: [string, "null"], description: "For a failed or paused job, with any change that hone advises."}
+        time: {$ref: "#/components/schemas/Time"}
         phase:
           type: [string, "null"]
           description: "While a worker has the job: downloading, tokenizing, loading, training, evaluating or saving."
@@ -438,17 +715,33 @@ components:
         attempts: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
         preflight: {anyOf: [{$ref: "#/components/schemas/Preflight"}, {type: "null"}]}
         error: {anyOf: [{$ref: "#/components/schemas/Failure"}, {type: "null"}], description: Why a failed job failed.}
-        spec: {type: object, description: The JobSpec with every default filled in.}
+        spec: {type: object, description: "The JobSpec with its defaults and repairs; for a command, its name, tags and words."}
+    Time:
+      type: object
+      description: Seconds. A job's add up to its age.
+      required: [queued, loading, training, evaluating, saving, redone, detection, paused]
+      properties:
+        queued: {type: number, description: Preflight and the waits between restarts too.}
+        loading: {type: number, description: Downloading and tokenizing too.}
+        training: {type: number}
+        evaluating: {type: number}
+        saving: {type: number, description: Only while training waited for it.}
+        redone: {type: number, description: On steps that an earlier attempt had already done.}
+        detection: {type: number, description: Between a silent failure and its discovery.}
+        paused: {type: number, description: Also between a failure for good and a resume.}
     Attempt:
       type: object
-      required: [number, status, workers, pids, accelerator, start_step, started_at, finished_at, exact, inexact_because, plan]
+      required: [number, status, workers, pids, accelerator, start_step, last_step, time, started_at, finished_at,
+                 exact, inexact_because, plan]
       properties:
         number: {type: integer}
-        status: {type: string, enum: [running, succeeded, failed, cancelled]}
+        status: {type: string, enum: [running, paused, succeeded, failed, cancelled]}
         workers: {type: array, items: {type: string}}
         pids: {type: array, items: {type: integer}}
         accelerator: {type: string}
         start_step: {type: integer, description: "The step of the checkpoint that it resumed from, or 0."}
+        last_step: {type: integer}
+        time: {$ref: "#/components/schemas/Time"}
         started_at: {type: integer}
         finished_at: {type: [integer, "null"]}
         exact: {type: boolean, description: Whether it repeats the bits of an uninterrupted run.}
@@ -456,22 +749,109 @@ components:
         plan: {type: [object, "null"], description: Every setting that was `auto` or that moves bits.}
     Failure:
       type: object
-      required: [class, cause, fix, message]
+      required: [class, cause, fix, message, first_rank, evidence]
       properties:
         class: {type: string, description: "Such as bad_data, bad_config, crash or worker_lost."}
         cause: {type: string}
         fix: {type: string}
         message: {type: string, description: The cause and the fix together.}
+        first_rank: {type: [integer, "null"]}
+        evidence: {$ref: "#/components/schemas/Evidence"}
+    Evidence:
+      type: array
+      description: Lines of the log, numbered from 1 within their attempt.
+      items: {type: object, required: [line, text], properties: {line: {type: integer}, text: {type: string}}}
     JobFailure:
       $ref: "#/components/schemas/Failure"
-      required: [id, created_at, attempt, worker, step, action]
+      required: [id, job, created_at, attempt, worker, device, device_model, driver, version, step, signature, action,
+                 remedy, outcome]
       properties:
         id: {type: integer}
+        job: {type: string}
         created_at: {type: integer}
         attempt: {type: integer, description: 0 for preflight.}
         worker: {type: string}
-        step: {type: integer}
-        action: {type: string, enum: [resume, stop]}
+        device: {type: [string, "null"], description: "Such as cuda:0."}
+        device_model: {type: [string, "null"]}
+        driver: {type: [string, "null"]}
+        version: {type: [string, "null"], description: Of hone on that worker.}
+        step: {type: integer, description: Steps done.}
+        signature: {type: string, description: "The same for failures that differ only in numbers, paths and names."}
+        action: {type: string, enum: [resume, wait, shrink, recompute, fall_back, quarantine, move, stop]}
+        remedy: {type: string, description: The action in words.}
+        outcome:
+          type: string
+          enum: [pending, recovered, failed_again, stopped, cancelled]
+          description: "`recovered` once the job has got further than it ever had."
+    FailureGroup:
+      type: object
+      description: The id, class, cause and fix are those of its latest failure.
+      required: [id, signature, count, jobs, first_seen_at, last_seen_at, latest_job, class, cause, fix, message, shared]
+      properties:
+        id: {type: integer}
+        signature: {type: string}
+        count: {type: integer}
+        jobs: {type: integer}
+        first_seen_at: {type: integer}
+        last_seen_at: {type: integer}
+        latest_job: {type: string}
+        class: {type: string}
+        cause: {type: string}
+        fix: {type: string}
+        message: {type: string}
+        shared:
+          type: object
+          description: Only what all of them have in common.
+          properties: {worker: {type: string}, device_model: {type: string}, driver: {type: string}, version: {type: string}}
+    Diagnosis:
+      type: object
+      required: [class, failed, retry_helps, first_rank, cause, evidence, fix, rule, step]
+      properties:
+        class: {type: string, description: "A failure class; `unknown` if no rule names it, and `none` if nothing failed."}
+        failed: {type: boolean}
+        retry_helps: {type: boolean}
+        first_rank: {type: [integer, "null"]}
+        cause: {type: string}
+        evidence: {$ref: "#/components/schemas/Evidence"}
+        fix: {type: string}
+        rule: {type: string, description: The id of the rule that decided.}
+        step: {type: [integer, "null"], description: The furthest that the log reports.}
+    Alert:
+      type: object
+      required: [id, object, kind, severity, status, summary, job, owner, worker, class, cause, fix, link, command,
+                 created_at, acknowledged_at, acknowledged_by, resolved_at]
+      properties:
+        id: {type: string}
+        object: {const: alert}
+        kind: {type: string, enum: [job_failed, job_stalled, device_quarantined, test]}
+        severity: {type: string, enum: [critical, warning]}
+        status: {type: string, enum: [firing, acknowledged, resolved]}
+        summary: {type: string}
+        job: {type: string}
+        owner: {type: string, description: The job's.}
+        worker: {type: [string, "null"]}
+        class: {type: [string, "null"]}
+        cause: {type: string}
+        fix: {type: [string, "null"]}
+        link: {type: string}
+        command: {type: string, description: What to run once the cause is mended.}
+        created_at: {type: integer}
+        acknowledged_at: {type: [integer, "null"]}
+        acknowledged_by: {type: [string, "null"]}
+        resolved_at: {type: [integer, "null"]}
+    Webhook:
+      type: object
+      required: [id, object, origin, format, created_at, delivered_at, last_error, pending]
+      properties:
+        id: {type: string}
+        object: {const: webhook}
+        origin: {type: string, description: "Its URL without the path, which may be a secret."}
+        format: {type: string, enum: [hone, slack, pagerduty]}
+        created_at: {type: integer}
+        delivered_at: {type: [integer, "null"], description: When it last took a message.}
+        last_error: {type: [string, "null"], description: Why the latest try failed.}
+        pending: {type: integer, description: Messages that it has yet to take.}
+        secret: {type: string, description: "What signatures are checked with; only in the answer to its creation."}
     DataCounts:
       type: object
       required: [rows, tokens, supervised_tokens, longest_row, rows_cut, rows_dropped, rows_without_targets]
@@ -546,7 +926,7 @@ components:
         text: {type: string}
     Checkpoint:
       type: object
-      required: [id, created_at, attempt, step, path, bytes]
+      required: [id, created_at, attempt, step, path, bytes, eval_loss]
       properties:
         id: {type: integer}
         created_at: {type: integer}
@@ -554,6 +934,7 @@ components:
         step: {type: integer}
         path: {type: string, description: Its folder among the artifacts.}
         bytes: {type: integer}
+        eval_loss: {type: [number, "null"], description: If that step was evaluated.}
     Artifact:
       type: object
       required: [id, path, bytes, sha256]
@@ -569,14 +950,15 @@ components:
         id: {type: string, description: The same as `name`.}
         object: {const: worker}
         name: {type: string}
-        status: {type: string, enum: [online, leaving, offline]}
+        status: {type: string, enum: [online, silent, leaving, offline], description: "`silent` has missed several heartbeats."}
         version: {type: string}
         last_seen_at: {type: integer}
         devices:
           type: array
           items:
             type: object
-            required: [accelerator, index, name, memory_bytes, threads, capability, precisions, job]
+            required: [accelerator, index, name, memory_bytes, threads, capability, precisions, uuid, driver, status, job,
+                       quarantine]
             properties:
               accelerator: {type: string}
               index: {type: integer}
@@ -585,7 +967,14 @@ components:
               threads: {type: integer}
               capability: {type: string}
               precisions: {type: array, items: {type: string}}
+              uuid: {type: string, description: A GPU's.}
+              driver: {type: string, description: A GPU's.}
+              status: {type: string, enum: [free, busy, quarantined, offline]}
               job: {type: [string, "null"], description: The id of the job that it runs.}
+              quarantine:
+                type: [object, "null"]
+                required: [created_at, job, cause]
+                properties: {created_at: {type: integer}, job: {type: string}, cause: {type: string}}
     # The rest is generated from the table of spec keys: run the tests with HONE_UPDATE_GENERATED=1.
     JobSpec:
       type: "object"

@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from api_contract import hold_to_contract
 from harness import BUILD, LONG, SOURCE, Hone
 
 
@@ -35,6 +36,12 @@ def hone(tmp_path, tiny_model):
 def server(hone):
     """A running `hone server` with no worker."""
     return hone.server()
+
+
+@pytest.fixture
+def api(server):
+    """The same, with every reply checked against proto/openapi.yaml."""
+    return hold_to_contract(server)
 
 
 @pytest.fixture(scope="session")

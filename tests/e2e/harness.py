@@ -20,6 +20,8 @@ WEIGHTS = "adapter/adapter_model.safetensors"
 # Settings for Hone.spec. LONG can be caught midway, and has all that a resume must repeat: dropout, shuffling, epochs.
 LONG = {"train.steps": 400, "adapter.dropout": 0.1, "checkpoint.every_steps": 20}
 ENDLESS = {"train.steps": 1_000_000}
+# Weight decay times the rate is far over 2, so the weights grow until they overflow.
+DIVERGING = {"train.steps": 60, "train.learning_rate": 10, "train.weight_decay": 1, "train.schedule": "constant"}
 
 
 def wait_until(condition, what):
@@ -53,6 +55,21 @@ def read_metrics(output):
 def losses(metrics):
     """What must not depend on how a job ran: its steps and evaluations in order, without their timings."""
     return [(line["step"], line.get("loss"), line.get("eval_loss")) for line in metrics]
+
+
+def assert_same_result(server, job, reference):
+    """The job has the bytes of an uninterrupted run, and each of its steps once."""
+    assert server.get(f"/v1/jobs/{job}/artifacts/{WEIGHTS}").body == (reference / WEIGHTS).read_bytes()
+    assert losses(server.items(job, "metrics")) == losses(read_metrics(reference))
+
+
+def assert_same_run(output, reference):
+    assert (output / WEIGHTS).read_bytes() == (reference / WEIGHTS).read_bytes()
+    assert losses(read_metrics(output)) == losses(read_metrics(reference))
+
+
+def checkpoints(output):
+    return sorted(int(path.name.removeprefix("step-")) for path in output.glob("checkpoints/*"))
 
 
 class Process:
@@ -154,6 +171,11 @@ class Server:
         assert reply.status == 200, reply.body
         return reply
 
+    def post(self, path, body=None):
+        reply = self.request("POST", path, body)
+        assert reply.status < 300, reply.body
+        return reply.json
+
     def upload(self, text, name="train.jsonl"):
         """Returns the file's id."""
         part = f'Content-Disposition: form-data; name="file"; filename="{name}"'
@@ -191,12 +213,26 @@ class Server:
 
         return wait_until(check, f"{job_id} is {status} at step {step}")
 
-    def worker(self, name="worker", *arguments, env=None):
+    def trainer(self, job_id, attempt=1, step=1):
+        """The trainer's process, once that attempt has done `step` steps and one of its own."""
+
+        def check():
+            for found in self.job(job_id)["attempts"][attempt - 1 : attempt]:
+                return found["last_step"] >= max(step, found["start_step"] + 1) and found["pids"][0]
+
+        return wait_until(check, f"attempt {attempt} of {job_id} is past step {step}")
+
+    def failures(self, job_id, *keys):
+        return [tuple(failure[key] for key in keys) for failure in self.items(job_id, "failures")]
+
+    def worker(self, name="worker", *arguments, env=None, within=()):
         """Starts `hone worker` in hone.folder/NAME, which may read the tiny model, and waits until it has connected."""
         folder = self.hone.folder / name
         folder.mkdir(exist_ok=True)
         options = ["--name", name, "--data-dir", folder, "--accelerator", "cpu", "--allow-path", self.hone.model]
-        process = self.hone.start("worker", *options, *arguments, cwd=folder, env=self.client_env | (env or {}))
+        process = self.hone.start(
+            "worker", *options, *arguments, cwd=folder, env=self.client_env | (env or {}), within=within
+        )
         process.until(lambda: "is connected" in process.stderr, "the worker connects")
         return process
 
@@ -230,8 +266,9 @@ class Hone:
         (self.folder / name).write_text(json.dumps(self.spec(settings)))
         return self.folder / name
 
-    def start(self, *arguments, env=None, cwd=None):
-        command = [str(word) for word in (self.program, *arguments)]
+    def start(self, *arguments, env=None, cwd=None, within=()):
+        """`within` is a command that sets a limit and then becomes hone."""
+        command = [str(word) for word in (*within, self.program, *arguments)]
         stem = self.folder / f"process-{len(self.processes)}"
         self.processes.append(Process(command, stem, env=self.env | (env or {}), cwd=cwd or self.folder))
         return self.processes[-1]
@@ -239,6 +276,12 @@ class Hone:
     def run(self, *arguments, code=0, env=None, cwd=None):
         """Runs to the end, which must be the exit code `code`."""
         return self.start(*arguments, env=env, cwd=cwd).wait(code)
+
+    def train(self, settings, past_step=0, **options):
+        """Starts `hone train` into out/, and waits until it is past that step."""
+        process = self.start("train", self.spec_file(settings), "--output", "out", **options)
+        process.until(lambda: any(line["step"] > past_step for line in read_metrics(self.folder / "out")), "it trains")
+        return process
 
     def server(self, *arguments, command="server", env=None):
         """A server on a free port, in the usual data folder: so this object's commands find it unaided."""

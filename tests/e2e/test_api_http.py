@@ -13,11 +13,6 @@ from harness import TIMEOUT, wait_until
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
 
 
-@pytest.fixture
-def api(server):
-    return hold_to_contract(server)
-
-
 def form(*parts):
     """Each part is the parameters of its Content-Disposition, and its bytes."""
     return b"".join(b"--edge\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % p for p in parts) + b"--edge--\r\n"

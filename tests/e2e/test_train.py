@@ -9,26 +9,11 @@ import signal
 import subprocess
 
 import pytest
-from harness import BUILD, ENDLESS, LONG, WEIGHTS, is_alive, losses, read_metrics, wait_until
-
-
-def checkpoints(output):
-    return sorted(int(path.name.removeprefix("step-")) for path in output.glob("checkpoints/*"))
+from harness import BUILD, ENDLESS, LONG, assert_same_run, checkpoints, is_alive, read_metrics, wait_until
 
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def start_training(hone, settings, past_step):
-    process = hone.start("train", hone.spec_file(settings), "--output", "out")
-    process.until(lambda: any(line["step"] > past_step for line in read_metrics(hone.folder / "out")), "it trains")
-    return process
-
-
-def assert_same_run(output, reference):
-    assert (output / WEIGHTS).read_bytes() == (reference / WEIGHTS).read_bytes()
-    assert losses(read_metrics(output)) == losses(read_metrics(reference))
 
 
 def test_a_run_leaves_metrics_checkpoints_and_the_adapter(hone):
@@ -38,7 +23,7 @@ def test_a_run_leaves_metrics_checkpoints_and_the_adapter(hone):
     evaluations = [line["eval_loss"] for line in metrics if "eval_loss" in line]
     assert run.stdout == f"{output / 'adapter'}\n"
     assert [line["step"] for line in metrics if "loss" in line] == [1, 2, 3, 4, 5, 6]
-    assert checkpoints(output) == [5, 6]
+    assert checkpoints(output) == sorted({5, 6, evaluations.index(min(evaluations))})
     assert evaluations[-1] < evaluations[0]
     assert f"evaluation loss: {evaluations[0]:.4f} before, {evaluations[-1]:.4f} after" in run.stderr
     assert re.search(r"step 6/6  loss \d\.\d{4}  \d+ tokens/s\n", run.stderr)
@@ -77,7 +62,7 @@ def test_each_stop_signal_saves_and_the_resumed_run_ends_the_same(hone, referenc
     output = hone.folder / "out"
     step = 0
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        process = start_training(hone, LONG, step)
+        process = hone.train(LONG, step)
         for pid in [*process.children(), process.pid, process.pid]:  # As Slurm does, and twice.
             os.kill(pid, number)
         process.wait(75)
@@ -91,7 +76,7 @@ def test_each_stop_signal_saves_and_the_resumed_run_ends_the_same(hone, referenc
 
 def test_a_kill_a_torn_line_and_a_damaged_checkpoint_cost_only_steps(hone, reference_run):
     output = hone.folder / "out"
-    process = start_training(hone, LONG, 0)
+    process = hone.train(LONG, 0)
     process.until(lambda: len(checkpoints(output)) >= 2, "two checkpoints are saved")
     [trainer] = process.children()
     process.kill()
@@ -109,7 +94,7 @@ def test_a_kill_a_torn_line_and_a_damaged_checkpoint_cost_only_steps(hone, refer
 
 
 def test_a_later_start_takes_over_from_a_frozen_one(hone, reference_run):
-    first = start_training(hone, LONG, 25)
+    first = hone.train(LONG, 25)
     first.signal(signal.SIGSTOP)
     hone.run("train", "job.json", "--output", "out")
     first.signal(signal.SIGCONT)
@@ -135,7 +120,7 @@ def test_files_that_are_not_hones_are_never_deleted(hone):
 
 
 def test_a_mistaken_start_does_not_stop_the_running_job(hone):
-    process = start_training(hone, ENDLESS | {"checkpoint.every_steps": 20}, 0)
+    process = hone.train(ENDLESS | {"checkpoint.every_steps": 20}, 0)
     process.until(lambda: checkpoints(hone.folder / "out"), "a checkpoint is saved")
     hone.run("train", "job.json", "--output", "out", "--set", "adapter.rank=8", code=2)
     seen = checkpoints(hone.folder / "out")[-1]
@@ -143,7 +128,7 @@ def test_a_mistaken_start_does_not_stop_the_running_job(hone):
 
 
 def test_a_killed_trainer_is_named_with_its_signal(hone):
-    process = start_training(hone, ENDLESS, 0)
+    process = hone.train(ENDLESS | {"recovery.max_restarts": 0})
     os.kill(process.children()[0], signal.SIGKILL)
     assert "hone-trainer was killed by SIGKILL" in process.wait(1).stderr
 

@@ -4,13 +4,8 @@ import os
 import shutil
 import signal
 
-from harness import ENDLESS, LONG, WEIGHTS, is_alive, losses, read_metrics, wait_until
+from harness import ENDLESS, LONG, assert_same_result, is_alive, wait_until
 from relay import TlsRelay
-
-
-def assert_same_result(server, job, reference):
-    assert server.get(f"/v1/jobs/{job}/artifacts/{WEIGHTS}").body == (reference / WEIGHTS).read_bytes()
-    assert losses(server.items(job, "metrics")) == losses(read_metrics(reference))
 
 
 def leftovers(hone, worker="worker"):

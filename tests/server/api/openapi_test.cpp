@@ -29,7 +29,7 @@ Json ask(Controller& controller, const std::string& path, const std::string& tok
 
 struct ApiFixture {
   testing::TempFolder folder;
-  Controller controller{folder.path(), std::chrono::seconds(15)};
+  Controller controller{folder.path(), {}};
 };
 
 TEST_CASE_FIXTURE(ApiFixture, "the JobSpec schema in openapi.yaml is current") {

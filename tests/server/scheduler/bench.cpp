@@ -9,7 +9,7 @@ void Bench::restart_server() {
   for (auto& [link, inbox] : inboxes_) inbox.open = false;
   fleet_.reset();
   store_.emplace(folder_.path(), Database::Access::write);
-  commit([&] { fleet_.emplace(*store_, silence, now_); });
+  commit([&] { fleet_.emplace(*store_, Patience{silence, stall}, now_); });
 }
 
 void Bench::commit(const std::function<void()>& action) {
@@ -49,10 +49,10 @@ std::string Bench::submit(const std::string& settings) {
   return id;
 }
 
-void Bench::cancel(const std::string& job) {
+void Bench::ask(const std::string& job, const std::function<void(Lifecycle, JobRow&)>& request) {
   commit([&] {
     JobRow row = this->job(job);
-    Lifecycle(*store_, now_).cancel(row);
+    request(Lifecycle(*store_, now_), row);
     fleet_->wake();
   });
 }
@@ -95,9 +95,9 @@ FileDigest Bench::upload(const std::string& assignment, std::string_view bytes) 
   return {"weights", blob.bytes(), blob.sha256()};
 }
 
-std::string Bench::column(History which, const std::string& job, const char* field) {
+std::string column_of(const Listing& listing, const char* field) {
   Json values = Json::array();
-  for (const Json& row : store_->history(which, job, {}).rows) values.push_back(row.value(field, Json()));
+  for (const Json& row : listing.rows) values.push_back(row.value(field, Json()));
   return dump_json(values);
 }
 

@@ -8,10 +8,14 @@
 
 namespace hone::server {
 
+// One field of every row, as compact JSON.
+std::string column_of(const Listing& listing, const char* field);
+
 // A real store and fleet with a clock of the test's own, and the workers' ends of their links.
 class Bench {
  public:
   static constexpr std::chrono::seconds silence{15};
+  static constexpr std::chrono::seconds stall{30};
 
   // What a worker has heard on its link.
   struct Inbox {
@@ -29,7 +33,16 @@ class Bench {
 
   // `settings` are more keys of the spec, as YAML.
   std::string submit(const std::string& settings = "");
-  void cancel(const std::string& job);
+  void ask(const std::string& job, const std::function<void(Lifecycle, JobRow&)>& request);
+  void cancel(const std::string& job) {
+    ask(job, [](Lifecycle lifecycle, JobRow& row) { lifecycle.cancel(row); });
+  }
+  void pause(const std::string& job) {
+    ask(job, [](Lifecycle lifecycle, JobRow& row) { lifecycle.pause(row); });
+  }
+  void resume(const std::string& job, std::optional<int64_t> checkpoint = {}) {
+    ask(job, [&](Lifecycle lifecycle, JobRow& row) { lifecycle.resume(row, {}, checkpoint); });
+  }
 
   LinkId connect(const wire::Hello& hello);
   // A worker with one CPU device.
@@ -43,8 +56,11 @@ class Bench {
   Inbox& inbox(LinkId link) { return inboxes_[link]; }
   Store& store() { return *store_; }
   JobRow job(const std::string& id) { return store_->job(id).value(); }
-  // One field of every row of a history, as compact JSON.
-  std::string column(History which, const std::string& job, const char* field);
+  std::string column(History which, const std::string& job, const char* field) {
+    return column_of(store_->history(which, job, {}), field);
+  }
+  std::string failures(const char* field) { return column_of(store_->failures({}, {}), field); }
+  std::string alerts(const char* field) { return column_of(store_->alerts({}, {}), field); }
 
  private:
   void commit(const std::function<void()>& action);
@@ -60,5 +76,22 @@ class Bench {
 inline piped::Stepped stepped(int64_t step, double loss = 1) {
   return {{.step = step, .loss = loss, .tokens = 100, .tokens_per_second = 50}};
 }
+
+inline piped::Failed failed(FailureClass failure_class) { return {{failure_class, "it broke", "mend it"}}; }
+
+// A job that has passed preflight and is offered to worker a.
+struct Offered : Bench {
+  explicit Offered(const std::string& settings = "checkpoint: {keep: 2}\nrecovery: {max_restarts: 2}")
+      : link(connect("a")), id(submit(settings)) {
+    report(link, {wire::Pinned{"abc"}, piped::Checked{{.total_steps = 10}}});
+  }
+
+  wire::Assignment attempt() { return inbox(link).assignments.at(0); }
+  wire::Checkpoint checkpoint(int64_t step) { return {step, {upload(attempt().id, std::to_string(step))}}; }
+  std::string status() { return std::string(to_string(job(id).status)); }
+
+  LinkId link;
+  std::string id;
+};
 
 }  // namespace hone::server

@@ -7,23 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-piped::Failed failed(FailureClass failure_class) { return {{failure_class, "it broke", "mend it"}}; }
-
-// A job that has passed preflight and is offered to worker a.
-struct Offered : Bench {
-  explicit Offered(const std::string& settings = "checkpoint: {keep: 2}\nrecovery: {max_restarts: 2}")
-      : link(connect("a")), id(submit(settings)) {
-    report(link, {wire::Pinned{"abc"}, piped::Checked{{.total_steps = 10}}});
-  }
-
-  wire::Assignment attempt() { return inbox(link).assignments.at(0); }
-  wire::Checkpoint checkpoint(int64_t step) { return {step, {upload(attempt().id, std::to_string(step))}}; }
-  std::string status() { return std::string(to_string(job(id).status)); }
-
-  LinkId link;
-  std::string id;
-};
-
 TEST_CASE_FIXTURE(Offered, "a job runs to its result, with an event for each change") {
   CHECK(status() == "queued");
   CHECK(attempt().model_revision == "abc");
@@ -48,7 +31,7 @@ TEST_CASE_FIXTURE(Offered, "old checkpoints go with their blobs, and a resume su
   CHECK(store().blobs().list().size() == 2);
 
   report(link, {stepped(4), stepped(5), failed(FailureClass::crash)});
-  CHECK(column(History::failures, id, "step") == "[5]");
+  CHECK(failures("step") == "[5]");
   CHECK(attempt().attempt == 2);
   CHECK(attempt().resume_from->files.front().sha256 == sha256("3"));
   report(link, {piped::Started{.step = 3}, stepped(4)});
@@ -57,14 +40,14 @@ TEST_CASE_FIXTURE(Offered, "old checkpoints go with their blobs, and a resume su
 }
 
 TEST_CASE_FIXTURE(Offered, "restarts run out only without progress") {
-  for (int64_t step = 1; step <= 4; ++step) report(link, {checkpoint(step), failed(FailureClass::crash)});
-  report(link, {checkpoint(4), failed(FailureClass::crash)});
-  CHECK(job(id).reason == "Trying again after 2 s because it broke.");
+  for (int64_t step = 1; step <= 4; ++step) report(link, {checkpoint(step), failed(FailureClass::network)});
+  report(link, {checkpoint(4), failed(FailureClass::network)});
+  CHECK(job(id).reason == "Resuming after 2s because it broke.");
   CHECK(inbox(link).assignments.empty());
   wait(2s, {link});
-  report(link, {failed(FailureClass::crash)});
+  report(link, {failed(FailureClass::network)});
   CHECK(job(id).reason == "Failed: it broke (after 2 restarts with no progress).");
-  CHECK(column(History::failures, id, "attempt") == "[1,2,3,4,5,6]");
+  CHECK(failures("attempt") == "[1,2,3,4,5,6]");
 }
 
 TEST_CASE_FIXTURE(Offered, "a declined attempt leaves no trace and goes to another worker") {
@@ -74,7 +57,7 @@ TEST_CASE_FIXTURE(Offered, "a declined attempt leaves no trace and goes to anoth
   REQUIRE(store().assignments_of(id).size() == 1);
   CHECK(store().assignments_of(id).front().attempt == 1);
   CHECK(job(id).reason == "Running on worker b.");
-  CHECK(column(History::failures, id, "class") == "[]");
+  CHECK(failures("class") == "[]");
 }
 
 TEST_CASE_FIXTURE(Offered, "a silent worker loses its attempt and is fenced when it returns") {
@@ -85,7 +68,7 @@ TEST_CASE_FIXTURE(Offered, "a silent worker loses its attempt and is fenced when
   CHECK(status() == "running");
   wait(1s, {other});
   CHECK_FALSE(inbox(link).open);
-  CHECK(column(History::failures, id, "cause") == R"(["worker a was silent for 15 s"])");
+  CHECK(failures("cause") == R"(["worker a was silent for 15 s"])");
 
   link = connect("a", "first", {stale});
   CHECK(inbox(link).assignments.empty());
@@ -107,7 +90,7 @@ TEST_CASE_FIXTURE(Offered, "a restarted server leaves an attempt with its worker
   disconnect(link);
   link = connect("a", "second");
   CHECK(attempt().attempt == 2);
-  CHECK(column(History::failures, id, "cause") == R"(["worker a restarted"])");
+  CHECK(failures("cause") == R"(["worker a restarted"])");
 }
 
 TEST_CASE_FIXTURE(Offered, "a leaving worker gives back its offer, and gets no other") {

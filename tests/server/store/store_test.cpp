@@ -108,7 +108,7 @@ TEST_CASE("a full database loses the whole transaction and then works again") {
 
 TEST_CASE("the controller keeps each of many concurrent changes or none of it") {
   const testing::TempFolder folder;
-  Controller controller(folder.path(), std::chrono::seconds(15));
+  Controller controller(folder.path(), {});
   std::vector<std::future<bool>> kept;
   kept.reserve(24);
   for (int index = 0; index < 24; ++index) {

@@ -33,8 +33,16 @@ struct ScriptedTrainer : Sink {
 };
 
 TEST_CASE_FIXTURE(ScriptedTrainer, "a death without a last message names the signal and the last lines") {
-  testing::check_error([&] { run("seq 1 9; printf 'no line end' >&2; ulimit -c 0; kill -SEGV $$"); },
-                       FailureClass::crash, {"SIGSEGV", "writing: 6 | 7 | 8 | 9 | no line end"});
+  try {
+    run("seq 1 9; printf 'no line end' >&2; ulimit -c 0; kill -SEGV $$");
+    FAIL("it should have thrown");
+  } catch (const Error& error) {
+    const Failure failure = Failure::from(error);
+    CHECK(failure.cause == "trainer was killed by SIGSEGV");
+    CHECK(failure.evidence == std::vector<Evidence>{{6, "6"}, {7, "7"}, {8, "8"}, {9, "9"}, {10, "no line end"}});
+  }
+  testing::check_error([&] { run("echo '  what():  std::bad_alloc'; ulimit -c 0; kill -ABRT $$"); },
+                       FailureClass::host_oom, {});
   testing::check_error([&] { run("exit 0"); }, FailureClass::crash, {"exited with status 0"});
   testing::check_error([&] { run(R"(printf '{"type": "prob' >&3; exit 3)"); }, FailureClass::crash, {"status 3"});
   testing::check_error([&] { run_trainer(folder / "absent", request, *this, {}); }, FailureClass::environment,

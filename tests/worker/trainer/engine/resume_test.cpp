@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/worker/trainer/engine/fixture.hpp"
 #include "worker/trainer/checkpoint/saver.hpp"
 
@@ -42,6 +44,53 @@ TEST_CASE("a stop saves the step that was running") {
   CHECK((resumed == fixture.train().adapter_bytes()));
 }
 
+TEST_CASE("a stop does not wait for an evaluation, and the resume makes up for it") {
+  Fixture fixture("llama", {"train.steps=4", "train.eval_every_steps=2"});
+  const Outcome whole = fixture.train();
+  for (const int64_t step : {2, 4}) {
+    const Outcome stopped = fixture.train({.stop_after = step});
+    CHECK(std::get<piped::Stopped>(stopped.last).step == step);
+    CHECK(stopped.evals.back().step == step - 2);
+    const Outcome resumed = fixture.train({.resume_from = stopped.checkpoints.back().folder});
+    CHECK(Json(resumed.evals.front()) == Json(whole.evals.at(step / 2)));
+    CHECK((resumed.adapter_bytes() == whole.adapter_bytes()));
+  }
+}
+
+TEST_CASE("a checkpoint is tensors and JSON, with its optimizer state under its parameters' names") {
+  Fixture fixture = restless();
+  const fs::path folder = fixture.train({.stop_after = 1}).checkpoints.back().folder;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
+    CHECK((file.path().extension() == ".json" || file.path().extension() == ".safetensors"));
+  }
+  const StoredTensors weights = open_safetensors(folder / "adapter_model.safetensors");
+  const StoredTensors moments = open_safetensors(folder / "optimizer.safetensors");
+  CHECK(moments.size() == 2 * weights.size());
+  for (const auto& [name, tensor] : weights)
+    CHECK((moments.contains(name + ".exp_avg") && moments.contains(name + ".exp_avg_sq")));
+}
+
+TEST_CASE("starting from an adapter's weights is not a resume: the step and the schedule begin again") {
+  Fixture fixture = restless();
+  const Outcome first = fixture.train();
+  fixture.job.init_adapter_folder = first.checkpoints.at(3).folder;
+  const Outcome second = fixture.train();
+  CHECK(second.started.step == 0);
+  CHECK(second.steps.at(1).learning_rate == first.steps.at(1).learning_rate);
+  CHECK(second.evals.front().eval_loss == eval_loss_at(first.evals, 4));
+}
+
+TEST_CASE("weights that an update has overflowed are never saved") {
+  Fixture fixture("llama", {"train.learning_rate=10", "train.weight_decay=100", "train.schedule=constant",
+                            "train.steps=40", "checkpoint.every_steps=1"});
+  check_error([&] { fixture.train(); }, FailureClass::diverged, {"not finite"});
+  REQUIRE_FALSE(fixture.outcome().checkpoints.empty());
+  for (const piped::Saved& saved : fixture.outcome().checkpoints) {
+    const std::vector<float> values = all_values(fs::path(saved.folder) / "adapter_model.safetensors");
+    CHECK(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }));
+  }
+}
+
 TEST_CASE("a resume reuses the plan where it can, and otherwise says what changed") {
   Fixture fixture = restless();
   const std::string checkpoint = fixture.train({.stop_after = 3}).checkpoints.back().folder;
@@ -69,11 +118,11 @@ TEST_CASE("another job's checkpoint is refused with the differences") {
   SUBCASE("settings") {
     fixture.set("adapter.rank=4");
     fixture.set("adapter.targets=q_proj");
-    check_refused({"adapter.rank was 3 and is now 4", "adapter.targets was"});
+    check_refused({"adapter.rank was 3 and is now 4", "adapter.targets was down_proj, ", "is now q_proj in "});
   }
   SUBCASE("data") {
     File::append(fixture / "rows.jsonl").write("{\"input_ids\": [1, 2, 3]}\n");
-    check_refused({"another job", "data.train was"});
+    check_refused({"another job", "data.train was 10 rows", "is now 11 rows"});
   }
   SUBCASE("weights") {
     change_last_byte(fixture / "base/model-00002-of-00003.safetensors");
@@ -154,6 +203,8 @@ TEST_CASE("automatic checkpoints come each minute, unless saving would take over
   CHECK(!checkpoint_due({}, 7, 59, 0.1));
   CHECK(checkpoint_due({}, 7, 61, 0.1));
   CHECK(!checkpoint_due({}, 7, 199, 2));
+  CHECK(checkpoint_due({}, 7, 11, 0.1, true));
+  CHECK(!checkpoint_due({}, 7, 9, 0.1, true));
   CHECK(checkpoint_due({}, 7, 201, 2));
   CHECK(checkpoint_due({.every_seconds = 5}, 7, 6, 2));
   CHECK(!checkpoint_due({.every_steps = 2}, 7, 1000, 0));

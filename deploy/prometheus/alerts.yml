@@ -1,0 +1,32 @@
+# Example rules for a Prometheus that scrapes hone's /metrics as the job "hone"; docs/alerts.md has the scrape config.
+# If hone's own webhooks page already, drop HoneNeedsAPerson and keep the rest: hone cannot report its own death.
+groups:
+  - name: hone
+    rules:
+      - alert: HoneDown
+        expr: up{job="hone"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: hone's server is not answering. Running jobs train on, but nothing is started, resumed or reported.
+      - alert: HoneNeedsAPerson
+        expr: hone_alerts{status="firing"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} unacknowledged {{ $labels.kind }}; see `hone alerts`."
+      - alert: HoneAlertsAreNotDelivered
+        expr: hone_webhook_pending_deliveries > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.webhook }} is not taking hone's alerts; see `hone webhook list`."
+      - alert: HoneFailuresRepeat
+        expr: sum by (class) (increase(hone_failures_total{action!="stop", class!="preempted"}[1h])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs keep recovering from {{ $labels.class }}; see `hone failures --groups` for what they share."
+      - alert: HoneQueueIsSlow
+        expr: hone_queue_oldest_seconds > 12 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A job has been queued for over 12 hours.

@@ -1,0 +1,1 @@
+hone_test(diagnosis_test LINKS hone_diagnosis)

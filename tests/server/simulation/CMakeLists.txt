@@ -1,0 +1,1 @@
+hone_test(simulation_test LINKS hone_scheduler)

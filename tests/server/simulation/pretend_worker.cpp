@@ -1,0 +1,68 @@
+#include "tests/server/simulation/pretend_worker.hpp"
+
+#include <algorithm>
+
+namespace hone::server {
+namespace {
+
+void advance(PretendWorker::Run& run, const FileDigest& weights, std::optional<FailureClass> fault) {
+  const wire::Assignment& assignment = run.assignment;
+  const auto say = [&](wire::Report report, bool last = false) {
+    run.unacknowledged.push_back({assignment.id, ++run.last_number, std::move(report)});
+    run.ended = last;
+  };
+  if (assignment.is_preflight()) return say(piped::Checked{}, true);
+  const bool loading = run.last_number == 0;
+  if (loading) {
+    run.step = assignment.resume_from ? assignment.resume_from->step : 0;
+    if (fault) say(piped::Planned{{.pass_tokens = 64, .longest_row = 8}});
+  }
+  if (fault) return say(piped::Failed{{*fault, "it broke"}}, true);
+  if (loading) say(piped::Started{.step = run.step});
+  if (run.step < simulated_steps) {
+    // The loss names the attempt, so that a step which is recorded for another shows.
+    say(piped::Stepped{{.step = ++run.step, .loss = static_cast<double>(assignment.attempt)}});
+    if (run.step == 2 || assignment.stop) say(wire::Checkpoint{run.step, {weights}});
+  }
+  if (run.step == simulated_steps) return say(wire::Finished{run.step, {weights}}, true);
+  if (assignment.stop) say(piped::Failed{{FailureClass::preempted, "it was told to stop"}}, true);
+}
+
+}  // namespace
+
+wire::Hello PretendWorker::hello() const {
+  wire::Hello hello{.name = name, .instance = std::to_string(instance)};
+  for (size_t index = 0; index < devices; ++index)
+    hello.devices.push_back({.index = static_cast<int>(index), .name = name});
+  for (const auto& [id, run] : runs) hello.holding.push_back(id);
+  return hello;
+}
+
+void PretendWorker::hear(const wire::Down& message) {
+  if (const auto* set = std::get_if<wire::Assignments>(&message)) {
+    std::erase_if(runs, [&](const auto& entry) {
+      return std::ranges::count(set->assignments, entry.first, &wire::Assignment::id) == 0;
+    });
+    for (const wire::Assignment& assignment : set->assignments) runs[assignment.id].assignment = assignment;
+  } else if (const auto* acknowledged = std::get_if<wire::Acknowledged>(&message)) {
+    for (const auto& entry : acknowledged->through) {
+      if (!runs.contains(entry.first)) continue;
+      std::erase_if(runs[entry.first].unacknowledged,
+                    [&](const wire::NumberedReport& report) { return report.number <= entry.second; });
+    }
+  }
+}
+
+void PretendWorker::work(const FileDigest& weights, std::optional<FailureClass> fault) {
+  for (auto& [id, run] : runs) {
+    if (!run.ended) advance(run, weights, fault);
+  }
+}
+
+void PretendWorker::restart() {
+  runs.clear();
+  deaf_turns = 0;
+  ++instance;
+}
+
+}  // namespace hone::server

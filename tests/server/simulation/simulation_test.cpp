@@ -1,0 +1,244 @@
+// Seeded histories of faults through the real fleet, recovery and store. HONE_SIMULATION_SEEDS asks for more of them.
+
+#include <spdlog/spdlog.h>
+
+#include <future>
+#include <random>
+
+#include "common/environment.hpp"
+#include "tests/server/simulation/pretend_worker.hpp"
+#include "tests/support/support.hpp"
+
+namespace hone::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int faulty_turns = 10;
+constexpr int healing_turns_max = 40;
+constexpr auto turn_time = 2s;
+constexpr Patience short_patience{.silence = 5s, .stall = 6s};
+
+struct Undo : std::exception {};
+
+// What the histories went through, to show that they reach the cases that matter.
+using Seen = std::map<std::string, int64_t>;
+
+void expect(bool holds, std::string_view promise) {
+  if (!holds) throw std::logic_error(std::string(promise));
+}
+
+class Story {
+ public:
+  Story(Store& store, FileDigest weights, unsigned seed, Seen& seen)
+      : store_(store), weights_(std::move(weights)), random_(seed), seen_(seen) {}
+
+  void play() {
+    restart_server();
+    for (int turn = 0; turn < faulty_turns; ++turn) take_turn(true);
+    for (int turn = 0; !all_done(); ++turn) {
+      expect(turn < healing_turns_max, "every job finishes once the faults stop");
+      take_turn(false);
+    }
+    judge();
+  }
+
+ private:
+  bool one_in(unsigned count) { return random_() % count == 0; }
+
+  // One batch of the server's, which may die before it commits.
+  void take_turn(bool faulty) {
+    now_ += turn_time;
+    std::optional<std::string> submitted;
+    try {
+      store_.transaction([&] {
+        for (PretendWorker& worker : workers_) converse(worker, faulty);
+        if (jobs_.size() < 2 && (jobs_.empty() || !faulty || one_in(2)))
+          submitted = Lifecycle(store_, now_).submit({.owner = "admin"}, spec(), {}).id;
+        faulty ? meddle() : mend();
+        fleet_->wake();
+        fleet_->settle(now_);
+        if (faulty && one_in(12)) throw Undo();
+      });
+    } catch (const Undo&) {
+      ++seen_["server killed"];
+      return restart_server();
+    }
+    if (submitted) jobs_.push_back(*submitted);
+    deliver();
+  }
+
+  static const JobSpec& spec() {
+    static const JobSpec parsed =
+        parse_spec(read_spec_text("model: /m\ndata: {train: /rows}\nrecovery: {max_restarts: 2}"));
+    return parsed;
+  }
+
+  void restart_server() {
+    for (PretendWorker& worker : workers_) worker.link.reset();
+    fleet_.emplace(store_, short_patience, now_);
+  }
+
+  void converse(PretendWorker& worker, bool faulty) {
+    if (faulty) afflict(worker);
+    const bool reachable = !faulty || worker.deaf_turns-- <= 0;
+    if (reachable && !worker.link) {
+      worker.inbox.clear();
+      worker.link = ++last_link_;
+      fleet_->receive(*worker.link, worker.hello(), now_);
+    }
+    // Answers that are late make it send the same reports again.
+    if (reachable && !(faulty && one_in(5))) {
+      for (const wire::Down& message : std::exchange(worker.inbox, {})) worker.hear(message);
+    }
+    const auto fault = static_cast<FailureClass>(random_() % (static_cast<unsigned>(FailureClass::diverged) + 1));
+    worker.work(weights_, faulty && one_in(5) ? std::optional(fault) : std::nullopt);
+    if (!reachable) return;
+    fleet_->receive(*worker.link, wire::Heartbeat{}, now_);
+    for (const auto& [id, run] : worker.runs) send_reports(worker, run);
+  }
+
+  void afflict(PretendWorker& worker) {
+    if (one_in(10)) worker.deaf_turns = 1 + static_cast<int>(random_() % 5);
+    const bool restarts = one_in(20);
+    if (worker.link && (restarts || one_in(12))) fleet_->disconnect(*std::exchange(worker.link, std::nullopt), now_);
+    if (restarts) worker.restart();
+  }
+
+  void send_reports(const PretendWorker& worker, const PretendWorker::Run& run) {
+    if (run.unacknowledged.empty()) return;
+    const std::string& job = run.assignment.job;
+    // Asked of the job's own list, and not in the way that the server asks.
+    const std::vector<AssignmentRow> all = store_.assignments_of(job);
+    const bool stale = std::ranges::none_of(
+        all, [&](const AssignmentRow& row) { return row.id == run.assignment.id && !row.finished_at; });
+    const auto state = [&] {
+      return Json{store_.job(job), store_.history(History::metrics, job, {}).rows, store_.checkpoint_steps(job)};
+    };
+    const Json before = stale ? state() : Json();
+    fleet_->receive(*worker.link, wire::Reports{run.unacknowledged}, now_);
+    if (!stale) return;
+    ++seen_["stale reports"];
+    expect(state() == before, "a stale attempt changes nothing");
+  }
+
+  // What people do at any moment.
+  void meddle() {
+    if (jobs_.empty() || !one_in(4)) return;
+    JobRow job = store_.job(jobs_[random_() % jobs_.size()]).value();
+    if (job.status == Status::succeeded) return;
+    Lifecycle lifecycle(store_, now_);
+    if (job.status != Status::failed && one_in(2)) return lifecycle.pause(job);
+    lifecycle.resume(job, {}, job.status != Status::running && one_in(3) ? std::optional(0) : std::nullopt);
+  }
+
+  // What on-call does, and only for what an alert or they themselves brought about.
+  void mend() {
+    Lifecycle lifecycle(store_, now_);
+    for (const QuarantineRow& quarantine : store_.quarantines()) lifecycle.restore(quarantine);
+    for (const std::string& id : jobs_) {
+      JobRow job = store_.job(id).value();
+      if (job.status == Status::failed)
+        expect(store_.open_alert("job_failed", id).has_value(), "a failed job has an alert");
+      if (job.status == Status::failed || job.status == Status::paused) lifecycle.resume(job, {}, {});
+    }
+  }
+
+  void deliver() {
+    for (Outgoing& outgoing : fleet_->take_outgoing()) {
+      const auto worker = std::ranges::find(workers_, outgoing.link, &PretendWorker::link);
+      if (worker == workers_.end()) continue;
+      if (!outgoing.message) {
+        worker->link.reset();
+        continue;
+      }
+      if (const auto* set = std::get_if<wire::Assignments>(&*outgoing.message)) check_devices(set->assignments);
+      worker->inbox.push_back(std::move(*outgoing.message));
+    }
+  }
+
+  static void check_devices(const std::vector<wire::Assignment>& assignments) {
+    std::set<int> slots;
+    for (const wire::Assignment& each : assignments)
+      expect(each.is_preflight() || slots.insert(each.device_slot).second, "no device has two attempts");
+  }
+
+  bool all_done() {
+    return jobs_.size() == 2 && std::ranges::all_of(jobs_, [&](const std::string& id) {
+             return store_.job(id).value().status == Status::succeeded;
+           });
+  }
+
+  void judge() {
+    now_ += turn_time;
+    mend();
+    fleet_->settle(now_);
+    expect(store_.jobs({}, {}, {}).rows.size() == jobs_.size(), "no job is lost or doubled");
+    for (const std::string& id : jobs_) {
+      int64_t step = 0;
+      for (const Json& row : store_.history(History::metrics, id, {}).rows) {
+        expect(row["step"] == ++step && row["loss"] == row["attempt"],
+               "each step is there once, in order, from its attempt");
+      }
+      expect(step == simulated_steps, "no step is lost");
+    }
+    expect(store_.open_assignments().empty(), "every device is free");
+    for (const Json& row : store_.failures({}, {}).rows) {
+      expect(row["outcome"] != "pending", "every failure has an outcome");
+      ++seen_[row["action"]];
+    }
+    for (const Json& row : store_.alerts({}, {}).rows) {
+      expect(row["status"] == "resolved", "every alert resolves itself");
+      ++seen_[row["kind"]];
+    }
+  }
+
+  Store& store_;
+  FileDigest weights_;
+  std::mt19937 random_;
+  Seen& seen_;
+  Instant now_{1h};
+  std::optional<Fleet> fleet_;
+  std::array<PretendWorker, 2> workers_{PretendWorker{.name = "a", .devices = 2}, PretendWorker{.name = "b"}};
+  LinkId last_link_ = 0;
+  std::vector<std::string> jobs_;  // Those that a client was told of.
+};
+
+// Each history is a transaction that is rolled back, so none waits for the disk and each starts from nothing.
+Seen play_histories(unsigned first_seed, unsigned count) {
+  const testing::TempFolder folder;
+  Store store(folder.path(), Database::Access::write);
+  const FileDigest weights{"weights", 5, sha256("bytes")};
+  folder.write("blobs/" + weights.sha256, "bytes");
+  Seen seen;
+  for (unsigned seed = first_seed; seed < first_seed + count; ++seed) {
+    try {
+      store.transaction([&] {
+        Story(store, weights, seed, seen).play();
+        throw Undo();
+      });
+    } catch (const Undo&) {
+      ++seen["histories"];
+    } catch (const std::exception& error) {
+      throw std::runtime_error(fmt::format("seed {} breaks this: {}", seed, error.what()));
+    }
+  }
+  return seen;
+}
+
+TEST_CASE("whatever fails, no job is lost, no device is booked twice, no stale attempt counts, and all finish") {
+  spdlog::set_level(spdlog::level::err);
+  const auto half = static_cast<unsigned>(std::stoul(variable("HONE_SIMULATION_SEEDS").value_or("2000")) / 2);
+  std::future<Seen> other = std::async(std::launch::async, play_histories, half, half);
+  Seen seen = play_histories(0, half);
+  for (const auto& [what, count] : other.get()) seen[what] += count;
+  MESSAGE(dump_json(seen));
+  CHECK(seen["histories"] == 2 * half);
+  for (const char* what : {"server killed", "stale reports", "resume", "wait", "shrink", "fall_back", "quarantine",
+                           "move", "stop", "job_failed", "job_stalled", "device_quarantined"}) {
+    CHECK_MESSAGE(seen[what] > 0, "no history had ", std::string(what));
+  }
+}
+
+}  // namespace
+}  // namespace hone::server

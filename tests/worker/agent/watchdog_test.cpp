@@ -1,0 +1,48 @@
+#include "worker/agent/watchdog.hpp"
+
+#include "tests/support/support.hpp"
+
+namespace hone::agent {
+namespace {
+
+// Feeds beats, one a second, until it complains; 0 if it has not in a day.
+int seconds_to_complaint(Watchdog dog, bool beating, bool working = false) {
+  for (int seconds = 1; seconds <= 86'400; ++seconds) {
+    dog.pass(1);
+    if (beating) dog.hear(piped::Beat{working ? static_cast<uint64_t>(seconds) : 0});
+    if (dog.complaint()) return seconds;
+  }
+  return 0;
+}
+
+Watchdog in_phase(const char* phase, std::optional<double> step_seconds, std::optional<double> hang_seconds = {}) {
+  Watchdog dog(hang_seconds);
+  if (step_seconds) dog.hear(piped::Stepped{{.tokens = 100, .tokens_per_second = 100 / *step_seconds}});
+  dog.hear(piped::Phase{phase});
+  return dog;
+}
+
+TEST_CASE("a hang is judged by the job's own steps, or by its spec") {
+  CHECK(seconds_to_complaint(in_phase("training", 0.1), true) == 21);
+  CHECK(seconds_to_complaint(in_phase("training", 25), true) == 251);
+  CHECK(seconds_to_complaint(in_phase("evaluating", 25), true) == 251);
+  CHECK(seconds_to_complaint(in_phase("training", 25, 3), true) == 4);
+}
+
+TEST_CASE("work of unknown pace gets minutes, and any work that moves gets as long as it takes") {
+  CHECK(seconds_to_complaint(Watchdog({}), false) == 601);
+  CHECK(seconds_to_complaint(in_phase("training", {}), true) == 601);
+  for (const char* phase : {"tokenizing", "loading", "saving"})
+    CHECK(seconds_to_complaint(in_phase(phase, 0.1, 3), true) == 601);
+  for (const char* phase : {"loading", "training", "evaluating", "saving"})
+    CHECK(seconds_to_complaint(in_phase(phase, 0.1, 3), true, true) == 0);
+}
+
+TEST_CASE("a process that stops beating is frozen, in any phase") {
+  CHECK(seconds_to_complaint(in_phase("loading", {}), false) == 21);
+  CHECK(seconds_to_complaint(in_phase("training", 25), false) == 21);
+  CHECK(seconds_to_complaint(in_phase("loading", {}, 100), false) == 101);
+}
+
+}  // namespace
+}  // namespace hone::agent
