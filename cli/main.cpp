@@ -10,7 +10,7 @@
 namespace hone::cli {
 namespace {
 
-using Action = int (*)(const Options&);
+using Handler = int (*)(const Options&);
 
 class Grammar {
  public:
@@ -41,7 +41,7 @@ class Grammar {
   }
 
  private:
-  CLI::App& add(const char* name, const char* help, Action action, CLI::App* parent = nullptr) {
+  CLI::App& add(const char* name, const char* help, Handler action, CLI::App* parent = nullptr) {
     return *(parent != nullptr ? parent : &app_)->add_subcommand(name, help)->callback([this, action] {
       action_ = action;
     });
@@ -90,7 +90,7 @@ class Grammar {
     add_json(diagnose);
 
     CLI::App& run = add_client("run", "Supervise a training command: hone run -- torchrun train.py", run_command);
-    run.positionals_at_end().add_option("COMMAND", options_.command, "The command and its arguments")->required();
+    run.positionals_at_end()->add_option("COMMAND", options_.command, "The command and its arguments")->required();
     run.add_option("--name", options_.name, "A name to show in lists");
     add_repeatable(run, "--tag", options_.tags, "TAG", "A label to find the job by; may be repeated");
     run.add_option("--max-restarts", options_.max_restarts, "In a row, without progress")
@@ -108,7 +108,7 @@ class Grammar {
     command.add_option("--server", options_.server, "The server's URL [HONE_SERVER, or the one on this machine]");
   }
 
-  CLI::App& add_daemon(const char* name, const char* help, Action action) {
+  CLI::App& add_daemon(const char* name, const char* help, Handler action) {
     CLI::App& command = add(name, help, action);
     add_data_dir(command);
     add_repeatable(command, "--allow-path", options_.allowed_paths, "FOLDER", "Let jobs read it; may be repeated");
@@ -143,20 +143,20 @@ class Grammar {
     }
   }
 
-  CLI::App& add_client(const char* name, const char* help, Action action, CLI::App* parent = nullptr) {
+  CLI::App& add_client(const char* name, const char* help, Handler action, CLI::App* parent = nullptr) {
     CLI::App& command = add(name, help, action, parent);
     add_server_address(command);
     add_data_dir(command);
     return command;
   }
 
-  CLI::App& add_job_client(const char* name, const char* help, Action action) {
+  CLI::App& add_job_client(const char* name, const char* help, Handler action) {
     CLI::App& command = add_client(name, help, action);
     command.add_option("JOB", options_.job, "A job's id")->required();
     return command;
   }
 
-  CLI::App& add_list(const char* name, const char* help, Action action, CLI::App* parent = nullptr) {
+  CLI::App& add_list(const char* name, const char* help, Handler action, CLI::App* parent = nullptr) {
     CLI::App& command = add_client(name, help, action, parent);
     add_json(command);
     command.add_option("--limit", options_.limit, "At most this many")
@@ -229,7 +229,7 @@ class Grammar {
 
   CLI::App app_{"hone fine-tunes language models on your own machines.", "hone"};
   Options options_;
-  Action action_ = nullptr;
+  Handler action_ = nullptr;
 };
 
 }  // namespace
@@ -239,8 +239,8 @@ int main(int count, char** words) {
   try {
     return hone::cli::Grammar().run(count, words);
   } catch (const std::exception& exception) {
-    const hone::Error error = hone::Failure::from(exception).to_error();
-    hone::cli::print_error(error.what());
-    return hone::exit_code(error.failure_class());
+    const hone::Failure failure = hone::Failure::from(exception);
+    hone::cli::print_error(failure.message());
+    return hone::exit_code(failure.failure_class);
   }
 }

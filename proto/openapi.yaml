@@ -1036,9 +1036,9 @@ components:
           type: "object"
           additionalProperties: false
           properties:
-            every_seconds: {"anyOf":[{"type":"number","minimum":0.001,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"Time between checkpoints. `auto` is 60, stretched to keep saving under 1% of the run."}
+            every_seconds: {"anyOf":[{"type":"number","minimum":0.001,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"Time between checkpoints. `auto` is 60, stretched to keep saving under 1% of the run; it also saves at a new best evaluation loss."}
             every_steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":null}],"default":null,"description":"Steps between checkpoints; overrides `every_seconds`."}
-            keep: {"type":"integer","minimum":1,"maximum":10000,"default":3,"description":"How many of the newest checkpoints are kept."}
+            keep: {"type":"integer","minimum":1,"maximum":10000,"default":3,"description":"How many of the newest checkpoints are kept, besides the one with the lowest evaluation loss."}
             select: {"enum":["last","best"],"default":"last","description":"Which weights are the result: the last, or those with the lowest evaluation loss."}
             dir: {"const":null,"default":null,"description":"Shared storage for checkpoints."}
         resources:
@@ -1054,6 +1054,6 @@ components:
           type: "object"
           additionalProperties: false
           properties:
-            max_restarts: {"type":"integer","minimum":0,"maximum":1000,"default":5,"description":"How often in a row, without progress, the server resumes a job whose trainer or worker died; 0 turns that off."}
-            hang_seconds: {"const":"auto","default":"auto","description":"Silence after which a run counts as hung."}
+            max_restarts: {"type":"integer","minimum":0,"maximum":1000,"default":5,"description":"How often in a row, without progress, a job is restarted after a failure that may pass; 0 turns every automatic resume off."}
+            hang_seconds: {"anyOf":[{"type":"number","minimum":1,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"How long training may get nothing done before it counts as hung. `auto` is ten of its slowest steps, and 20 at least."}
       required: ["model","data"]

@@ -27,7 +27,7 @@ bool Progress::read_loss(int64_t number, std::string_view text) {
   // Auxiliary and evaluation losses may be zero or undefined in a good run.
   static const Regex report(
       R"((?:(?<=train_|train/|training_|lm_|total_|avg_|mean_|step_|running_|batch_)|(?<![\w/.-]))"
-      R"((?<!eval |evaluation |val |valid |validation |test |aux ))"
+      R"((?<!eval |evaluation |val |valid |validation |test |aux )))"
       R"([Ll]oss['"]?(?: ?[:=|] *| +(?:is )?)['"]?(?:tensor\()?(-?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|(?i:nan|inf)\b)))");
   const auto groups = report.search(text);
   if (!groups) return false;

@@ -22,9 +22,9 @@ constexpr auto job_table = std::to_array<Rule>({
      "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory"},
     {"checkpoint-missing", checkpoint, cause,
      R"(find a valid checkpoint|No valid checkpoint found|failed to resume from checkpoint|(?:No such file)"
-     R"(|not find|not found|n't find|does not exist)\b.{0,200}(?<=/)(?:checkpoint-\d|global_step\d))"
-     R"(|trainer_state\.json|Can't find 'adapter_config\.json'|Unable to find latest file)"
-     R"(|assert len\(self\.ckpt_list\))",
+     R"(|not find|not found|n't find|does not exist)\b.{0,200}/checkpoint-\d|(?:No such file|not find)"
+     R"(|not found)\b.{0,200}/global_step\d|trainer_state\.json|Can't find 'adapter_config\.json')"
+     R"(|Unable to find latest file|assert len\(self\.ckpt_list\))",
      "the checkpoint to resume from is missing or incomplete:",
      "resume from an earlier checkpoint that is whole",
      "ValueError: Can't find a valid checkpoint at out/checkpoint-500"},
@@ -76,10 +76,10 @@ constexpr auto job_table = std::to_array<Rule>({
      hint_only},
     {"scale-underflow", diverged, cause,
      R"(loss scale already at minimum|Minimum loss scale reached|returned nan values in its)"
-     R"(|gradients from `parameters` is non-finite|(?:loss|gradients?|grad norm) (?:is|are|became)"
-     R"(|contains?) (?:nan|inf\b|not finite)|(?:found|detected) (?:nan|inf)\b|(?:nan|inf|non-finite) (?:loss)"
-     R"(|detected|values? in|gradients?)\b|probability tensor contains either|Unexpected result nan)"
-     R"(|is not finite at step)",
+     R"(|gradients from `parameters` is non-finite|loss is (?:nan|inf\b|not finite)|loss became (?:nan|inf\b)"
+     R"(|not finite)|gradients? (?:is|are|became|contains?) (?:nan|inf\b)|found (?:nan|inf)\b|detected (?:nan)"
+     R"(|inf)\b|\bnan (?:or inf )?(?:loss|detected|values? in|gradients?)\b|non-finite (?:loss|values?|grad))"
+     R"(|probability tensor contains either|Unexpected result nan|is not finite at step)",
      "the loss or its gradients stopped being finite:",
      "resume from an earlier checkpoint with a lower learning rate, and prefer bf16 to fp16",
      "Exception: Current loss scale already at minimum - cannot decrease scale anymore. Exiting run."},

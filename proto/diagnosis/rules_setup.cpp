@@ -111,7 +111,7 @@ constexpr auto setup_table = std::to_array<Rule>({
      R"(|if no padding token is defined|chat_template is not set|not a valid model identifier|Repo id must)"
      R"(|RepositoryNotFoundError|does not appear to have a file named|no file named |Incorrect path_or_model_id)"
      R"(|Unrecognized (?:configuration class|model in)|trust_remote_code=True|validation errors? for \w+)"
-     R"(|(?:yaml\.\w+|omegaconf\.errors|hydra\.errors)\.\w+|requires the save and eval)"
+     R"(|^yaml\.\w+\.\w+Error|omegaconf\.errors\.|hydra\.errors\.|requires the save and eval)"
      R"(|already exists and is not empty|max_steps must be|DatasetNotFoundError|MisconfigurationException)"
      R"(|At most one of fp16 and bf16|Undefined dataset |Template \S+ does not exist)",
      "a setting is wrong or missing:",

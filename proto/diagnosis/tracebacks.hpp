@@ -26,7 +26,7 @@ class Tracebacks {
  public:
   // While is_open() is false, only lines that hold one of these literals need be read.
   static constexpr std::string_view opening_words =
-      R"(traceback|error|exception|interrupt|what\(\)|terminate called|panicked at|hone: )";
+      R"(traceback|\.py", line |error|exception|interrupt|what\(\)|terminate called|panicked at|hone: )";
 
   bool is_open(int64_t line_number) const { return line_number <= open_until_; }
   Standing read(const Line& line);

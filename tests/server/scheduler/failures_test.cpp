@@ -150,8 +150,8 @@ TEST_CASE("the alert of a failed job ends with a resume, a deletion, or a later 
 }
 
 TEST_CASE_FIXTURE(Offered, "like failures are grouped across jobs, with what they share") {
-  const LinkId other = connect({.name = "b", .version = "9", .devices = {Device{.name = "H100", .driver = "580"}}});
-  const LinkId third = connect({.name = "c", .version = "9", .devices = {Device{.name = "H100", .driver = "570"}}});
+  const LinkId other = connect({.version = "9", .name = "b", .devices = {Device{.name = "H100", .driver = "580"}}});
+  const LinkId third = connect({.version = "9", .name = "c", .devices = {Device{.name = "H100", .driver = "570"}}});
   disconnect(link);
   wait(silence + 1s, {other, third});
   report(other, {failed(FailureClass::software_bug)});
