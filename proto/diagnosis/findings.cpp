@@ -61,6 +61,11 @@ bool overrules(const Finding& later, const Finding& earlier) {
   // The first rank to raise is the cause, however well known the errors of the ranks that it left behind.
   const bool other_rank = later.rank && earlier.rank && later.rank != earlier.rank;
   if (role == Role::raised && tier(earlier) == 2 && tier(later) == 1 && other_rank) return false;
+  // Once a rank's collective has timed out, it computes on garbage.
+  const bool timed_out = earlier.rule->failure_class == FailureClass::hang && earlier.certainty == Certainty::fatal;
+  if (timed_out && later.rank && later.rank == earlier.rank && later.rule->role != Role::root) return false;
+  // A miss in a cache is routine, and what its handler then raised is the failure.
+  if (later.chained && !other_rank && earlier.rule->id == "python-bug" && later.rule->role != Role::ending) return true;
   // Of two errors that were only logged, the run got past the earlier.
   if (tier(later) == 3 && tier(earlier) == 3) return later.certainty > earlier.certainty;
   // An exception that no rule knows is better explained by a known error just before it.
@@ -122,8 +127,9 @@ bool Findings::wants(const Rule& rule, Certainty certainty, const Pace& now) con
   return found == kept_.end() || found->second.repeats < repeats_max || went_on(found->second.finding.pace, now);
 }
 
-void Findings::blame(int rank, const Pace& now) {
-  if (blamed_rank_ && !went_on(blamed_at_, now)) return;
+void Findings::blame(int rank, bool is_global, const Pace& now) {
+  if (blamed_rank_ && !went_on(blamed_at_, now) && (blamed_globally_ || !is_global)) return;
+  blamed_globally_ = is_global;
   blamed_rank_ = rank;
   blamed_at_ = now;
 }
@@ -176,7 +182,7 @@ Diagnosis Findings::decide(const Progress& progress, bool known_to_have_failed) 
     winner = last_outlived;
   }
   return {.failure_class = winner->rule->failure_class,
-          .retry_helps = winner->rule->retry_helps(),
+          .retry_helps = winner->rule->retry_helps(winner->pace.reports > 0),
           .first_rank = first_rank(*winner, live, now),
           .cause = cause_of(*winner),
           .fix = std::string(winner->rule->fix),

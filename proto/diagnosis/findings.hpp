@@ -25,6 +25,7 @@ struct Finding {
   Pace pace;
   std::optional<int> rank;
   std::optional<double> time;
+  bool chained = false;  // See Standing.
   std::string message;
   std::vector<Evidence> evidence;  // The matched line is last.
 
@@ -39,8 +40,8 @@ class Findings {
   // False once the rule has matched so often, with no progress between, that one more cannot be the earliest.
   bool wants(const Rule& rule, Certainty certainty, const Pace& now) const;
 
-  // The rank that the launcher saw fail first.
-  void blame(int rank, const Pace& now);
+  // The rank that the launcher saw fail first. A global one replaces one that counts within its node.
+  void blame(int rank, bool is_global, const Pace& now);
 
   Diagnosis decide(const Progress& progress, bool known_to_have_failed) const;
 
@@ -54,6 +55,7 @@ class Findings {
 
   std::map<std::pair<const Rule*, Certainty>, Kept> kept_;
   std::optional<int> blamed_rank_;
+  bool blamed_globally_ = false;
   Pace blamed_at_;
 };
 

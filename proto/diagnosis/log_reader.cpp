@@ -26,7 +26,7 @@ const CompiledRules& compiled_rules() {
   static const CompiledRules compiled = [] {
     std::vector<std::pair<const Rule*, Regex>> rules;
     std::vector<std::string_view> patterns{Progress::loss_words, Progress::bar_words, Progress::finish_pattern,
-                                           Tracebacks::opening_words, R"(first observed failure|\(local_rank: )"};
+                                           Tracebacks::opening_words, R"(first observed failure|local_rank: )"};
     for (const Rule& rule : all_rules()) {
       if (rule.pattern.empty()) continue;
       rules.emplace_back(&rule, Regex(rule.pattern, Regex::Case::any));
@@ -93,10 +93,15 @@ class LogReader::State {
   // torchrun's summary lists the other failed ranks first.
   void read_blame(const Line& line) {
     static const Regex entry(R"(^rank +: (\d{1,6}) \(local_rank)");
+    static const Regex local(R"(failed \(exitcode: -?\d+\) local_rank: (\d{1,6}))");
+    // On the first node, a local rank is the global one.
+    if (const auto first = local.search(line.body); first && line.writer.value_or(0) == 0) {
+      findings_.blame(std::stoi(std::string((*first)[1])), false, progress_.pace());
+    }
     if (line.body.starts_with("Root Cause")) in_root_cause_ = true;
     const auto groups = entry.search(line.body);
     if (!groups || !std::exchange(in_root_cause_, false)) return;
-    findings_.blame(std::stoi(std::string((*groups)[1])), progress_.pace());
+    findings_.blame(std::stoi(std::string((*groups)[1])), true, progress_.pace());
   }
 
   void apply_rules(const Line& line, const Standing& standing) {
@@ -124,6 +129,7 @@ class LogReader::State {
                     .pace = progress_.pace(),
                     .rank = rank_of(line),
                     .time = time_of(line),
+                    .chained = standing.chained,
                     .message = std::string(line.body)};
     if (standing.innermost != nullptr && rule.role != Role::ending) finding.evidence.push_back(*standing.innermost);
     finding.evidence.push_back({line.number, std::string(line.text)});

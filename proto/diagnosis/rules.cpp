@@ -7,7 +7,8 @@
 
 namespace hone::diagnosis {
 
-bool Rule::retry_helps() const {
+bool Rule::retry_helps(bool had_trained) const {
+  if (has(lasting_at_start) && !had_trained) return false;
   using enum FailureClass;
   constexpr std::array passing{preempted, worker_lost, crash, network, hang, hardware_fault};
   return has(transient) || (!has(lasting) && std::ranges::count(passing, failure_class) > 0);

@@ -29,6 +29,7 @@ inline constexpr Traits hint_only = 1 << 1;
 // Exceptions to what the class says about retrying.
 inline constexpr Traits transient = 1 << 2;
 inline constexpr Traits lasting = 1 << 3;
+inline constexpr Traits lasting_at_start = 1 << 9;  // Before the first step it points at the set-up, and recurs.
 // A rule with any of these applies only under a traceback whose frames are in one such place.
 inline constexpr Traits in_resume = 1 << 4;
 inline constexpr Traits in_save = 1 << 5;
@@ -50,7 +51,7 @@ struct Rule {
   Traits traits = 0;
 
   bool has(Traits any_of) const { return (traits & any_of) != 0; }
-  bool retry_helps() const;
+  bool retry_helps(bool had_trained) const;
 };
 
 // Every rule. Of those that match one line, the first decides.

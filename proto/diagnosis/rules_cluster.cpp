@@ -102,26 +102,35 @@ constexpr auto cluster_table = std::to_array<Rule>({
      "a download or a call to a service failed:",
      "check the node's way out and any proxy, or fetch the files beforehand",
      "requests.exceptions.ConnectionError: HTTPSConnectionPool(host='hub.example', port=443): Read timed out."},
+    {"no-master", network, cause,
+     R"(Name or service not known|client socket has (?:timed out|failed to connect))",
+     "the master's address does not lead to a listening process",
+     "check the address and port, the hosts file and the firewall",
+     "torch.distributed.DistNetworkError: The client socket has timed out after 900s while trying to connect to "
+     "(node1, 29500).",
+     lasting_at_start},
     {"unreachable", network, cause,
-     R"(No route to host|Network is unreachable|Name or service not known|Temporary failure in name resolution)"
-     R"(|client socket has (?:timed out|failed to connect)|connectFullMesh failed)"
+     R"(No route to host|Network is unreachable|Temporary failure in name resolution|connectFullMesh failed)"
      R"(|Connect to \S+ failed ?: (?:Connection timed out|Software caused)|Connection timed out)",
      "a node could not reach another",
      "check the master's address, the firewall and NCCL_SOCKET_IFNAME",
-     "torch.distributed.DistNetworkError: The client socket has timed out after 900s while trying to connect to "
-     "(node1, 29500)."},
+     "RuntimeError: connect: No route to host"},
     {"rendezvous", network, symptom,
      R"(RendezvousTimeoutError|waiting for clients\. \d+/\d+ clients joined|Timed out initializing process group)",
      "not every node joined the job in time",
      "check that all nodes started, with the same address, port and node count",
      "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined."},
+    {"ddp-settings", bad_config, cause,
+     R"(Expected to have finished reduction|mark a variable ready only once|marked as ready twice)",
+     "DDP's search for unused parameters does not fit the model or its gradient checkpointing",
+     "change ddp_find_unused_parameters, and checkpoint with use_reentrant=False",
+     "RuntimeError: Expected to mark a variable ready only once."},
     {"collective-mismatch", software_bug, cause,
-     R"(Detected mismatch between collectives|Expected to have finished reduction|mark a variable ready only once)"
-     R"(|marked as ready twice|DDP expects same model across all ranks|op\.preamble\.length <= op\.nbytes)"
-     R"(|disagreement between rank|Forward order differs across ranks)",
+     R"(Detected mismatch between collectives|DDP expects same model across all ranks)"
+     R"(|op\.preamble\.length <= op\.nbytes|disagreement between rank|Forward order differs across ranks)",
      "the ranks did not do the same work:",
      "make every rank run the same parameters and collectives in the same order",
-     "RuntimeError: Expected to have finished reduction in the prior iteration before starting a new one."},
+     "RuntimeError: Detected mismatch between collectives on ranks."},
     {"collective-timeout", hang, symptom,
      R"(caught collective operation timeout|ran for \d+ milliseconds before timing out|watchdog got stuck)"
      R"(|Heartbeat monitor timed out|Timed out waiting \d+ ?ms for (?:send|recv)|failed to pass monitoredBarrier)"
@@ -134,8 +143,9 @@ constexpr auto cluster_table = std::to_array<Rule>({
      R"(Socket Timeout|wait timeout after \d+ ?ms|DataLoader timed out after|Timed out waiting for)"
      R"(|made no progress for)",
      "a process waited in vain for another:",
-     "resume; if it repeats, find what the slow process is doing at that point",
-     "RuntimeError: DataLoader timed out after 60 seconds"},
+     "find what the other was doing; if it only prepares data, do that beforehand or raise the timeout",
+     "RuntimeError: DataLoader timed out after 60 seconds",
+     lasting_at_start},
     {"lost-peer", network, echo,
      R"(Connection (?:reset|closed) by (?:remote )?peer|remote process exited or there was a network error)"
      R"(|ncclRemoteError|ncclSystemError|failed to recv, got 0 bytes|RendezvousConnectionError|DistNetworkError)"

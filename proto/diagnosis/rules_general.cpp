@@ -47,7 +47,7 @@ constexpr auto general_table = std::to_array<Rule>({
      "writing the checkpoint failed:",
      "check the output folder's disk, then resume",
      "  File \"trainer.py\", line 9, in _save_checkpoint\n"
-     "OSError: [Errno 39] Directory not empty: 'out/tmp-checkpoint-5'",
+     "OSError: [Errno 95] Operation not supported",
      in_save},
     {"missing-file", bad_config, raised,
      R"(^FileNotFoundError|^NotADirectoryError|^IsADirectoryError)",
@@ -69,6 +69,12 @@ constexpr auto general_table = std::to_array<Rule>({
      "  File \"training_args.py\", line 9, in __post_init__\n"
      "ValueError: evaluation needs an eval_dataset",
      in_settings},
+    {"changed-interface", environment, raised,
+     R"(got an unexpected keyword argument|^TypeError: '(?:dict|bool|property)' object is not callable|(?:Cache)"
+     R"(|AdamW|Arguments|Config|Accelerator|State|Tokenizer|TokenizerFast)' object has no attribute)",
+     "the code uses a library in a way that the installed version does not offer:",
+     "install the versions that the code was written for, or update that call",
+     "TypeError: SFTTrainer.__init__() got an unexpected keyword argument 'tokenizer'"},
     {"python-bug", software_bug, raised,
      R"(^AttributeError|^TypeError|^NameError|^UnboundLocalError|^ZeroDivisionError|^SyntaxError|^IndentationError)"
      R"(|^RecursionError|^KeyError|^IndexError|^NotImplementedError|PicklingError)",

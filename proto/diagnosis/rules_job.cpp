@@ -12,6 +12,13 @@ using enum Role;
 
 // clang-format off
 constexpr auto job_table = std::to_array<Rule>({
+    {"save-race", software_bug, cause,
+     R"(^FileNotFoundError|^FileExistsError|Directory not empty)",
+     "several ranks renamed or removed one checkpoint folder at once",
+     "upgrade the library, or have only one rank save",
+     "  File \"trainer.py\", line 9, in _save_checkpoint\n"
+     "FileNotFoundError: [Errno 2] No such file or directory: 'out/tmp-checkpoint-5' -> 'out/checkpoint-5'",
+     in_save},
     {"checkpoint-damaged", checkpoint, cause,
      R"(PytorchStreamReader failed|failed finding central directory|Error while deserializing header)"
      R"(|MetadataIncompleteBuffer|HeaderTooLarge|InvalidHeaderDeserialization|pickle data was truncated)"
@@ -62,10 +69,10 @@ constexpr auto job_table = std::to_array<Rule>({
      R"(|Unable to create tensor, you should|stack expects each tensor to be equal size)"
      R"(|expected sequence of length \d+ at dim|Cannot find valid samples|all labels (?:in your dataset )?are -100)"
      R"(|num_samples should be a positive|no row has anything to learn|is out of bounds for size 0)"
-     R"(|not be a single sample|Image features and image tokens do not match|Column \S+ (?:not in the dataset)"
-     R"(|doesn't exist))",
+     R"(|not be a single sample|with (?:left|right)[ -]padding|with padding_side=)"
+     R"(|Image features and image tokens do not match|Column \S+ (?:not in the dataset|doesn't exist))",
      "the rows cannot be made into a batch:",
-     "check the columns, the roles and the lengths of the rows",
+     "check the columns, the roles, the lengths and the padding of the rows",
      "jinja2.exceptions.TemplateError: Conversation roles must alternate user/assistant/user/assistant/..."},
     {"nothing-to-learn", bad_data, root,
      R"(Could not find response key|tokenization mismatch: )",

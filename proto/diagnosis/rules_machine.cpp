@@ -77,6 +77,11 @@ constexpr auto machine_table = std::to_array<Rule>({
      "the machine ran out of memory",
      "use fewer data-loader workers, stream the data, or use a machine with more memory",
      "RuntimeError: [enforce fail at alloc_cpu.cpp:117] DefaultCPUAllocator: can't allocate memory"},
+    {"garbage-size", hang, symptom,
+     R"(Tried to allocate more than 1EB)",
+     "a collective did not finish, and a rank read a size from its unfilled buffer",
+     "resume; if it repeats, check that every rank reaches that call",
+     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory."},
     {"gpu-out-of-memory", gpu_oom, cause,
      R"((?:CUDA|HIP|MPS backend|XPU|NPU) out of memory|(?:CUDA|HIP) (?:error|failure)[^a-z]{0,8}out of memory)"
      R"(|\[CUDA\]: out of memory|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CU(?:BLAS|DNN|SOLVER)"
@@ -151,6 +156,12 @@ constexpr auto machine_table = std::to_array<Rule>({
      "use smaller blocks or another kernel, or a GPU that it was tuned for",
      "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: "
      "101376."},
+    {"triton-kernel", unsupported_hardware, cause,
+     R"(CUDA: Error- invalid (?:source|argument|ptx)|Triton Error \[CUDA\]: (?:invalid (?:argument|source))"
+     R"(|device kernel image is invalid)|ptxas \S* ?(?:fatal|error)|PTXASError|LLVM ERROR: Cannot select)",
+     "a Triton kernel cannot be built for this GPU, or launched on it:",
+     "switch to the plain PyTorch attention, or use a GPU that the kernel was written for",
+     "RuntimeError: Triton Error [CUDA]: invalid argument"},
     {"cpu-instruction", unsupported_hardware, symptom,
      R"(Illegal instruction(?: +\(core dumped\)|\s*$)|\(SIGILL\)|by SIGILL|exit ?code ?:? (?:-4|132)\b)",
      "a library uses instructions that this CPU lacks",

@@ -49,10 +49,8 @@ constexpr auto setup_table = std::to_array<Rule>({
      R"(does not recognize this architecture|`rope_scaling` must be a dictionary with)"
      R"(|did not match any variant of untagged enum|Tokenizer class \w+ does not exist)"
      R"(|requires? (?:the )?(?:latest version of )?[`\w.-]+ ?(?:>=|==|library|version))"
-     R"(|is required for a normal functioning|Please (?:run )?[`']?pip install|upgrade torch to at least|(?:Config)"
-     R"(|Arguments|Trainer|Accelerator)\.__init__\(\) got an unexpected keyword)"
-     R"(|^TypeError: __init__\(\) got an unexpected keyword|module '[\w.]+' has no attribute|PackageNotFoundError)"
-     R"(|VersionConflict)",
+     R"(|is required for a normal functioning|Please (?:run )?[`']?pip install|upgrade torch to at least)"
+     R"(|module '[\w.]+' has no attribute|PackageNotFoundError|VersionConflict)",
      "the installed version of a library does not fit the model or the code:",
      "install the versions that the project or the model card names",
      "ValueError: The checkpoint you are trying to load has model type `qwen3` but Transformers does not recognize "

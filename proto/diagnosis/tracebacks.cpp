@@ -10,14 +10,16 @@ constexpr int message_lines_max = 10;
 
 Traits places_of(std::string_view frame) {
   static const std::array<std::pair<Traits, Regex>, 5> places{{
-      {in_resume, Regex(R"(in _?(?:load_(?:from_|zero_|sharded_|fsdp_)?(?:checkpoint|ckpt|optimizer\w*|rng_state|state))"
-                        R"(|(?:deepspeed|try)_load_checkpoint|load_accelerator_state|load_from_json|resume\w*)"
-                        R"(|restore_\w+|load_fsdp_model)\b|distributed/checkpoint/state_dict_loader)")},
+      {in_resume,
+       Regex(R"(in _?(?:load_(?:from_|zero_|sharded_|fsdp_)?(?:checkpoint|ckpt|optimizer\w*|rng_state|state))"
+             R"(|(?:deepspeed|try)_load_checkpoint|load_accelerator_state|load_from_json|resume\w*)"
+             R"(|restore_\w+|load_fsdp_model)\b|distributed/checkpoint/state_dict_loader)")},
       {in_save, Regex(R"(in _?(?:save\w*|rotate_checkpoints|write_data)\b)")},
       {in_weights, Regex(R"(torch/serialization\.py|safetensors/|in load_(?:state_dict|adapter|peft_weights)\b)")},
-      {in_data, Regex(R"(/datasets/(?!config|__init__)|_utils/(?:fetch|collate)\.py|collator|/pyarrow/|/pandas/io/|/PIL/)"
-                      R"(|/jinja2/|in _?(?:apply_chat_template|preprocess|tokenize|collate|formatting_|batch_encode)"
-                      R"(|(?:load|read|get|prepare|build)_(?:data|jsonl)))")},
+      {in_data,
+       Regex(R"(/datasets/(?!config|__init__)|_utils/(?:fetch|collate)\.py|collator|/pyarrow/|/pandas/io/|/PIL/)"
+             R"(|/jinja2/|in _?(?:apply_chat_template|preprocess|tokenize|collate|formatting_|batch_encode)"
+             R"(|(?:load|read|get|prepare|build)_(?:data|jsonl)))")},
       {in_settings, Regex(R"(in _?(?:__post_init__|parse_\w*args\w*|parse_(?:dict|yaml_file|json_file)|get_train_args)"
                           R"(|validate\w*|\w*sanity_check|verify_\w+|check_\w*(?:config|args)\w*|\w*config_finalize)"
                           R"(|inject_adapter|get_peft_model|from_pretrained)\b|trainer\.py.{1,20}in __init__)"
@@ -45,8 +47,8 @@ std::optional<Standing::Fate> announced_fate(std::string_view body) {
 Standing Tracebacks::read(const Line& line) {
   constexpr size_t ranked = std::tuple_size_v<decltype(traces_)> - 1;
   Trace& trace = traces_[line.writer ? static_cast<size_t>(*line.writer) % ranked : ranked];
-  const bool is_over =
-      trace.part == Standing::message && (trace.message_lines >= message_lines_max || trace.last_line < messages_ended_);
+  const bool is_over = trace.part == Standing::message &&
+                       (trace.message_lines >= message_lines_max || trace.last_line < messages_ended_);
   if (is_over || line.number > trace.last_line + gap_lines_max) trace = {};
 
   const Standing::Part part = follow(trace, line);
@@ -55,7 +57,7 @@ Standing Tracebacks::read(const Line& line) {
     trace.last_line = line.number;
     open_until_ = line.number + gap_lines_max;
   }
-  return {part, trace.fate, trace.places, trace.innermost.line > 0 ? &trace.innermost : nullptr};
+  return {part, trace.fate, trace.places, trace.chained, trace.innermost.line > 0 ? &trace.innermost : nullptr};
 }
 
 Standing::Part Tracebacks::follow(Trace& trace, const Line& line) {
@@ -73,6 +75,7 @@ Standing::Part Tracebacks::follow(Trace& trace, const Line& line) {
   // The next traceback belongs to the same failure, so it keeps the places and the fate.
   if (body.starts_with("During handling of the above") || body.starts_with("The above exception was") ||
       body.starts_with("Original Traceback")) {
+    trace.chained = body.starts_with("During");
     return trace.part = Standing::frame;
   }
   if (body.find("Traceback (most recent call last)") != std::string_view::npos) {

@@ -18,6 +18,7 @@ struct Standing {
   Part part = outside;
   Fate fate = fatal;
   Traits places = 0;                    // The `in_` traits that the frames show.
+  bool chained = false;                 // It was raised while another was being handled.
   const Evidence* innermost = nullptr;  // The last frame, until the next line is read.
 };
 
@@ -39,6 +40,7 @@ class Tracebacks {
     Standing::Part part = Standing::outside;
     Standing::Fate fate = Standing::fatal;
     Traits places = 0;
+    bool chained = false;
     int64_t last_line = 0;  // Of its latest frame, or of its exception.
     int message_lines = 0;
     Evidence innermost;

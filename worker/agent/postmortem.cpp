@@ -83,7 +83,8 @@ Diagnosis Postmortem::explain_death(std::string_view who, ExitStatus status) {
   const bool log_explains = logged.failed() && logged.failure_class != FailureClass::unknown;
   // A log can only suspect the kernel of a kill; here its count can be asked.
   const bool was_killed = logged.rule == "killed" || status.signal == SIGKILL;
-  if (!was_killed && (log_explains || (logged.failed() && status.signal == 0 && status.code != exit_stopped)))
+  const bool status_explains = status.signal != 0 || status.code == exit_stopped;
+  if (!was_killed && status.code != exit_cannot_run && (log_explains || (logged.failed() && !status_explains)))
     return logged;
 
   std::string death = fmt::format("{} {}", who, status.describe());

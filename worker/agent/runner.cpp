@@ -159,7 +159,12 @@ class Conversation {
   }
 
   Failure death(ExitStatus status) {
-    Failure failure = postmortem_.explain_death(name(), status).failure();
+    const Diagnosis found = postmortem_.explain_death(name(), status);
+    Failure failure = found.failure();
+    if (!found.rule.empty()) {  // A rule's class holds here too, but its words are for PyTorch's users.
+      failure.cause = fmt::format("{} {} ({})", name(), status.describe(), found.evidence.front().text);
+      failure.fix = "read the job's log";
+    }
     failure.from_outside = postmortem_.was_killed_from_outside();
     // A trainer reports every failure that it expects, and ignores the signals that ask it to stop.
     if (failure.failure_class == FailureClass::unknown || failure.failure_class == FailureClass::preempted) {

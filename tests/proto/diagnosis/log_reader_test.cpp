@@ -76,6 +76,18 @@ TEST_CASE("the first rank to fail is the cause, and the rest is its echo") {
         "hardware_fault -");
 }
 
+TEST_CASE("an error that follows from another does not take its place") {
+  CHECK(verdict_on(fmt::format("{}[rank0]: IndexError: list index out of range", timeout)) == "hang -");
+  CHECK(verdict_on("KeyError: 'kernel'\nDuring handling of the above exception, another exception occurred:\n"
+                   "Traceback (most recent call last):\nRuntimeError: the flux is low") == "unknown -");
+}
+
+TEST_CASE("a wait that fails before the first step will fail again") {
+  const std::string log = "RuntimeError: Socket Timeout\n";
+  CHECK_FALSE(diagnose_log(log).retry_helps);
+  CHECK(diagnose_log(steps(1, 3) + log).retry_helps);
+}
+
 TEST_CASE("what a run survived, quoted or only warned of is no failure") {
   for (const std::string_view scare : {
            "WARNING: CUDA out of memory, retrying with a smaller batch",
@@ -96,7 +108,7 @@ TEST_CASE("what a run survived, quoted or only warned of is no failure") {
 
 TEST_CASE("an error that no rule knows is unknown, and a hint counts only once the run is known to have failed") {
   CHECK(verdict_on("[rank1]: RuntimeError: the flux is low") == "unknown 1");
-  CHECK(verdict_on(launcher) == "unknown -");
+  CHECK(verdict_on(launcher) == "unknown 0");
   LogReader reader;
   reader.feed("libgomp: Out of memory allocating 64 bytes\n");
   CHECK(reader.finish(true).failure_class == FailureClass::host_oom);
