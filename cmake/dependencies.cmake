@@ -1,4 +1,7 @@
 # Every library comes from the system; deploy/install-packages lists their packages.
+# Not from folders on PATH: an active conda environment has its own fmt and SQLite, which do not go with the system's
+# other libraries. CMAKE_PREFIX_PATH still names other places.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Boost 1.81 REQUIRED)
@@ -20,3 +23,5 @@ pkg_check_modules(Yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # oneDNN's own CMake package demands OpenCL headers, which its CPU products do not need.
 find_library(HONE_DNNL_LIBRARY dnnl REQUIRED)
+
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)

@@ -56,8 +56,8 @@ Line parse_line(int64_t number, std::string_view text) {
 
 std::optional<int> rank_of(const Line& line) {
   static const Regex tagged(R"((?|\[rank ?(\d{1,6})\]|\[PG [^\]]{0,80}Rank (\d{1,6})\]))", Regex::Case::any);
-  static const Regex named(R"((?<![\w-])(?<!local |from |to |by |peer |remote |lora )(?:global_)?rank[ :=]*(\d{1,6})\b)",
-                           Regex::Case::any);
+  static const Regex named(
+      R"((?<![\w-])(?<!local |from |to |by |peer |remote |lora )(?:global_)?rank[ :=]*(\d{1,6})\b)", Regex::Case::any);
   if (const auto rank = first_number(tagged, line.text)) return rank;
   return line.writer ? line.writer : first_number(named, line.text);
 }
