@@ -23,5 +23,7 @@ pkg_check_modules(Yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # oneDNN's own CMake package demands OpenCL headers, which its CPU products do not need.
 find_library(HONE_DNNL_LIBRARY dnnl REQUIRED)
+# Gloo's would look for MPI and CUDA on some distributions.
+find_library(HONE_GLOO_LIBRARY gloo REQUIRED)
 
 unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)

@@ -8,6 +8,9 @@
 
 namespace hone {
 
+// For testing on a machine with one GPU: set it, and each device that is asked for is a share of that GPU.
+inline constexpr const char* share_gpu_variable = "HONE_SHARE_GPU";
+
 // Something that runs one rank: a GPU, or a share of a machine's cores.
 struct Device {
   std::string accelerator = "cpu";  // cpu or cuda.

@@ -26,6 +26,9 @@ struct Failure {
   std::optional<int> first_rank;
   std::vector<Evidence> evidence;
   bool from_outside = false;  // Somebody killed or froze the process, so its step had no part in it.
+  // Set when a rank only lost touch with the others, which is the echo of another's failure: the collectives that it
+  // began.
+  std::optional<int64_t> echo_after;
 
   // Keeps an Error's class; any other exception is out of memory, storage or a bug.
   static Failure from(const std::exception& exception);

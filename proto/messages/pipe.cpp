@@ -6,10 +6,11 @@ HONE_DEFINE_JSON(LocalFile, path, name);
 HONE_DEFINE_JSON(LocalJob, spec, model_folder, model_id, model_revision, train_files, eval_files, template_file,
                  init_adapter_folder, cache_folder, device);
 HONE_DEFINE_JSON(Check, job, samples);
-HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from);
+HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from, rank, ranks, host);
+HONE_DEFINE_JSON(Notice, key, value);
 HONE_DEFINE_JSON(Probed, devices);
 HONE_DEFINE_JSON(Checked, report);
-HONE_DEFINE_JSON(Beat, activity);
+HONE_DEFINE_JSON(Beat, activity, collectives, waiting);
 HONE_DEFINE_JSON(Planned, footprint);
 HONE_DEFINE_JSON(Phase, name);
 HONE_DEFINE_JSON(Started, step, total_steps, plan, inexact_because);

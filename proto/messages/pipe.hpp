@@ -59,6 +59,10 @@ struct Train {
   LocalJob job;
   std::string attempt_folder;              // The trainer writes only here and in the cache.
   std::optional<std::string> resume_from;  // A checkpoint folder. One of another job fails as bad_config.
+  // Every rank gets the same job and checkpoint. Only rank 0 saves, and only its result has a folder.
+  int rank = 0;
+  int ranks = 1;
+  std::string host;  // What people call this machine.
 };
 HONE_DECLARE_JSON(Train);
 
@@ -67,7 +71,15 @@ struct Stop {
   static constexpr std::string_view type = "stop";
 };
 
-using Down = std::variant<Probe, Check, Train, Stop>;
+// Either way: how ranks find each other. What one sends up comes down to every rank of the attempt, itself included.
+struct Notice {
+  static constexpr std::string_view type = "notice";
+  std::string key;  // Each is used once.
+  std::string value;
+};
+HONE_DECLARE_JSON(Notice);
+
+using Down = std::variant<Probe, Check, Train, Stop, Notice>;
 
 // Up.
 
@@ -86,7 +98,9 @@ HONE_DECLARE_JSON(Checked);
 // Sent a few times a second by a thread of its own, whatever the trainer is doing.
 struct Beat {
   static constexpr std::string_view type = "beat";
-  uint64_t activity = 0;  // See common/activity.hpp.
+  uint64_t activity = 0;    // See common/activity.hpp.
+  int64_t collectives = 0;  // Begun.
+  bool waiting = false;     // For other ranks, in the last of those.
 };
 HONE_DECLARE_JSON(Beat);
 
@@ -99,7 +113,7 @@ HONE_DECLARE_JSON(Planned);
 
 struct Phase {
   static constexpr std::string_view type = "phase";
-  std::string name;  // tokenizing, loading, training, evaluating or saving.
+  std::string name;  // tokenizing, connecting, loading, training, evaluating or saving.
 };
 HONE_DECLARE_JSON(Phase);
 
@@ -154,7 +168,7 @@ struct Failed {
 };
 HONE_DECLARE_JSON(Failed);
 
-using Up =
-    std::variant<Probed, Checked, Beat, Planned, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped, Failed>;
+using Up = std::variant<Probed, Checked, Beat, Planned, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped,
+                        Failed, Notice>;
 
 }  // namespace hone::piped

@@ -75,7 +75,8 @@ struct Preflight {
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
   uint64_t memory_bytes = 0;
-  uint64_t least_memory_bytes = 0;  // With every `auto` at its most frugal.
+  uint64_t least_memory_bytes = 0;   // With every `auto` at its most frugal.
+  uint64_t shrunk_memory_bytes = 0;  // The same on resources.min_devices. All three are for each device.
   std::vector<std::string> warnings;
   std::vector<Sample> samples;
 };

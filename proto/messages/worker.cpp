@@ -38,13 +38,14 @@ HONE_DEFINE_JSON(Log, rank, lines);
 HONE_DEFINE_JSON(Checkpoint, step, files);
 HONE_DEFINE_JSON(Finished, selected_step, files);
 HONE_DEFINE_JSON(Ended, verdict, step);
-HONE_DEFINE_JSON(Heartbeat, leaving);
-HONE_DEFINE_JSON(Hello, protocol, version, name, instance, devices, builtin, holding);
+HONE_DEFINE_JSON(Holdings, models, occupied);
+HONE_DEFINE_JSON(Heartbeat, leaving, holdings);
+HONE_DEFINE_JSON(Hello, protocol, version, name, instance, devices, builtin, holding, holdings);
 HONE_DEFINE_JSON(Reports, reports);
 HONE_DEFINE_JSON(Welcome, version, heartbeat_seconds, silence_seconds);
 HONE_DEFINE_JSON(Refused, failure, retry);
-HONE_DEFINE_JSON(Assignment, id, job, attempt, spec, files, model_revision, device, device_slot, samples, resume_from,
-                 stop);
+HONE_DEFINE_JSON(Assignment, id, job, attempt, spec, files, model_revision, device, slots, first_rank, ranks, notices,
+                 samples, resume_from, stop);
 HONE_DEFINE_JSON(Assignments, assignments);
 HONE_DEFINE_JSON(Acknowledged, through);
 

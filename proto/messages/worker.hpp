@@ -15,6 +15,10 @@
 // waits for a killed attempt to exit before it starts another on that device. A lost connection changes nothing: the
 // worker carries on, reconnects, and sends again every report that was not acknowledged.
 //
+// An attempt on several workers is in the set of each, under one id and with its own ranks. The worker with rank 0
+// reports its progress, its checkpoints and its end; the others report only their logs, their notices, and Done or
+// Failed.
+//
 // Fencing. An assignment's id is never used twice, and only the job's newest attempt is ever in a set. Reports and
 // uploads for any other are dropped, so a worker that was given up for lost can do no harm when it returns.
 //
@@ -92,7 +96,7 @@ struct Pinned {
 };
 HONE_DECLARE_JSON(Pinned);
 
-// The trainer's processes, by rank.
+// The worker's trainers, by rank.
 struct Spawned {
   static constexpr std::string_view type = "spawned";
   std::vector<int64_t> pids;
@@ -124,6 +128,11 @@ struct Finished {
 };
 HONE_DECLARE_JSON(Finished);
 
+// The ranks of a worker without rank 0 have finished or stopped.
+struct Done {
+  static constexpr std::string_view type = "done";
+};
+
 // These two come only from a client that runs a job itself, as `hone run` does, and posts its reports to
 // /v1/runs/{id}/reports. They open and close an attempt, and the server only records them.
 struct Began {
@@ -141,7 +150,7 @@ HONE_DECLARE_JSON(Ended);
 // that is told to stop sends its Checkpoint and then Failed with the class `preempted`.
 using Report = std::variant<Accepted, Declined, Downloading, Pinned, Spawned, Log, Checkpoint, Finished, piped::Checked,
                             piped::Planned, piped::Phase, piped::Started, piped::Stepped, piped::Evaluated,
-                            piped::Failed, Began, Ended>;
+                            piped::Failed, piped::Notice, Done, Began, Ended>;
 
 // An assignment's reports are numbered 1, 2, 3 and sent in order. The server skips a number that it already has.
 struct NumberedReport {
@@ -154,12 +163,22 @@ HONE_DECLARE_JSON(NumberedReport);
 
 // Either way.
 
+// What changes on a worker without the server's doing.
+struct Holdings {
+  std::vector<std::string> models;  // Hub ids whose weights are in its cache.
+  std::vector<int> occupied;        // The slots of GPUs on which another program holds memory.
+
+  bool operator==(const Holdings&) const = default;
+};
+HONE_DECLARE_JSON(Holdings);
+
 // The worker sends one every Welcome::heartbeat_seconds, and the server answers each.
 struct Heartbeat {
   static constexpr std::string_view type = "heartbeat";
   // From a worker that is shutting down; send it at once, before the reports of the attempts that it stops. It gets no
   // more work, and what it has not yet accepted goes to others.
   bool leaving = false;
+  std::optional<Holdings> holdings;  // When they are not what the server last heard.
 };
 HONE_DECLARE_JSON(Heartbeat);
 
@@ -177,6 +196,7 @@ struct Hello {
   // The assignments that it is running or has unacknowledged reports of. One that is missing here and that was given
   // to an earlier instance, or was accepted, is lost.
   std::vector<std::string> holding;
+  Holdings holdings;
 };
 HONE_DECLARE_JSON(Hello);
 
@@ -205,7 +225,8 @@ struct Refused {
 };
 HONE_DECLARE_JSON(Refused);
 
-// A preflight or an attempt. Nothing in it changes while it is in the set but for `model_revision` and `stop`.
+// A preflight or an attempt. Nothing in it changes while it is in the set but for `model_revision`, `stop` and
+// `notices`.
 struct Assignment {
   std::string id;  // Letters, digits and dashes, so it can name a folder.
   std::string job;
@@ -215,11 +236,14 @@ struct Assignment {
   // extension, never for a path.
   std::map<std::string, FileDigest> files;
   std::optional<std::string> model_revision;
-  Device device;                          // One of Hello::devices; for a preflight, any device to plan for.
-  int device_slot = 0;                    // For an attempt, the device's position in Hello::devices.
-  int samples = 0;                        // For a preflight: piped::Check::samples.
-  std::optional<Checkpoint> resume_from;  // For an attempt.
-  bool stop = false;                      // Save a checkpoint, and end as `preempted`.
+  Device device;           // For a preflight: the kind to plan for.
+  std::vector<int> slots;  // For an attempt: the positions in Hello::devices of this worker's ranks, in order.
+  int first_rank = 0;
+  int ranks = 1;                               // On all workers.
+  std::map<std::string, std::string> notices;  // Those of all ranks, until the attempt has started.
+  int samples = 0;                             // For a preflight: piped::Check::samples.
+  std::optional<Checkpoint> resume_from;       // For an attempt.
+  bool stop = false;                           // Save a checkpoint, and end as `preempted`.
 
   bool is_preflight() const { return attempt == 0; }
 };

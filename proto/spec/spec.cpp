@@ -94,6 +94,9 @@ void find_conflicts(const JobSpec& spec, Problems& problems) {
   if (spec.checkpoint.select == "best" && spec.data.eval.empty() && spec.data.eval_fraction == 0) {
     problems.push_back({"checkpoint.select", "best needs an evaluation loss; give data.eval or data.eval_fraction"});
   }
+  if (spec.resources.min_devices > spec.resources.devices) {
+    problems.push_back({"resources.min_devices", "is more than resources.devices; raise that, or lower this"});
+  }
   if (spec.precision == "bf16" && spec.resources.accelerator == "cpu") {
     problems.push_back({"precision", "a CPU trains in fp32 only; use auto or fp32"});
   }
@@ -129,7 +132,7 @@ JobSpec typed_spec(const Json& document) {
                     learning_rate, schedule, warmup_ratio, warmup_steps, min_lr_ratio, betas, weight_decay,
                     max_grad_norm, eval_every_steps)
   HONE_SPEC_SECTION(spec.checkpoint, document["checkpoint"], every_seconds, every_steps, keep, select)
-  HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, priority)
+  HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, min_devices, sharding, priority)
   HONE_SPEC_SECTION(spec.recovery, document["recovery"], max_restarts, hang_seconds)
   return spec;
 }

@@ -62,6 +62,8 @@ struct CheckpointSpec {
 struct ResourcesSpec {
   std::string accelerator;  // auto, cpu or cuda.
   int64_t devices = 0;
+  std::optional<int64_t> min_devices;
+  std::string sharding;  // none, zero2 or zero3.
   int64_t priority = 0;
 };
 

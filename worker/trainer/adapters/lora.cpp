@@ -62,7 +62,7 @@ LoraLayout::LoraLayout(const ModelConfig& model, AdapterSpec spec)
 void LoraLayout::add_stack(Stack stack, int64_t inputs) {
   const auto add = [&](const Module& module, char matrix, int64_t rows, int64_t cols) {
     const std::string name = fmt::format("base_model.model.{}.lora_{}.weight", module.name, matrix);
-    parameters_.push_back({name, rows, cols, total_size(parameters_)});
+    parameters_.push_back({name, rows, cols, total_size(parameters_), stack.layer});
   };
   for (const Module& module : stack.modules) add(module, 'A', spec_.rank, inputs);
   for (const Module& module : stack.modules) add(module, 'B', module.outputs, spec_.rank);
@@ -86,21 +86,22 @@ std::vector<float> LoraLayout::first_weights(uint64_t seed) const {
 std::vector<LayerLora> LoraLayout::bind(const ParameterBuffers& buffers) const {
   std::vector<LayerLora> layers(layers_);
   for (const Stack& stack : stacks_) {
-    const auto view = [](const Tensor& buffer, const Parameter& first, int64_t count) {
-      return buffer.col_range(first.offset, count * first.size()).shaped(count * first.rows, first.cols);
+    const auto weights = [&](const Parameter& first, int64_t count) {
+      return buffers.working(first, count * first.size()).shaped(count * first.rows, first.cols);
+    };
+    const auto gradients = [&](const Parameter& first, int64_t count) {
+      return buffers.gradient(first, count * first.size()).shaped(count * first.rows, first.cols);
     };
     const int64_t count = std::ssize(stack.modules);
     const Parameter& a = parameters_[stack.first_parameter];
     Lora& lora = layers[stack.layer][stack.projection];
-    lora = {.a = view(buffers.working, a, count),
-            .d_a = view(buffers.gradients, a, count),
-            .dropout = static_cast<float>(spec_.dropout)};
+    lora = {.a = weights(a, count), .d_a = gradients(a, count), .dropout = static_cast<float>(spec_.dropout)};
     for (int64_t i = 0; i < count; ++i) {
       const size_t b = stack.first_parameter + count + i;
       lora.blocks.push_back({.first_output = stack.modules[i].first_output,
                              .first_rank = i * spec_.rank,
-                             .b = view(buffers.working, parameters_[b], 1),
-                             .d_b = view(buffers.gradients, parameters_[b], 1),
+                             .b = weights(parameters_[b], 1),
+                             .d_b = gradients(parameters_[b], 1),
                              .scale = static_cast<float>(spec_.alpha / static_cast<double>(spec_.rank)),
                              .dropout_site = static_cast<uint32_t>(b)});
     }

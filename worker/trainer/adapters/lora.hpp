@@ -5,7 +5,7 @@
 
 #include "proto/spec/spec.hpp"
 #include "worker/trainer/model/activations.hpp"
-#include "worker/trainer/optim/parameters.hpp"
+#include "worker/trainer/optim/parameter_buffers.hpp"
 
 namespace hone::trainer {
 

@@ -38,6 +38,10 @@ class Backend {
   // Everything of the back end's that moves bits, by name: instruction set, threads, libraries, attention path.
   virtual std::map<std::string, std::string> identity() const = 0;
 
+  // The queue that operations go to, for a library that must order its work with them; null if they run as they are
+  // called.
+  virtual void* stream() const { return nullptr; }
+
   // These two take contiguous tensors and convert nothing. `from` may be reused as soon as upload returns.
   virtual void upload(const void* from, const Tensor& to) = 0;
   virtual void download(const Tensor& from, void* to) = 0;
@@ -63,11 +67,16 @@ class Backend {
   virtual void run(const AdamW& op) = 0;
 };
 
+class Collectives;
+struct Membership;
+
 // What sets one trainer program apart from the other.
 struct Platform {
   // The usable devices, with the memory that is free on each. Throws Error saying why there are none.
   std::vector<Device> (*probe)();
   std::unique_ptr<Backend> (*open)(const Device& device);
+  // Joins the other ranks. Null in a build that cannot.
+  std::unique_ptr<Collectives> (*connect)(Backend& backend, const Membership& membership) = nullptr;
 };
 
 }  // namespace hone::trainer

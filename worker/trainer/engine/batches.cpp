@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "common/hash.hpp"
 
@@ -25,6 +26,10 @@ int64_t permuted(int64_t index, int64_t size, uint64_t key) {
     }
   } while (value >= static_cast<uint64_t>(size));
   return static_cast<int64_t>(value);
+}
+
+bool has_targets(const Row& row) {
+  return !row.ids.empty() && std::ranges::any_of(row.supervised.subspan(1), std::identity());
 }
 
 void append_row(MicroBatch& batch, const Row& row, std::optional<uint64_t> row_key) {
@@ -65,13 +70,28 @@ std::vector<MicroBatch> pack_rows(std::span<const Row> rows, int64_t tokens_max,
   std::vector<MicroBatch> batches;
   for (size_t i = 0; i < rows.size(); ++i) {
     const Row& row = rows[i];
-    if (row.ids.empty() || std::ranges::none_of(row.supervised.subspan(1), std::identity())) continue;
+    if (!has_targets(row)) continue;
     if (batches.empty() || std::ssize(batches.back().tokens.ids) + std::ssize(row.ids) > tokens_max) {
       batches.emplace_back();
     }
     append_row(batches.back(), row, dropout_key ? std::optional(mix(*dropout_key, i)) : std::nullopt);
   }
   return batches;
+}
+
+std::vector<std::vector<Row>> deal_rows(std::span<const Row> rows, int ranks) {
+  std::vector<size_t> order(rows.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t at) { return std::pair(-std::ssize(rows[at].ids), at); });
+  std::vector<std::vector<Row>> hands(ranks, std::vector<Row>(rows.size()));
+  std::vector<size_t> tokens(ranks);
+  for (const size_t at : order) {
+    if (!has_targets(rows[at])) continue;
+    const auto rank = std::ranges::min_element(tokens) - tokens.begin();
+    hands[rank][at] = rows[at];
+    tokens[rank] += rows[at].ids.size();
+  }
+  return hands;
 }
 
 uint64_t dropout_key_of_step(uint64_t seed, int64_t step) { return mix(mix(seed, dropout_stream), step); }

@@ -36,6 +36,11 @@ struct MicroBatch {
 // to learn are left out. With a dropout key, each token gets one that the packing does not affect.
 std::vector<MicroBatch> pack_rows(std::span<const Row> rows, int64_t tokens_max, std::optional<uint64_t> dropout_key);
 
+// The same rows once for each rank, with those of the other ranks emptied, so that each keeps its place and its
+// dropout. The longest go first, each to the rank that has the fewest tokens; so none has more than its share of the
+// longest rows.
+std::vector<std::vector<Row>> deal_rows(std::span<const Row> rows, int ranks);
+
 uint64_t dropout_key_of_step(uint64_t seed, int64_t step);
 
 }  // namespace hone::trainer

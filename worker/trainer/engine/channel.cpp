@@ -39,29 +39,41 @@ piped::Down Channel::receive_request() {
 void Channel::listen() {
   while (true) {
     const std::optional<piped::Down> message = receive();
-    if (!message || !std::holds_alternative<piped::Stop>(*message)) continue;
-    const std::scoped_lock lock(mutex_);
-    if (!stepping_) finish(piped::Stopped{first_step_});
-    stop_requested_ = true;
+    if (!message) continue;
+    if (std::holds_alternative<piped::Stop>(*message)) stop_requested_ = true;
+    if (const auto* notice = std::get_if<piped::Notice>(&*message)) {
+      const std::scoped_lock lock(notices_mutex_);
+      notices_[notice->key] = notice->value;
+      notice_came_.notify_all();
+    }
   }
+}
+
+// Another rank may be downloading its model for an hour. Whoever watches that one will say if it has hung.
+std::string Channel::await(const std::string& key) {
+  std::unique_lock lock(notices_mutex_);
+  while (!notice_came_.wait_for(lock, std::chrono::seconds(1), [&] { return notices_.contains(key); })) note_activity();
+  return notices_[key];
+}
+
+void Channel::abandon(const Failure& failure, const std::function<void()>& release) {
+  const std::scoped_lock lock(mutex_);
+  report(piped::Failed{failure});
+  release();
+  ::_exit(exit_failed);
 }
 
 void Channel::beat() {
   while (true) {
-    report(piped::Beat{activity_count});
+    const int64_t begun = collectives_begun;
+    report(piped::Beat{activity_count, begun, begun > collectives_ended});
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }
-}
-
-void Channel::begin_steps() {
-  const std::scoped_lock lock(mutex_);
-  stepping_ = true;
 }
 
 void Channel::report(const piped::Up& message) {
   const std::string line = dump_json(to_tagged(message)) + "\n";
   const std::scoped_lock lock(mutex_);
-  if (const auto* started = std::get_if<piped::Started>(&message)) first_step_ = started->step;
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t count = ::send(descriptor_, rest.data(), rest.size(), MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) ::_exit(exit_failed);

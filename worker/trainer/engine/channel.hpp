@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -13,12 +15,14 @@ class Channel final : public Supervisor {
  public:
   explicit Channel(int descriptor) : descriptor_(descriptor) {}
 
-  // Waits for the first message, then beats and listens for Stop in the background.
+  // Waits for the first message, then beats and listens in the background.
   piped::Down receive_request();
 
   void report(const piped::Up& message) override;
-  void begin_steps() override;
   bool stop_requested() override { return stop_requested_; }
+  void post(const std::string& key, const std::string& value) override { report(piped::Notice{key, value}); }
+  std::string await(const std::string& key) override;
+  [[noreturn]] void abandon(const Failure& failure, const std::function<void()>& release) override;
 
   // Sends the last message and exits at once: nothing is left to flush, and a device may be slow to tear down.
   [[noreturn]] void finish(const piped::Up& message);
@@ -30,9 +34,10 @@ class Channel final : public Supervisor {
 
   int descriptor_;
   std::string unread_;
-  std::recursive_mutex mutex_;  // Guards writing and the two below.
-  bool stepping_ = false;
-  int64_t first_step_ = 0;
+  std::recursive_mutex mutex_;  // Guards writing.
+  std::mutex notices_mutex_;
+  std::condition_variable notice_came_;
+  std::map<std::string, std::string> notices_;
   std::atomic<bool> stop_requested_ = false;
 };
 

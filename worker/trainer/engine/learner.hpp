@@ -11,6 +11,8 @@ struct Sizing {
   std::string precision;
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
+  int ranks = 1;
+  std::string sharding = "none";
 };
 
 struct StepResult {
@@ -20,10 +22,12 @@ struct StepResult {
 };
 
 // A job on a device: the model, its adapter, the loss and the optimizer, all in one block of memory.
+// With several ranks, each has a Learner and all must make the same calls; results are those of the whole team.
 class Learner {
  public:
   // Allocates, and loads the frozen weights. Call restore before anything else.
-  Learner(Backend& backend, const Job& job, const Sizing& sizing, const WeightFiles& files);
+  Learner(Backend& backend, const Job& job, const Sizing& sizing, const WeightFiles& files, int rank = 0,
+          Collectives* collectives = nullptr);
 
   // What the constructor allocates, found by running its layout with no memory behind it.
   static uint64_t bytes_needed(const Job& job, const Sizing& sizing);
@@ -33,15 +37,24 @@ class Learner {
   void restore(const AdapterState& state) { parts_.optimizer.restore(backend_, state); }
   AdapterState save() const { return parts_.optimizer.save(backend_); }
 
+  // Whether each wish is any rank's. It returns only once all have come this far.
+  std::array<bool, 2> agree(bool first, bool second = false);
+  const Team& team() const { return parts_.team; }
+
   // Waits for the device once, at its end. A step with no targets changes nothing.
   StepResult step(int64_t number, double learning_rate);
-  // The mean loss of a supervised token, without dropout; empty if `give_up`, asked between batches, says so.
+  // The mean loss of a supervised token, without dropout; empty if `give_up`, asked between batches, says so on any
+  // rank.
   std::optional<double> evaluate(const Dataset& data, const std::function<bool()>& give_up);
 
  private:
   struct Parts {
-    Parts(Arena arena, const Job& job, const Sizing& sizing);
+    Parts(Arena arena, const Job& job, const Sizing& sizing, int rank = 0, Collectives* collectives = nullptr);
+    Parts(const Parts&) = delete;
+    Parts& operator=(const Parts&) = delete;
+    ~Parts() = default;
 
+    Team team;
     PassLimits limits;
     ParameterBuffers parameters;
     Optimizer optimizer;
@@ -51,6 +64,13 @@ class Learner {
     uint64_t bytes;
   };
 
+  struct Share {
+    std::vector<MicroBatch> batches;  // This rank's.
+    int64_t divisor = 0;              // These two are of all ranks.
+    int64_t tokens = 0;
+  };
+
+  Share share_of(std::span<const Row> rows, std::optional<uint64_t> dropout_key) const;
   // With a gradient scale of 0 it only measures the loss.
   void run_pass(const MicroBatch& batch, float gradient_scale);
   std::array<float, 2> take_totals();

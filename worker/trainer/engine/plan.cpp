@@ -15,6 +15,8 @@ Json bit_movers(const Plan& plan) {
   movers["the accelerator"] = plan.accelerator;
   movers["precision"] = plan.sizing.precision;
   movers["train.micro_batch_tokens"] = plan.sizing.micro_batch_tokens;
+  movers["the number of devices"] = plan.sizing.ranks;
+  movers["resources.sharding"] = plan.sizing.ranks > 1 ? plan.sizing.sharding : "none";
   return movers;
 }
 
@@ -29,6 +31,8 @@ void to_json(Json& json, const Plan& value) {
           {"precision", value.sizing.precision},
           {"micro_batch_tokens", value.sizing.micro_batch_tokens},
           {"recompute", value.sizing.recompute},
+          {"ranks", value.sizing.ranks},
+          {"sharding", value.sizing.sharding},
           {"backend", value.backend},
           {"settings", value.settings}};
 }
@@ -41,6 +45,8 @@ void from_json(const Json& json, Plan& value) {
   json.at("precision").get_to(value.sizing.precision);
   json.at("micro_batch_tokens").get_to(value.sizing.micro_batch_tokens);
   json.at("recompute").get_to(value.sizing.recompute);
+  read_json_field(json, "ranks", value.sizing.ranks);
+  read_json_field(json, "sharding", value.sizing.sharding);
   json.at("backend").get_to(value.backend);
   value.settings = json.at("settings");
 }

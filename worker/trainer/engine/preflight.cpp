@@ -1,5 +1,7 @@
 #include "worker/trainer/engine/preflight.hpp"
 
+#include <fmt/format.h>
+
 #include "worker/trainer/engine/sizing.hpp"
 
 namespace hone::trainer {
@@ -20,7 +22,11 @@ void check_weights(const Job& job, std::vector<std::string>& warnings) {
 
 Preflight preflight(const piped::LocalJob& local, int samples) {
   const Job job(local, samples);
-  const Sizing sizing = choose_sizing(job, local.device);
+  const ResourcesSpec& resources = job.spec.resources;
+  const auto least_memory_on = [&](int64_t devices) {
+    return predicted_memory(job, frugal_sizing(job, local.device, static_cast<int>(devices)), local.device);
+  };
+  const Sizing sizing = choose_sizing(job, local.device, static_cast<int>(resources.devices));
   Arena measured;
   Preflight report{.train = job.data.train->counts(),
                    .model_type = std::string(job.model.family->model_type),
@@ -32,11 +38,18 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
                    .micro_batch_tokens = sizing.micro_batch_tokens,
                    .recompute = sizing.recompute,
                    .memory_bytes = predicted_memory(job, sizing, local.device),
-                   .least_memory_bytes = predicted_memory(job, frugal_sizing(job, local.device), local.device),
+                   .least_memory_bytes = least_memory_on(resources.devices),
+                   .shrunk_memory_bytes = least_memory_on(resources.min_devices.value_or(resources.devices)),
                    .warnings = job.data.warnings,
                    .samples = job.data.samples};
   if (job.data.eval) report.eval = job.data.eval->counts();
   if (job.init_adapter_folder) job.first_weights();
+  if (job.spec.train.batch_size < resources.devices) {
+    report.warnings.push_back(
+        fmt::format("train.batch_size is {}, so only that many of the {} devices get a row in a step. Raise it, or use "
+                    "fewer devices.",
+                    job.spec.train.batch_size, resources.devices));
+  }
   check_weights(job, report.warnings);
   if (const auto shortage = memory_shortage(job, sizing, local.device)) report.warnings.emplace_back(shortage->what());
   return report;

@@ -18,7 +18,7 @@ piped::Up answer(const piped::Down& request, const Platform& platform, Channel& 
                                  return piped::Checked{preflight(check.job, check.samples)};
                                },
                                [&](const piped::Train& attempt) { return train(attempt, platform, channel); },
-                               [](const piped::Stop&) -> piped::Up { return piped::Stopped{}; }},
+                               [](const auto& /*nothing_to_do*/) -> piped::Up { return piped::Stopped{}; }},
                     request);
 }
 

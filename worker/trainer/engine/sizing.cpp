@@ -23,7 +23,7 @@ AcceleratorTraits traits_of(const Device& device) {
 // An estimate of what a back end and its libraries hold besides the run's own buffers.
 uint64_t workspace_allowance(const Job& job, const Sizing& sizing, const Device& device) {
   constexpr int64_t mib = int64_t{1} << 20;
-  if (device.accelerator != "cuda") return 64 * mib;
+  if (device.accelerator != "cuda") return 64 * mib;  // NCCL's buffers are taken before the free memory is measured.
   const std::string& capability = device.capability;
   const bool may_use_cudnn = capability.empty() || capability.starts_with("9.") || capability.starts_with("10.");
   if (sizing.precision != "bf16" || !may_use_cudnn) return 256 * mib;
@@ -51,7 +51,7 @@ bool fits(const Job& job, const Sizing& sizing, const Device& device, double sha
 }
 
 // What the spec leaves open, from the fastest to the most frugal.
-std::vector<Sizing> candidates(const Job& job, const Device& device) {
+std::vector<Sizing> candidates(const Job& job, const Device& device, int ranks) {
   const TrainSpec& train = job.spec.train;
   const AcceleratorTraits traits = traits_of(device);
   const std::string precision = choose_precision(job, device);
@@ -59,10 +59,25 @@ std::vector<Sizing> candidates(const Job& job, const Device& device) {
   for (const bool recompute : {false, true}) {
     if (train.recompute.value_or(recompute) != recompute) continue;
     for (int64_t tokens = traits.tokens_enough; tokens >= traits.tokens_least; tokens /= 2) {
-      found.push_back({precision, train.micro_batch_tokens.value_or(tokens), recompute});
+      found.push_back(
+          {precision, train.micro_batch_tokens.value_or(tokens), recompute, ranks, job.spec.resources.sharding});
     }
   }
   return found;
+}
+
+std::string what_would_fit(const Job& job, Sizing sizing, const Device& device) {
+  constexpr int ranks_suggested_max = 64;
+  sizing.micro_batch_tokens = traits_of(device).tokens_least;
+  sizing.recompute = true;
+  if (fits(job, sizing, device, 1)) return "leave train.micro_batch_tokens and train.recompute at auto";
+  sizing.sharding = "zero3";
+  for (sizing.ranks = std::max(sizing.ranks, 2); sizing.ranks <= ranks_suggested_max; ++sizing.ranks) {
+    if (fits(job, sizing, device, 0.9))
+      return fmt::format("split the model, with resources.sharding at zero3 and resources.devices at {} or more",
+                         sizing.ranks);
+  }
+  return "lower data.max_length, or use a smaller model or a larger device";
 }
 
 }  // namespace
@@ -79,19 +94,20 @@ Footprint footprint_of(const Job& job, const Sizing& sizing, const Device& devic
           .recompute = sizing.recompute};
 }
 
-Sizing frugal_sizing(const Job& job, const Device& device) { return candidates(job, device).back(); }
+Sizing frugal_sizing(const Job& job, const Device& device, int ranks) { return candidates(job, device, ranks).back(); }
 
-Sizing choose_sizing(const Job& job, const Device& device, const std::optional<Sizing>& earlier) {
-  std::vector<Sizing> sizings = candidates(job, device);
+Sizing choose_sizing(const Job& job, const Device& device, int ranks, const std::optional<Sizing>& earlier) {
+  std::vector<Sizing> sizings = candidates(job, device, ranks);
   if (earlier) {
     const TrainSpec& train = job.spec.train;
     const bool same_precision = job.spec.precision == "auto" && has_precision(device, earlier->precision);
-    const Sizing kept{same_precision ? earlier->precision : sizings.front().precision,
-                      train.micro_batch_tokens.value_or(earlier->micro_batch_tokens),
-                      train.recompute.value_or(earlier->recompute)};
+    Sizing kept{same_precision ? earlier->precision : sizings.front().precision,
+                train.micro_batch_tokens.value_or(earlier->micro_batch_tokens),
+                train.recompute.value_or(earlier->recompute), ranks, job.spec.resources.sharding};
     if (fits(job, kept, device, 1)) return kept;
     // Recomputing moves no bits, so it comes before a smaller pass.
-    sizings.insert(sizings.begin(), {kept.precision, kept.micro_batch_tokens, train.recompute.value_or(true)});
+    kept.recompute = train.recompute.value_or(true);
+    sizings.insert(sizings.begin(), kept);
   }
   // The margin is for the copy that a checkpoint takes, and for whatever else starts on the machine.
   const auto found =
@@ -101,13 +117,11 @@ Sizing choose_sizing(const Job& job, const Device& device, const std::optional<S
 
 std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const Device& device) {
   if (fits(job, sizing, device, 1)) return std::nullopt;
-  const Sizing least{sizing.precision, traits_of(device).tokens_least, true};
   return Error(
       traits_of(device).out_of_memory,
       fmt::format("the job needs {} of memory, and {} has {} free", format_bytes(predicted_memory(job, sizing, device)),
                   device.name, format_bytes(device.memory_bytes)),
-      fits(job, least, device, 1) ? "leave train.micro_batch_tokens and train.recompute at auto"
-                                  : "lower data.max_length, or use a smaller model or a larger device");
+      what_would_fit(job, sizing, device));
 }
 
 }  // namespace hone::trainer

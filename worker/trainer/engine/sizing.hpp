@@ -10,9 +10,9 @@ namespace hone::trainer {
 
 // The fastest sizing that fits, or else the most frugal. A resume passes the first attempt's, which is kept where the
 // spec and the device allow. Throws Error(unsupported_hardware) for a precision that the device lacks.
-Sizing choose_sizing(const Job& job, const Device& device, const std::optional<Sizing>& earlier = {});
+Sizing choose_sizing(const Job& job, const Device& device, int ranks, const std::optional<Sizing>& earlier = {});
 
-Sizing frugal_sizing(const Job& job, const Device& device);
+Sizing frugal_sizing(const Job& job, const Device& device, int ranks);
 
 // The run's own buffers, and an allowance for its libraries' workspaces.
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device);

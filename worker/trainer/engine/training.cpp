@@ -2,140 +2,16 @@
 
 #include <spdlog/spdlog.h>
 
-#include <cmath>
-
+#include "common/hash.hpp"
 #include "common/words.hpp"
 #include "proto/spec/keys.hpp"
-#include "worker/trainer/checkpoint/saver.hpp"
 #include "worker/trainer/engine/plan.hpp"
 #include "worker/trainer/engine/sizing.hpp"
-#include "worker/trainer/optim/schedule.hpp"
+#include "worker/trainer/engine/training_loop.hpp"
+#include "worker/trainer/parallel/meeting.hpp"
 
 namespace hone::trainer {
 namespace {
-
-// The steps of one attempt, with their evaluations and checkpoints.
-class TrainingLoop {
- public:
-  // `start` is the checkpoint that the learner was restored from, or step 0 of a fresh run.
-  TrainingLoop(const Job& job, Learner& learner, const Backend& backend, Supervisor& supervisor, fs::path folder,
-               Checkpoint start)
-      : job_(job),
-        learner_(learner),
-        backend_(backend),
-        supervisor_(supervisor),
-        folder_(std::move(folder)),
-        progress_(std::move(start)),
-        saved_step_(progress_.step) {}
-
-  piped::Up run() {
-    const int64_t total = job_.order.total_steps();
-    const int64_t eval_every = job_.spec.train.eval_every_steps.value_or((total + 9) / 10);
-    if (progress_.step == 0 || progress_.owes_evaluation) evaluate();
-    supervisor_.begin_steps();
-    while (progress_.step < total && !supervisor_.stop_requested()) {
-      take_step();
-      const bool is_best = (progress_.step % eval_every == 0 || progress_.step == total) && evaluate();
-      saver_.poll();
-      if (checkpoint_due(job_.spec.checkpoint, progress_.step, saver_.seconds_since_start(), saver_.last_save_seconds(),
-                         is_best)) {
-        save();
-      }
-    }
-    save();
-    enter("saving");
-    saver_.wait();
-    if (progress_.step < total || progress_.owes_evaluation) return piped::Stopped{progress_.step};
-    return write_result();
-  }
-
- private:
-  void enter(const std::string& phase) {
-    if (std::exchange(phase_, phase) != phase) supervisor_.report(piped::Phase{phase});
-  }
-
-  void require_finite(double value, std::string_view what, int64_t step) {
-    if (std::isfinite(value)) return;
-    saver_.wait();  // The last good checkpoint is what the user will want.
-    throw Error(FailureClass::diverged, fmt::format("the {} is not finite at step {}", what, step),
-                step <= 1 ? "check the model's weights for damage"
-                          : "resume from an earlier checkpoint with a lower train.learning_rate");
-  }
-
-  void take_step() {
-    enter("training");
-    const int64_t step = progress_.step + 1;
-    const double rate = learning_rate_at(job_.spec.train, step, job_.order.total_steps());
-    const Stopwatch watch;
-    const StepResult result = learner_.step(step, rate);
-    const double seconds = watch.seconds();
-    require_finite(result.loss, "loss", step);
-    require_finite(result.grad_norm, "gradient", step);
-    progress_.step = step;
-    supervisor_.report(
-        piped::Stepped{{.step = step,
-                        .loss = result.loss,
-                        .grad_norm = result.grad_norm,
-                        .learning_rate = rate,
-                        .tokens = result.tokens,
-                        .tokens_per_second = static_cast<double>(result.tokens) / std::max(seconds, 1e-9),
-                        .memory_bytes = backend_.peak_bytes()}});
-  }
-
-  // Returns whether the loss is this attempt's lowest. A stop does not wait for it, since its grace may be short.
-  bool evaluate() {
-    if (!job_.data.eval) return progress_.owes_evaluation = false;
-    enter("evaluating");
-    const std::optional<double> loss =
-        learner_.evaluate(*job_.data.eval, [this] { return supervisor_.stop_requested(); });
-    progress_.owes_evaluation = !loss;
-    if (!loss) return false;
-    require_finite(*loss, "evaluation loss", progress_.step);
-    spdlog::info("Step {}: evaluation loss {:.4f}", progress_.step, *loss);
-    supervisor_.report(piped::Evaluated{{progress_.step, *loss}});
-    if (job_.spec.checkpoint.select == "best" && (!progress_.best || *loss < progress_.best->eval_loss)) {
-      progress_.best = {progress_.step, *loss, learner_.save().weights};
-    }
-    return *loss < std::exchange(lowest_eval_loss_, std::min(*loss, lowest_eval_loss_));
-  }
-
-  void save() {
-    if (std::exchange(saved_step_, progress_.step) == progress_.step) return;
-    enter("saving");
-    saver_.wait();  // Before the copy, so that there are never two.
-    Checkpoint copy = progress_;
-    copy.adapter = learner_.save();
-    saver_.start([this, checkpoint = std::move(copy)] {
-      const fs::path folder = folder_ / fmt::format("step-{}", checkpoint.step);
-      write_checkpoint(folder, checkpoint, job_.lora, job_.base);
-      supervisor_.report(piped::Saved{checkpoint.step, folder.string()});
-    });
-  }
-
-  piped::Finished write_result() {
-    const fs::path folder = folder_ / "adapter";
-    const BestWeights result =
-        progress_.best ? *progress_.best : BestWeights{progress_.step, 0, learner_.save().weights};
-    saver_.start([&] {
-      make_folders(folder);
-      write_peft_adapter(folder, job_.lora, result.weights, job_.base);
-    });
-    saver_.wait();
-    spdlog::info("Finished with the weights of step {}", result.step);
-    return {folder.string(), result.step};
-  }
-
-  const Job& job_;
-  Learner& learner_;
-  const Backend& backend_;
-  Supervisor& supervisor_;
-  fs::path folder_;
-  Checkpoint progress_;  // All but the adapter's state, which is on the device.
-  int64_t saved_step_;
-  double lowest_eval_loss_ = std::numeric_limits<double>::infinity();
-  std::string phase_;
-  Saver saver_;  // Last, so that its thread ends before what it reads.
-};
 
 Checkpoint starting_point(const piped::Train& request, const Job& job, const Json& fingerprints) {
   if (!request.resume_from) return {.fingerprints = fingerprints, .adapter = {.weights = job.first_weights()}};
@@ -158,7 +34,52 @@ void log_start(const Job& job, const Device& device, const Plan& plan, int64_t s
   spdlog::info("On {} in {}, up to {} tokens a pass{}, in about {}; {}", device.name, plan.sizing.precision,
                plan.sizing.micro_batch_tokens, plan.sizing.recompute ? " with recomputation" : "",
                format_bytes(predicted_memory(job, plan.sizing, device)), dump_json(plan.backend));
+  if (plan.sizing.ranks > 1) spdlog::info("With {} ranks, sharding {}", plan.sizing.ranks, plan.sizing.sharding);
   if (step > 0) spdlog::info("Resuming after step {}", step);
+}
+
+// What every rank must have the same of, or they would train different things.
+Json shared_terms(const Job& job, const Checkpoint& start) {
+  Json terms = {{"hone's version", HONE_VERSION},
+                {"the step to resume from", start.step},
+                {"resources.sharding", job.spec.resources.sharding}};
+  terms.update(start.fingerprints);
+  terms.update(settings(job.spec, OnResume::inexact));
+  terms["data.eval"] = job.data.eval ? job.data.eval->fingerprint().substr(0, 16) : "none";
+  terms["train.eval_every_steps"] = job.spec.train.eval_every_steps;
+  const std::vector<float>& weights = start.adapter.weights;
+  terms["the adapter's weights"] =
+      sha256({reinterpret_cast<const char*>(weights.data()), weights.size() * sizeof(float)}).substr(0, 16);
+  return terms;
+}
+
+// The team keeps the pace of its slowest rank anyway, and one count serves any order of the machines on a resume.
+int agree_on_threads(const Meeting& meeting, int most) {
+  return std::ranges::min(meeting.exchange("threads", most)).get<int>();
+}
+
+// The tightest rank decides, since each must know how the others pack their rows.
+Sizing agree_on_sizing(const Meeting& meeting, Sizing own) {
+  for (const Json& other : meeting.exchange("sizing", Json::array({own.micro_batch_tokens, own.recompute}))) {
+    own.micro_batch_tokens = std::min(own.micro_batch_tokens, other.at(0).get<int64_t>());
+    own.recompute = own.recompute || other.at(1).get<bool>();
+  }
+  return own;
+}
+
+// Also where the ranks wait until all have loaded.
+std::map<std::string, std::string> joint_identity(const Meeting& meeting, const Backend& backend,
+                                                  const Collectives* collectives) {
+  std::map<std::string, std::string> own = backend.identity();
+  if (collectives != nullptr) own["collectives"] = collectives->identity();
+  const std::vector<Json> all = meeting.exchange("loaded", own);
+  for (auto& [key, value] : own) {
+    std::vector<std::string> values;
+    values.reserve(all.size());
+    for (const Json& other : all) values.push_back(other.value(key, ""));
+    if (std::ranges::count(values, value) != std::ssize(values)) value = fmt::to_string(fmt::join(values, " | "));
+  }
+  return own;
 }
 
 }  // namespace
@@ -171,30 +92,41 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   Checkpoint start = starting_point(request, job, job.fingerprints(files));
   const auto earlier = start.plan.get<std::optional<Plan>>();
 
+  if (request.ranks > 1) supervisor.report(piped::Phase{"connecting"});
+  const Meeting meeting(request, supervisor, request.ranks > 1 ? shared_terms(job, start) : Json());
   Device device = request.job.device;
   const bool same_kind = earlier && earlier->accelerator == device.accelerator;
-  if (same_kind) device.threads = std::clamp(earlier->threads, 1, device.threads);
+  const bool same_team = same_kind && earlier->sizing.ranks == request.ranks;
+  device.threads =
+      agree_on_threads(meeting, same_team ? std::clamp(earlier->threads, 1, device.threads) : device.threads);
   const std::unique_ptr<Backend> backend = platform.open(device);
+  const std::unique_ptr<Collectives> collectives = meeting.connect(platform, *backend);
+  if (request.ranks > 1) supervisor.report(piped::Phase{"loading"});
+
   device.memory_bytes = backend->available_bytes();  // The worker may have measured it days ago.
-  Plan plan{.version = HONE_VERSION,
-            .accelerator = device.accelerator,
-            .threads = device.threads,
-            .sizing = choose_sizing(job, device, same_kind ? std::optional(earlier->sizing) : std::nullopt),
-            .settings = settings(job.spec, OnResume::inexact)};
+  Plan plan{
+      .version = HONE_VERSION,
+      .accelerator = device.accelerator,
+      .threads = device.threads,
+      .sizing = agree_on_sizing(meeting, choose_sizing(job, device, request.ranks,
+                                                       same_kind ? std::optional(earlier->sizing) : std::nullopt)),
+      .settings = settings(job.spec, OnResume::inexact)};
   supervisor.report(piped::Planned{footprint_of(job, plan.sizing, device)});
   if (const std::optional<Error> shortage = memory_shortage(job, plan.sizing, device)) throw Error(*shortage);
 
-  Learner learner(*backend, job, plan.sizing, files);
+  Learner learner(*backend, job, plan.sizing, files, request.rank, collectives.get());
+  plan.backend = joint_identity(meeting, *backend, collectives.get());
   learner.restore(std::exchange(start.adapter, {}));
-  plan.backend = backend->identity();
+  learner.agree(false);  // After this no rank needs a notice, so they may be forgotten.
   const std::optional<std::string> changes = earlier ? compare_plans(*earlier, plan) : std::nullopt;
   if (earlier) plan.inexact_because = changes ? changes : earlier->inexact_because;
   start.plan = plan;
 
-  log_start(job, device, plan, start.step);
-  if (changes) spdlog::warn("The resume is not exact, and follows the new settings' schedule from here: {}", *changes);
+  if (request.rank == 0) log_start(job, device, plan, start.step);
+  if (request.rank == 0 && changes)
+    spdlog::warn("The resume is not exact, and follows the new settings' schedule from here: {}", *changes);
   supervisor.report(piped::Started{start.step, job.order.total_steps(), start.plan, plan.inexact_because});
-  return TrainingLoop(job, learner, *backend, supervisor, request.attempt_folder, std::move(start)).run();
+  return run_steps(job, learner, *backend, supervisor, request.attempt_folder, std::move(start));
 }
 
 }  // namespace hone::trainer

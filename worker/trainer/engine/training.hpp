@@ -1,19 +1,15 @@
 #pragma once
 
 #include "proto/messages/pipe.hpp"
-#include "worker/trainer/backend/backend.hpp"
+#include "worker/trainer/parallel/collectives.hpp"
 
 namespace hone::trainer {
 
 // A training run's view of whoever started it.
-class Supervisor {
+class Supervisor : public NoticeBoard {
  public:
-  virtual ~Supervisor() = default;
-
   // Safe from several threads.
   virtual void report(const piped::Up& message) = 0;
-  // Until this is called the run has nothing to save, and may be ended at any moment.
-  virtual void begin_steps() = 0;
   virtual bool stop_requested() = 0;
 };
 

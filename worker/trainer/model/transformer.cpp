@@ -5,10 +5,11 @@
 
 namespace hone::trainer {
 
-Transformer::Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits)
+Transformer::Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits,
+                         const Team& team)
     : config_(std::move(config)),
       lora_(std::move(lora)),
-      weights_(arena, config_, limits.dtype),
+      weights_(arena, config_, limits.dtype, team),
       buffers_(arena, config_, lora_, limits),
       angles_(arena.matrix(DType::f32, limits.row_length, 2 * std::ssize(config_.rotary_frequencies))),
       ids_(arena.vector(DType::i32, limits.tokens)),
@@ -29,6 +30,10 @@ Pass Transformer::pass(Backend& backend) const {
 
 Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens) {
   tokens_ = std::ssize(tokens.ids);
+  if (tokens_ == 0) {
+    for (int64_t index = 0; index < config_.layers(); ++index) weights_.borrow(index, index + 1);
+    return {};
+  }
   dropping_ = !tokens.dropout_keys.empty();
   const Pass shared = pass(backend);
   const Tensor ids = ids_.col_range(0, tokens_);
@@ -41,7 +46,7 @@ Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens) {
   backend.run(Gather{weights_.embedding(), ids, embedded});
   if (!weights_.positions().empty()) backend.run(Gather{weights_.positions(), shared.positions, embedded, true});
   for (int64_t index = 0; index < config_.layers(); ++index) {
-    weights_.borrow(index, [&](const LayerWeights& weights) { Layer(shared, index, weights, lora_[index]).forward(); });
+    Layer(shared, index, weights_.borrow(index, index + 1), lora_[index]).forward();
     note_activity();
   }
   const Tensor hidden = buffers_.normed.top(tokens_);
@@ -49,14 +54,16 @@ Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens) {
   return hidden;
 }
 
-void Transformer::backward(Backend& backend) const {
+void Transformer::backward(Backend& backend, const LayerGradients& collect) {
   const Pass shared = pass(backend);
   const Tensor gradient = hidden_gradient();
-  backend.run(NormBackward{weights_.final_norm(), buffers_.stream.back().top(tokens_), gradient, gradient});
+  if (tokens_ > 0)
+    backend.run(NormBackward{weights_.final_norm(), buffers_.stream.back().top(tokens_), gradient, gradient});
   const int64_t last = config_.layers() - 1;
   for (int64_t index = last; index >= 0; --index) {
-    weights_.borrow(index, [&](const LayerWeights& weights) {
-      const Layer layer(shared, index, weights, lora_[index]);
+    const Layer layer(shared, index, weights_.borrow(index, index - 1), lora_[index]);
+    collect(index, [&] {
+      if (tokens_ == 0) return;
       if (recompute_ && index != last) layer.recompute();
       layer.backward();
     });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "worker/trainer/model/layer.hpp"
@@ -18,17 +19,21 @@ struct PackedTokens {
 // The one transformer, from token ids to the final norm's output. The head and the loss are the task's.
 class Transformer {
  public:
-  Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits);
+  Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits,
+              const Team& team);
 
   void load(Backend& backend, const WeightFiles& files) const;
   const Weights& weights() const { return weights_; }
 
-  // Returns the hidden states, [N, hidden], which are valid until the next call of either pass.
+  // Returns the hidden states, [N, hidden], which are valid until the next call of either pass. With no tokens, a pass
+  // only takes its part in what the ranks do together.
   Tensor forward(Backend& backend, const PackedTokens& tokens);
   // Where the task writes the gradient of those hidden states.
   Tensor hidden_gradient() const { return buffers_.d_stream.top(tokens_); }
-  // Adds the last forward pass's share to the adapters' gradients.
-  void backward(Backend& backend) const;
+  // Calls its second argument, which adds one layer's share to the adapters' gradients, once.
+  using LayerGradients = std::function<void(int64_t layer, const std::function<void()>& add)>;
+  // Goes back through the last forward pass.
+  void backward(Backend& backend, const LayerGradients& collect);
 
  private:
   Pass pass(Backend& backend) const;

@@ -58,19 +58,20 @@ Shape stored_shape(const WeightSlot& slot) {
 }
 
 // Passes through a small buffer, so that loading needs little more host memory than training does.
-void load_plain(Backend& backend, const StoredTensor& stored, const Tensor& to) {
+void load_plain(Backend& backend, const StoredTensor& stored, const WeightSlot& slot) {
   constexpr int64_t chunk_elements = int64_t{1} << 20;
-  const Tensor flat = to.shaped(1, to.size());
-  std::vector<std::byte> buffer(std::min(chunk_elements, flat.cols) * size_of(to.dtype));
+  const Tensor& flat = slot.held;
+  std::vector<std::byte> buffer(std::min(chunk_elements, flat.cols) * size_of(flat.dtype));
   for (int64_t first = 0; first < flat.cols; first += chunk_elements) {
     const int64_t count = std::min(chunk_elements, flat.cols - first);
-    stored.read(first, count, to.dtype, buffer.data());
+    stored.read(slot.first_held + first, count, flat.dtype, buffer.data());
     backend.upload(buffer.data(), flat.col_range(first, count));
   }
 }
 
 template <class Element>
-void load_transposed(Backend& backend, const StoredTensor& stored, const Tensor& to) {
+void load_transposed(Backend& backend, const StoredTensor& stored, const WeightSlot& slot) {
+  const Tensor& to = slot.tensor;
   std::vector<Element> source(to.size());
   std::vector<Element> turned(to.size());
   stored.read(0, to.size(), to.dtype, source.data());
@@ -82,7 +83,7 @@ void load_transposed(Backend& backend, const StoredTensor& stored, const Tensor&
       }
     }
   }
-  backend.upload(turned.data(), to);
+  backend.upload(&turned[slot.first_held], slot.held);
 }
 
 }  // namespace
@@ -123,12 +124,13 @@ std::string WeightFiles::fingerprint() const {
 void WeightFiles::load(Backend& backend, const Weights& weights) const {
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const WeightSlot& slot = weights.slots().at(i);
+    if (slot.held.empty()) continue;
     if (!slot.transposed) {
-      load_plain(backend, tensors_[i], slot.tensor);
+      load_plain(backend, tensors_[i], slot);
     } else if (slot.tensor.dtype == DType::f32) {
-      load_transposed<float>(backend, tensors_[i], slot.tensor);
+      load_transposed<float>(backend, tensors_[i], slot);
     } else {
-      load_transposed<uint16_t>(backend, tensors_[i], slot.tensor);
+      load_transposed<uint16_t>(backend, tensors_[i], slot);
     }
   }
 }

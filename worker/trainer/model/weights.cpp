@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 namespace hone::trainer {
 
 // Gives each weight its memory and notes which published tensor fills it.
@@ -50,15 +53,62 @@ class Weights::Builder {
   std::vector<WeightSlot>& slots_;
 };
 
-Weights::Weights(Arena& arena, const ModelConfig& config, DType dtype) {
+Weights::Weights(Arena& arena, const ModelConfig& config, DType dtype, Team team) : team_(std::move(team)) {
   const TensorNames& names = *config.family->names;
   const auto rooted = [&](std::string_view name) { return fmt::format("{}{}", names.root, name); };
   Builder build(arena, config, dtype, slots_);
   embedding_ = build.table(rooted(names.embedding), config.vocabulary);
   if (!names.positions.empty()) positions_ = build.table(rooted(names.positions), config.context);
-  for (int64_t layer = 0; layer < config.layers(); ++layer) layers_.push_back(build.layer(layer));
+  if (team_.splits_weights()) lay_out_shares(arena, config, dtype);
+  for (int64_t layer = std::ssize(layers_); layer < config.layers(); ++layer) layers_.push_back(build.layer(layer));
   final_norm_ = build.norm(rooted(names.final_norm), config.hidden);
   head_ = config.tied_head ? embedding_ : build.table(std::string(names.head), config.vocabulary);
+  for (WeightSlot& slot : slots_) {
+    if (slot.held.rows == 0) slot.held = slot.tensor.shaped(1, slot.tensor.size());
+  }
+}
+
+void Weights::lay_out_shares(Arena& arena, const ModelConfig& config, DType dtype) {
+  constexpr int64_t word = size_of(DType::f32);
+  Arena measured;
+  std::vector<WeightSlot> unused;
+  Builder(measured, config, dtype, unused).layer(0);
+  const int64_t share_bytes = team_.share_of(static_cast<int64_t>(measured.bytes()), 256);
+  for (Buffer& buffer : buffers_) buffer.block = arena.vector(DType::f32, team_.ranks * share_bytes / word);
+
+  for (int64_t layer = 0; layer < config.layers(); ++layer) {
+    const Tensor share = shares_.emplace_back(arena.vector(DType::f32, share_bytes / word));
+    auto* block = static_cast<std::byte*>(buffers_.at(layer % 2).block.data);
+    Arena inside(block);
+    const size_t first_slot = slots_.size();
+    layers_.push_back(Builder(inside, config, dtype, slots_).layer(layer));
+    if (block == nullptr) continue;
+    for (WeightSlot& slot : std::span(slots_).subspan(first_slot)) {
+      // In bytes from the start of this rank's share.
+      const int64_t size = size_of(slot.tensor.dtype);
+      const int64_t start = static_cast<std::byte*>(slot.tensor.data) - block - team_.rank * share_bytes;
+      const int64_t from = std::clamp<int64_t>(start, 0, share_bytes);
+      const int64_t count = (std::clamp<int64_t>(start + slot.tensor.size() * size, 0, share_bytes) - from) / size;
+      slot.first_held = (from - start) / size;
+      slot.held = {static_cast<std::byte*>(share.data) + from, slot.tensor.dtype, 1, count, count};
+    }
+  }
+}
+
+Weights::Buffer& Weights::gather(int64_t layer) {
+  Buffer& buffer = buffers_.at(layer % 2);
+  if (std::exchange(buffer.layer, layer) != layer)
+    buffer.ticket = team_.collectives->start(AllGather{shares_.at(layer), buffer.block});
+  return buffer;
+}
+
+const LayerWeights& Weights::borrow(int64_t layer, int64_t next) {
+  if (!shares_.empty()) {
+    assert((layer - next) % 2 != 0);
+    team_.collectives->finish(gather(layer).ticket);
+    if (next >= 0 && next < std::ssize(shares_)) gather(next);
+  }
+  return layers_.at(layer);
 }
 
 int64_t Weights::parameter_count() const {

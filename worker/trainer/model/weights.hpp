@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "worker/trainer/backend/arena.hpp"
 #include "worker/trainer/model/config.hpp"
 #include "worker/trainer/model/linear.hpp"
+#include "worker/trainer/parallel/team.hpp"
 
 namespace hone::trainer {
 
@@ -23,18 +25,22 @@ struct WeightSlot {
   Tensor tensor;
   bool is_vector = false;
   bool transposed = false;
+  // The part of it that this rank loads: its elements from `first_held` on, as one vector. It is all, unless split.
+  Tensor held;
+  int64_t first_held = 0;
 };
 
 // The frozen weights on the device.
+//
+// When the team splits them, a layer's weights are one block of bytes of which each rank keeps a share. Two buffers
+// take turns to hold a whole layer: the one in use, and the one that is being gathered for next.
 class Weights {
  public:
-  Weights(Arena& arena, const ModelConfig& config, DType dtype);
+  Weights(Arena& arena, const ModelConfig& config, DType dtype, Team team = {});
 
-  // A layer's weights may be used only inside `use`, which leaves this class free to keep them elsewhere otherwise.
-  template <class Use>
-  void borrow(int64_t layer, const Use& use) const {
-    use(layers_.at(layer));
-  }
+  // A layer's weights, valid until the next call. `next` is the layer that will be borrowed then; it may be out of
+  // range. Every rank must make the same calls.
+  const LayerWeights& borrow(int64_t layer, int64_t next);
 
   const Tensor& embedding() const { return embedding_; }
   const Tensor& positions() const { return positions_; }  // Empty with rotary positions.
@@ -48,6 +54,18 @@ class Weights {
  private:
   class Builder;
 
+  struct Buffer {
+    Tensor block;
+    int64_t layer = -1;
+    int64_t ticket = 0;  // Of the gather that fills it.
+  };
+
+  void lay_out_shares(Arena& arena, const ModelConfig& config, DType dtype);
+  Buffer& gather(int64_t layer);
+
+  Team team_;
+  std::vector<Tensor> shares_;  // By layer; none unless split.
+  std::array<Buffer, 2> buffers_;
   Tensor embedding_;
   Tensor positions_;
   std::vector<LayerWeights> layers_;

@@ -4,18 +4,24 @@
 
 namespace hone::trainer {
 
-Optimizer::Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train)
+Optimizer::Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train, Team team)
     : parameters_(parameters),
-      first_moments_(arena.vector(DType::f32, parameters.weights.cols)),
-      second_moments_(arena.vector(DType::f32, parameters.weights.cols)),
-      train_(std::move(train)) {}
+      first_moments_(arena.vector(DType::f32, parameters.owned_weights().cols)),
+      second_moments_(arena.vector(DType::f32, parameters.owned_weights().cols)),
+      train_(std::move(train)),
+      team_(std::move(team)) {}
 
-void Optimizer::step(Backend& backend, double learning_rate, const Tensor& squared_norm) {
+void Optimizer::step(Backend& backend, double learning_rate, const Tensor& totals) {
   ++updates_;
   const auto [beta1, beta2] = train_.betas;
-  backend.run(Sum{.values = parameters_.gradients, .squares = true, .total = squared_norm});
-  backend.run(AdamW{.weights = parameters_.weights,
-                    .gradients = parameters_.gradients,
+  const Tensor squared_norm = totals.col_range(1, 1);
+  parameters_.sum_gradients();
+  // Where each rank has all the gradients, only one may count them.
+  if (team_.leads() || !parameters_.owns_all())
+    backend.run(Sum{.values = parameters_.owned_gradients(), .squares = true, .total = squared_norm});
+  team_.run(AllReduce{totals});
+  backend.run(AdamW{.weights = parameters_.owned_weights(),
+                    .gradients = parameters_.owned_gradients(),
                     .first_moments = first_moments_,
                     .second_moments = second_moments_,
                     .squared_norm = squared_norm,
@@ -31,21 +37,15 @@ void Optimizer::step(Backend& backend, double learning_rate, const Tensor& squar
 }
 
 AdapterState Optimizer::save(Backend& backend) const {
-  const auto copy_of = [&](const Tensor& tensor) {
-    std::vector<float> values(tensor.size());
-    backend.download(tensor, values.data());
-    return values;
-  };
-  return {copy_of(parameters_.weights), copy_of(first_moments_), copy_of(second_moments_), updates_};
+  return {parameters_.download(backend, parameters_.owned_weights()), parameters_.download(backend, first_moments_),
+          parameters_.download(backend, second_moments_), updates_};
 }
 
 void Optimizer::restore(Backend& backend, const AdapterState& state) {
   const auto fill = [&](const Tensor& tensor, const std::vector<float>& values) {
-    if (values.empty()) return backend.zero(tensor);
-    assert(std::ssize(values) == tensor.size());
-    backend.upload(values.data(), tensor);
+    values.empty() ? backend.zero(tensor) : parameters_.upload(backend, values, tensor);
   };
-  fill(parameters_.weights, state.weights);
+  fill(parameters_.owned_weights(), state.weights);
   fill(first_moments_, state.first_moments);
   fill(second_moments_, state.second_moments);
   updates_ = state.updates;

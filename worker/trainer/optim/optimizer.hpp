@@ -1,28 +1,31 @@
 #pragma once
 
 #include "proto/spec/spec.hpp"
-#include "worker/trainer/optim/parameters.hpp"
+#include "worker/trainer/optim/parameter_buffers.hpp"
 
 namespace hone::trainer {
 
-// AdamW over one adapter's parameters. They are all matrices, so all of them decay.
+// AdamW over the parameters that this rank owns. They are all matrices, so all of them decay.
+// Every rank must make the same calls.
 class Optimizer {
  public:
-  Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train);
+  Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train, Team team);
 
-  // Clips and applies the gradients, then clears them. Adds their squared norm before clipping to `squared_norm`,
-  // which must start at zero.
-  void step(Backend& backend, double learning_rate, const Tensor& squared_norm);
+  // Sums the gradients over the team, clips and applies them, then clears them. `totals` is [1, 2] f32: a value that is
+  // summed over the team on the way, and a zero that becomes the gradients' squared norm before clipping.
+  void step(Backend& backend, double learning_rate, const Tensor& totals);
 
+  // Its vectors are empty but on the team's lead.
   AdapterState save(Backend& backend) const;
   // With no moments in `state`, the optimizer starts afresh.
   void restore(Backend& backend, const AdapterState& state);
 
  private:
-  ParameterBuffers parameters_;
+  const ParameterBuffers& parameters_;
   Tensor first_moments_;
   Tensor second_moments_;
   TrainSpec train_;
+  Team team_;
   int64_t updates_ = 0;
 };
 

@@ -1,11 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
-
-#include "worker/trainer/backend/arena.hpp"
-#include "worker/trainer/backend/backend.hpp"
 
 namespace hone::trainer {
 
@@ -15,6 +13,7 @@ struct Parameter {
   int64_t rows = 0;
   int64_t cols = 0;
   int64_t offset = 0;
+  int64_t layer = 0;  // A layer's parameters stand together.
 
   int64_t size() const { return rows * cols; }
 
@@ -25,18 +24,6 @@ struct Parameter {
 };
 
 int64_t total_size(std::span<const Parameter> parameters);
-
-// One adapter's parameters on the device, end to end, so that one operation covers them all.
-struct ParameterBuffers {
-  ParameterBuffers(Arena& arena, int64_t size, DType working_type);
-
-  // Must follow every change of the weights.
-  void refresh_working(Backend& backend) const;
-
-  Tensor weights;    // [1, size] f32
-  Tensor gradients;  // [1, size] f32
-  Tensor working;    // What the passes read: the weights in the activations' type.
-};
 
 // Everything about an adapter that a step changes, on the host, in the layout of its parameters.
 struct AdapterState {

@@ -21,7 +21,10 @@ class Recorder final : public Supervisor {
                    [&](const piped::Saved& saved) { outcome_.checkpoints.push_back(saved); }, [](const auto&) {}},
         message);
   }
-  void begin_steps() override {}
+  // A rank that is alone has no use for these.
+  void post(const std::string& key, const std::string& /*value*/) override { FAIL(key); }
+  std::string await(const std::string& key) override { throw std::logic_error(key); }
+  void abandon(const Failure& failure, const std::function<void()>& /*release*/) override { failure.raise(); }
   bool stop_requested() override { return !outcome_.steps.empty() && outcome_.steps.back().step == stop_after_; }
 
  private:

@@ -81,6 +81,8 @@ class CudaBackend final : public Backend {
             {"attention", attention_.identity()}};
   }
 
+  void* stream() const override { return context_.stream(); }
+
   void upload(const void* from, const Tensor& to) override { context_.upload(from, to.data, dense_bytes(to)); }
   void download(const Tensor& from, void* to) override { context_.download(from.data, to, dense_bytes(from)); }
   void zero(const Tensor& contiguous) override { context_.zero(contiguous.data, dense_bytes(contiguous)); }

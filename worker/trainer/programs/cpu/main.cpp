@@ -1,4 +1,9 @@
 #include "worker/trainer/backend/cpu/cpu.hpp"
 #include "worker/trainer/engine/serve.hpp"
+#include "worker/trainer/parallel/gloo/gloo.hpp"
 
-int main() { return hone::trainer::serve(hone::trainer::cpu_platform()); }
+int main() {
+  hone::trainer::Platform platform = hone::trainer::cpu_platform();
+  platform.connect = hone::trainer::connect_gloo;
+  return hone::trainer::serve(platform);
+}

@@ -1,4 +1,11 @@
 #include "worker/trainer/backend/cuda/cuda.hpp"
 #include "worker/trainer/engine/serve.hpp"
+#include "worker/trainer/parallel/nccl/nccl.hpp"
 
-int main() { return hone::trainer::serve(hone::trainer::cuda_platform()); }
+int main() {
+  hone::trainer::Platform platform = hone::trainer::cuda_platform();
+#ifdef HONE_WITH_NCCL
+  platform.connect = hone::trainer::connect_nccl;
+#endif
+  return hone::trainer::serve(platform);
+}

@@ -1,0 +1,154 @@
+#include "worker/trainer/parallel/gloo/gloo.hpp"
+
+#include <fmt/format.h>
+#include <gloo/allgather.h>
+#include <gloo/allreduce.h>
+#include <gloo/barrier.h>
+#include <gloo/config.h>
+#include <gloo/math.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/transport/tcp/device.h>
+
+#include <condition_variable>
+#include <cstring>
+#include <deque>
+#include <thread>
+
+#include "common/activity.hpp"
+#include "proto/messages/tagged.hpp"
+
+namespace hone::trainer {
+namespace {
+
+constexpr std::chrono::hours gloo_patience{24 * 7};  // Gloo wants one; see Collectives.
+
+class BoardStore : public gloo::rendezvous::Store {
+ public:
+  explicit BoardStore(NoticeBoard& board) : board_(board) {}
+
+  void set(const std::string& key, const std::vector<char>& data) override { board_.post("gloo-" + key, to_hex(data)); }
+  std::vector<char> get(const std::string& key) override { return from_hex(board_.await("gloo-" + key)); }
+  void wait(const std::vector<std::string>& keys) override {
+    for (const std::string& key : keys) get(key);
+  }
+  using Store::wait;
+
+ private:
+  NoticeBoard& board_;
+};
+
+// Gloo's calls block, so a thread of its own makes them, in order.
+class GlooCollectives final : public Collectives {
+ public:
+  explicit GlooCollectives(const Membership& member)
+      : context_(std::make_shared<gloo::rendezvous::Context>(member.rank, member.ranks)) {
+    context_->setTimeout(gloo_patience);
+    BoardStore store(*member.board);
+    auto device = gloo::transport::tcp::CreateDevice(gloo::transport::tcp::attr(member.address.c_str()));
+    context_->connectFullMesh(store, device);
+    thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  }
+
+  int64_t start(const Collective& collective) override {
+    const std::scoped_lock lock(mutex_);
+    queue_.push_back(collective);
+    changed_.notify_all();
+    return ++started_;
+  }
+
+  void finish(int64_t ticket) override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return finished_ >= ticket || failure_; });
+    if (failure_) failure_->raise();
+  }
+
+  // Whoever gets through this barrier knows that all have finished what came before. So a rank that finds a peer gone
+  // in it has lost nothing.
+  void close() override {
+    finish(started_);
+    try {
+      gloo::BarrierOptions options(context_);
+      gloo::barrier(options);
+    } catch (const gloo::IoException&) {
+      return;
+    }
+  }
+
+  std::string identity() const override {
+    return fmt::format("Gloo {}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH);
+  }
+
+ private:
+  void serve(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (!failure_ && changed_.wait(lock, stop, [&] { return !queue_.empty(); })) {
+      const Collective next = queue_.front();
+      queue_.pop_front();
+      lock.unlock();
+      std::optional<Failure> failure = carry_out(next);
+      lock.lock();
+      failure_ = std::move(failure);
+      ++finished_;
+      changed_.notify_all();
+    }
+  }
+
+  std::optional<Failure> carry_out(const Collective& collective) {
+    ++collectives_begun;
+    try {
+      std::visit(
+          Overloaded{[&](const AllReduce& op) { sum(op.values); }, [&](const ReduceScatter& op) { scatter_sum(op); },
+                     [&](const AllGather& op) { gather(op); }},
+          collective);
+    } catch (const gloo::IoException& error) {
+      return lost_touch(error.what());
+    } catch (const std::exception& error) {
+      return Failure::from(error);
+    }
+    ++collectives_ended;
+    note_activity();
+    return std::nullopt;
+  }
+
+  void sum(const Tensor& values) const {
+    gloo::AllreduceOptions options(context_);
+    options.setOutput(values.row<float>(0), values.size());
+    options.setReduceFunction(static_cast<void (*)(void*, const void*, const void*, size_t)>(&gloo::sum<float>));
+    gloo::allreduce(options);
+  }
+
+  // Twice the traffic of a true one, which this Gloo has only as an object that is built for each buffer.
+  void scatter_sum(const ReduceScatter& op) const {
+    sum(op.whole);
+    std::memcpy(op.share.data, op.whole.row<float>(0) + context_->rank * op.share.size(),
+                op.share.size() * sizeof(float));
+  }
+
+  void gather(const AllGather& op) const {
+    gloo::AllgatherOptions options(context_);
+    options.setInput(op.share.row<float>(0), op.share.size());
+    options.setOutput(op.whole.row<float>(0), op.whole.size());
+    gloo::allgather(options);
+  }
+
+  std::shared_ptr<gloo::rendezvous::Context> context_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<Collective> queue_;
+  int64_t started_ = 0;
+  int64_t finished_ = 0;
+  std::optional<Failure> failure_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Collectives> connect_gloo(Backend& /*backend*/, const Membership& membership) {
+  try {
+    return std::make_unique<GlooCollectives>(membership);
+  } catch (const gloo::IoException& error) {
+    lost_touch(error.what()).raise();
+  }
+}
+
+}  // namespace hone::trainer

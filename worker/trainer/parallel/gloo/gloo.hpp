@@ -1,0 +1,10 @@
+#pragma once
+
+#include "worker/trainer/parallel/collectives.hpp"
+
+namespace hone::trainer {
+
+// Collectives between CPUs, over TCP.
+std::unique_ptr<Collectives> connect_gloo(Backend& backend, const Membership& membership);
+
+}  // namespace hone::trainer
