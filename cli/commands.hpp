@@ -32,6 +32,7 @@ struct Options {
   std::vector<std::string> ids;  // Of jobs, files, alerts or webhooks.
   bool all = false;
   bool groups = false;
+  bool finish = false;
   std::string device;
   std::string url;
   std::string format = "hone";
@@ -84,6 +85,7 @@ int failures_command(const Options& options);
 int alerts_command(const Options& options);
 int acknowledge_command(const Options& options);
 int resolve_command(const Options& options);
+int drain_command(const Options& options);
 int restore_command(const Options& options);
 int webhook_add_command(const Options& options);
 int webhook_list_command(const Options& options);

@@ -64,6 +64,7 @@ int status_command(const Options& options) {
       {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
   if (const auto seconds = nullable<double>(job, "seconds_left"))
     table.push_back({"time left", format_duration(*seconds)});
+  if (job.at("queue_position").is_number()) table.push_back({"in the queue", text_of(job, "queue_position")});
   table.push_back({"time", job.at("time").get<TimeSpent>().describe()});
   if (job.at("error").is_object()) table.push_back({"error", text_of(job.at("error"), "message")});
   if (job.at("resume_command").is_string()) table.push_back({"to resume", text_of(job, "resume_command")});
@@ -79,7 +80,9 @@ int status_command(const Options& options) {
 
 int logs_command(const Options& options) {
   const http::ApiClient server = connect(options);
-  const auto print = [](const Json& line) { print_line(text_of(line, "text")); };
+  const auto print = [](const Json& line) {
+    print_line((line.at("rank") == 0 ? "" : fmt::format("[rank{}] ", text_of(line, "rank"))) + text_of(line, "text"));
+  };
   std::string after;
   for (int tries = 1;; tries = patient_tries) {
     // The status is read first, so the lines that follow are all there will be.
@@ -106,8 +109,8 @@ int workers_command(const Options& options) {
   Table table{{"NAME", "STATUS", "SEEN", "DEVICE", "JOB"}};
   for (const Json& worker : workers) {
     for (const Json& device : worker.at("devices")) {
-      table.push_back({text_of(worker, "name"), text_of(worker, "status"), age_of(worker, "last_seen_at"),
-                       describe_device(device.get<Device>()),
+      table.push_back({text_of(worker, "name"), worker.at("draining") == true ? "draining" : text_of(worker, "status"),
+                       age_of(worker, "last_seen_at"), describe_device(device.get<Device>()),
                        text_of(device, device.at("status") == "busy" ? "job" : "status")});
     }
   }

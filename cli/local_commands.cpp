@@ -21,7 +21,9 @@ class WatchingSink : public agent::Sink {
  public:
   explicit WatchingSink(ProgressBar& bar) : bar_(bar) {}
 
-  void on_log(std::string_view line) override { spdlog::info("{}", line); }
+  void on_log(int rank, std::string_view line) override {
+    spdlog::info("{}{}", rank == 0 ? "" : fmt::format("[rank{}] ", rank), line);
+  }
 
   void on_message(const piped::Up& message) override {
     std::visit(Overloaded{[&](const piped::Phase& phase) { progress_.phase = phase.name; },
@@ -92,14 +94,15 @@ int train_command(const Options& options) {
   ProgressBar bar;
   const JobSpec spec = load_spec(options.spec_file, options.settings);
   agent::adapter_path(options.output);
-  piped::LocalJob job = own_job(spec);
-  std::vector<Device> devices = agent::find_devices(spec.resources.accelerator, signals.token());
-  job.device = devices.front();
-  fetch_checked_model(job, agent::OutputFolder::pinned_revision(options.output, spec.model), bar, signals);
-
+  const auto fetch_model = [&](piped::LocalJob& job) {
+    fetch_checked_model(job, agent::OutputFolder::pinned_revision(options.output, spec.model), bar, signals);
+  };
   WatchingSink sink(bar);
-  const agent::LocalResult result =
-      agent::train_locally({options.output, job, devices, options.checkpoint}, sink, signals.token());
+  const agent::LocalResult result = agent::train_locally(
+      {options.output, own_job(spec), agent::find_devices(spec.resources.accelerator, signals.token()),
+       options.checkpoint, agent::find_launch(), fetch_model},
+      sink, signals.token());
+  if (result.adapter.empty()) return exit_done;
   spdlog::info("time: {}", result.time.describe());
   report_evaluation(result.first_eval_loss, result.eval_loss);
   print_line(result.adapter.string());

@@ -211,7 +211,10 @@ class Grammar {
     add_list("alerts", "List what needs a person", alerts_command).add_flag("--all", options_.all, "Resolved ones too");
     add_ids(add_client("ack", "Acknowledge alerts", acknowledge_command), "Alerts' ids");
     add_ids(add_client("resolve", "Close alerts that need nothing more", resolve_command), "Alerts' ids");
-    CLI::App& restore = add_client("restore", "Give a worker's quarantined devices work again", restore_command);
+    CLI::App& drain = add_client("drain", "Give a worker no more work, and move its jobs elsewhere", drain_command);
+    drain.add_option("WORKER", options_.name, "The worker's name")->required();
+    drain.add_flag("--finish", options_.finish, "Let its jobs finish there");
+    CLI::App& restore = add_client("restore", "End a worker's drain and its devices' quarantine", restore_command);
     restore.add_option("WORKER", options_.name, "The worker's name")->required();
     restore.add_option("--device", options_.device, "Only this one: cuda:N, or a GPU's UUID");
 

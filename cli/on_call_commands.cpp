@@ -57,6 +57,12 @@ int acknowledge_command(const Options& options) { return change_alerts(options, 
 
 int resolve_command(const Options& options) { return change_alerts(options, "/resolve"); }
 
+int drain_command(const Options& options) {
+  connect(options).post(item_path("workers", options.name, "/drain"), {{"finish", options.finish}});
+  print_line(options.name + " draining");
+  return exit_done;
+}
+
 int restore_command(const Options& options) {
   const Json body = {{"device", options.device.empty() ? Json() : Json(options.device)}};
   connect(options).post(item_path("workers", options.name, "/restore"), body);

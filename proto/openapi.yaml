@@ -545,11 +545,30 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Worker"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /v1/workers/{id}/drain:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: drainWorker
+      summary: Gives a worker no more work, and has its jobs save and resume elsewhere
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                finish: {type: boolean, default: false, description: Lets its jobs finish there instead.}
+      responses:
+        "200":
+          description: The worker.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Worker"}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/workers/{id}/restore:
     parameters: [{$ref: "#/components/parameters/id"}]
     post:
       operationId: restoreWorker
-      summary: Ends the quarantine of a worker's devices
+      summary: Ends a worker's drain and its devices' quarantine
       x-role: admin
       requestBody:
         content:
@@ -676,7 +695,7 @@ components:
     Job:
       type: object
       required: [id, object, kind, name, tags, owner, status, reason, pause_requested, next_try_at, resume_command, time,
-                 phase, download, step, total_steps, loss,
+                 queue_position, phase, download, step, total_steps, loss,
                  tokens_per_second, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
                  finished_at, model_revision, attempts, preflight, error, spec]
       properties:
@@ -688,13 +707,14 @@ components:
         owner: {type: string}
         status: {$ref: "#/components/schemas/Status"}
         reason: {type: string, description: "What the job is doing or waiting for, or how it ended, in one sentence."}
+        queue_position: {type: [integer, "null"], description: "While queued: from 1, by priority and then by age."}
         pause_requested: {type: boolean, description: It is saving in order to pause.}
         next_try_at: {type: [integer, "null"], description: While it waits between restarts.}
         resume_command: {type: [string, "null"], description: "For a failed or paused job, with any change that hone advises."}
         time: {$ref: "#/components/schemas/Time"}
         phase:
           type: [string, "null"]
-          description: "While a worker has the job: downloading, tokenizing, loading, training, evaluating or saving."
+          description: "While a worker has the job: downloading, tokenizing, connecting, loading, training, evaluating or saving."
         download:
           type: [object, "null"]
           description: Progress of the phase `downloading`.
@@ -731,13 +751,14 @@ components:
         paused: {type: number, description: Also between a failure for good and a resume.}
     Attempt:
       type: object
-      required: [number, status, workers, pids, accelerator, start_step, last_step, time, started_at, finished_at,
+      required: [number, status, workers, devices, pids, accelerator, start_step, last_step, time, started_at, finished_at,
                  exact, inexact_because, plan]
       properties:
         number: {type: integer}
         status: {type: string, enum: [running, paused, succeeded, failed, cancelled]}
         workers: {type: array, items: {type: string}}
-        pids: {type: array, items: {type: integer}}
+        devices: {type: [integer, "null"], description: "How many; null for a command."}
+        pids: {type: array, items: {type: integer}, description: By rank.}
         accelerator: {type: string}
         start_step: {type: integer, description: "The step of the checkpoint that it resumed from, or 0."}
         last_step: {type: integer}
@@ -867,7 +888,7 @@ components:
       $ref: "#/components/schemas/DataCounts"
       description: The counts at the top level are those of the training data.
       required: [eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision,
-                 micro_batch_tokens, recompute, memory_bytes, least_memory_bytes, warnings, samples]
+                 micro_batch_tokens, recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, warnings, samples]
       properties:
         eval: {anyOf: [{$ref: "#/components/schemas/DataCounts"}, {type: "null"}]}
         model_type: {type: string}
@@ -880,6 +901,7 @@ components:
         recompute: {type: boolean}
         memory_bytes: {type: integer}
         least_memory_bytes: {type: integer, description: With every `auto` at its most frugal.}
+        shrunk_memory_bytes: {type: integer, description: The same on `resources.min_devices`. All three are for each device.}
         warnings: {type: array, items: {type: string}}
         samples:
           type: array
@@ -945,7 +967,7 @@ components:
         sha256: {type: string}
     Worker:
       type: object
-      required: [id, object, name, status, version, last_seen_at, devices]
+      required: [id, object, name, status, version, last_seen_at, draining, models, devices]
       properties:
         id: {type: string, description: The same as `name`.}
         object: {const: worker}
@@ -953,6 +975,8 @@ components:
         status: {type: string, enum: [online, silent, leaving, offline], description: "`silent` has missed several heartbeats."}
         version: {type: string}
         last_seen_at: {type: integer}
+        draining: {type: boolean}
+        models: {type: array, items: {type: string}, description: The hub ids in its cache.}
         devices:
           type: array
           items:
@@ -969,7 +993,7 @@ components:
               precisions: {type: array, items: {type: string}}
               uuid: {type: string, description: A GPU's.}
               driver: {type: string, description: A GPU's.}
-              status: {type: string, enum: [free, busy, quarantined, offline]}
+              status: {type: string, enum: [free, busy, quarantined, drained, occupied, offline]}
               job: {type: [string, "null"], description: The id of the job that it runs.}
               quarantine:
                 type: [object, "null"]

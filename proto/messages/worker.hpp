@@ -243,7 +243,7 @@ struct Assignment {
   std::map<std::string, std::string> notices;  // Those of all ranks, until the attempt has started.
   int samples = 0;                             // For a preflight: piped::Check::samples.
   std::optional<Checkpoint> resume_from;       // For an attempt.
-  bool stop = false;                           // Save a checkpoint, and end as `preempted`.
+  bool stop = false;                           // Save a checkpoint, and end as `preempted`. Rank 0 tells the others.
 
   bool is_preflight() const { return attempt == 0; }
 };

@@ -95,6 +95,7 @@ Reply list_artifacts(const Call& call);
 Reply get_artifact(const Call& call);
 
 Reply list_workers(const Call& call);
+Reply drain_worker(const Call& call);
 Reply restore_worker(const Call& call);
 Reply connect_worker(const Call& call);
 Reply get_blob(const Call& call);

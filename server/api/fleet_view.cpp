@@ -1,10 +1,14 @@
 #include "server/api/fleet_view.hpp"
 
+#include <algorithm>
+
 namespace hone::server {
 
-FleetView::FleetView(Store& store) {
+FleetView::FleetView(Store& store) : draining_(store.draining()) {
   for (const AssignmentRow& assignment : store.open_assignments()) {
-    if (!assignment.is_preflight()) jobs_[{assignment.worker, assignment.device_slot}] = assignment.job;
+    for (const Part& part : assignment.parts) {
+      for (const int slot : part.slots) jobs_[{part.worker, slot}] = assignment.job;
+    }
   }
   for (const QuarantineRow& row : store.quarantines()) quarantines_[{row.worker, row.device_key}] = row;
 }
@@ -15,10 +19,13 @@ Json FleetView::render(const WorkerRow& worker) const {
     const auto job = jobs_.find({worker.name, slot});
     const auto held = quarantines_.find({worker.name, worker.devices[slot].key()});
     Json device = worker.devices[slot];
+    const bool occupied = std::ranges::count(worker.holdings.occupied, slot) > 0;
     device["status"] = held != quarantines_.end()              ? "quarantined"
                        : job != jobs_.end()                    ? "busy"
-                       : worker.status == WorkerStatus::online ? "free"
-                                                               : "offline";
+                       : worker.status != WorkerStatus::online ? "offline"
+                       : draining_.contains(worker.name)       ? "drained"
+                       : occupied                              ? "occupied"
+                                                               : "free";
     device["job"] = job == jobs_.end() ? Json() : Json(job->second);
     device["quarantine"] = nullptr;
     if (held != quarantines_.end()) {
@@ -28,8 +35,14 @@ Json FleetView::render(const WorkerRow& worker) const {
     }
     devices.push_back(std::move(device));
   }
-  return {{"id", worker.name},       {"object", "worker"},        {"name", worker.name},
-          {"status", worker.status}, {"version", worker.version}, {"last_seen_at", unix_seconds(worker.last_seen_at)},
+  return {{"id", worker.name},
+          {"object", "worker"},
+          {"name", worker.name},
+          {"status", worker.status},
+          {"version", worker.version},
+          {"last_seen_at", unix_seconds(worker.last_seen_at)},
+          {"draining", draining_.contains(worker.name)},
+          {"models", worker.holdings.models},
           {"devices", devices}};
 }
 

@@ -16,6 +16,7 @@ class FleetView {
  private:
   std::map<std::pair<std::string, int>, std::string> jobs_;                   // By worker and slot.
   std::map<std::pair<std::string, std::string>, QuarantineRow> quarantines_;  // By worker and key.
+  std::set<std::string> draining_;
 };
 
 }  // namespace hone::server

@@ -32,17 +32,27 @@ TimeSpent with_waiting(TimeSpent spent, const JobRow& job, Instant now) {
 // A worker's silence changes nothing yet, but it is what the job is waiting on.
 std::string reason_of(Store& store, const JobRow& job, const AssignmentRow& open) {
   if (job.status != Status::running || job.client) return job.reason;
-  const std::optional<WorkerRow> worker = store.worker(open.worker);
-  if (!worker || (worker->status != WorkerStatus::silent && worker->status != WorkerStatus::offline)) return job.reason;
-  return fmt::format("Waiting to hear from worker {} again, or else to resume elsewhere.", worker->name);
+  for (const Part& part : open.parts) {
+    const WorkerStatus status = store.worker(part.worker).value_or(WorkerRow()).status;
+    if (part.done || (status != WorkerStatus::silent && status != WorkerStatus::offline)) continue;
+    return fmt::format("Waiting to hear from worker {} again, or else to resume elsewhere.", part.worker);
+  }
+  return job.reason;
 }
 
 Json render_attempt(const AssignmentRow& attempt, Instant now) {
   const piped::Started started = attempt.started.value_or(piped::Started{});
+  std::vector<std::string> workers;
+  std::vector<int64_t> pids;
+  for (const Part& part : attempt.parts) {
+    workers.push_back(part.worker);
+    pids.insert(pids.end(), part.pids.begin(), part.pids.end());
+  }
   return {{"number", attempt.attempt},
           {"status", attempt.status},
-          {"workers", Json::array({attempt.worker})},
-          {"pids", attempt.pids},
+          {"workers", workers},
+          {"devices", attempt.by_client ? Json() : Json(attempt.ranks())},
+          {"pids", pids},
           {"accelerator", attempt.device.accelerator},
           {"start_step", attempt.start_step()},
           {"last_step", attempt.sheet.step},
@@ -65,9 +75,7 @@ std::optional<double> seconds_left(const JobRow& job, const Progress& progress) 
   return *progress.seconds_per_step * static_cast<double>(std::max<int64_t>(*job.total_steps - progress.step, 0));
 }
 
-}  // namespace
-
-Json render_job(Store& store, const JobRow& job) {
+Json render_with_position(Store& store, const JobRow& job, const std::map<std::string, int64_t>& positions) {
   const Json spec = store.spec(job.id);
   const Progress progress = store.progress(job);
   Json attempts = Json::array();
@@ -90,6 +98,7 @@ Json render_job(Store& store, const JobRow& job) {
           {"owner", job.owner},
           {"status", job.status},
           {"reason", reason_of(store, job, open)},
+          {"queue_position", positions.contains(job.id) ? Json(positions.at(job.id)) : Json()},
           {"pause_requested", job.pause_requested},
           {"next_try_at", is_waiting && job.not_before > now ? unix_seconds(job.not_before) : Json()},
           {"resume_command", can_resume ? Json(resume_command(job, spec)) : Json()},
@@ -114,6 +123,13 @@ Json render_job(Store& store, const JobRow& job) {
           {"spec", spec}};
 }
 
+}  // namespace
+
+Json render_job(Store& store, const JobRow& job) {
+  return render_with_position(
+      store, job, job.status == Status::queued ? store.queue_positions(job.id) : std::map<std::string, int64_t>());
+}
+
 Reply list_jobs(const Call& call) {
   const std::optional<std::string> name = call.text("status");
   const std::optional<Status> status = name ? parse_status(*name) : std::nullopt;
@@ -122,7 +138,10 @@ Reply list_jobs(const Call& call) {
   }
   return list_response(call, Order::newest_first, [&](Store& store, const Page& page) {
     Listing listing = store.jobs(page, status, call.text("tag"));
-    for (Json& row : listing.rows) row = render_job(store, row.get<JobRow>());
+    const bool any_queued =
+        std::ranges::any_of(listing.rows, [](const Json& row) { return row["status"] == "queued"; });
+    const auto positions = any_queued ? store.queue_positions() : std::map<std::string, int64_t>();
+    for (Json& row : listing.rows) row = render_with_position(store, row.get<JobRow>(), positions);
     return listing;
   });
 }

@@ -58,6 +58,7 @@ constexpr std::array route_table{
     Route{"GET", "/metrics", Role::viewer, get_metrics},
 
     Route{"GET", "/v1/workers", Role::viewer, list_workers},
+    Route{"POST", "/v1/workers/{id}/drain", Role::admin, drain_worker},
     Route{"POST", "/v1/workers/{id}/restore", Role::admin, restore_worker},
     Route{"GET", wire::socket_path, Role::worker, connect_worker},
     Route{"GET", "/v1/worker/assignments/{id}/blobs/{sha256}", Role::worker, get_blob},

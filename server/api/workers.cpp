@@ -10,24 +10,30 @@
 namespace hone::server {
 namespace {
 
-Reply restore_devices(Controller& controller, const std::string& name, const std::optional<std::string>& device) {
+Reply change_worker(Controller& controller, const std::string& name,
+                    const std::function<void(Store&, const WorkerRow&, Instant)>& change) {
   Json rendered;
   controller.write([&](Store& store, Instant now) {
     const std::optional<WorkerRow> worker = store.worker(name);
     if (!worker || worker->builtin)
       throw not_found("worker", name, "see `hone workers` or GET /v1/workers for the names");
-    bool known = !device || std::ranges::any_of(worker->devices, [&](const Device& own) {
-      return device == own.label() || device == own.key();
-    });
-    for (const QuarantineRow& row : store.quarantines()) {
-      if (row.worker != name || (device && device != row.device && device != row.device_key)) continue;
-      Lifecycle(store, now).restore(row);
-      known = true;
-    }
-    if (!known) throw bad_parameter("device", *device, "one of the worker's, such as cuda:0, or a GPU's UUID");
+    change(store, *worker, now);
     rendered = FleetView(store).render(*worker);
   });
   return json_response(rendered);
+}
+
+void restore_devices(Store& store, const WorkerRow& worker, const std::optional<std::string>& device, Instant now) {
+  if (!device) store.set_draining(worker.name, false);
+  bool is_known = !device || std::ranges::any_of(worker.devices, [&](const Device& own) {
+    return device == own.label() || device == own.key();
+  });
+  for (const QuarantineRow& row : store.quarantines()) {
+    if (row.worker != worker.name || (device && device != row.device && device != row.device_key)) continue;
+    Lifecycle(store, now).restore(row);
+    is_known = true;
+  }
+  if (!is_known) throw bad_parameter("device", *device, "one of the worker's, such as cuda:0, or a GPU's UUID");
 }
 
 void require_open(Store& store, const std::string& assignment) {
@@ -47,9 +53,21 @@ Reply list_workers(const Call& call) {
   });
 }
 
+Reply drain_worker(const Call& call) {
+  return with_json_body(call, {"finish"}, [name = call.id()](Controller& controller, const Json& body) {
+    const Json finish = body.value("finish", Json(false));
+    if (!finish.is_boolean()) throw bad_parameter("finish", dump_json(finish), "true or false");
+    return change_worker(controller, name, [&](Store& store, const WorkerRow& worker, Instant now) {
+      Lifecycle(store, now).drain(worker.name, finish == false);
+    });
+  });
+}
+
 Reply restore_worker(const Call& call) {
   return with_json_body(call, {"device"}, [name = call.id()](Controller& controller, const Json& body) {
-    return restore_devices(controller, name, body_text(body, "device"));
+    return change_worker(controller, name, [&](Store& store, const WorkerRow& worker, Instant now) {
+      restore_devices(store, worker, body_text(body, "device"), now);
+    });
   });
 }
 

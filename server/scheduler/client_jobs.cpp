@@ -28,6 +28,7 @@ void Lifecycle::hear_client(JobRow& job, std::span<const wire::NumberedReport> r
       if (std::holds_alternative<wire::Began>(*numbered.report)) begin_client_attempt(job);
       continue;
     }
+    sender_ = &attempt->parts.front();
     std::visit(Overloaded{[&](const wire::Log& log) { on(*attempt, log); },
                           [&](const wire::Spawned& spawned) { on(*attempt, spawned); },
                           [&](const wire::Ended& ended) { end_client_attempt(job, *attempt, ended); },
@@ -46,6 +47,7 @@ void Lifecycle::begin_client_attempt(JobRow& job) {
                             .status = Status::running,
                             .worker = job.client->host,
                             .device = {.accelerator = "unknown"},
+                            .parts = {{job.client->host}},
                             .sheet = {.clock = report_seconds_, .phase = "training"},
                             .by_client = true,
                             .created_at = now_});

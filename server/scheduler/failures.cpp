@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/words.hpp"
+#include "proto/recovery/blame.hpp"
 #include "server/scheduler/lifecycle.hpp"
 
 namespace hone::server {
@@ -26,10 +27,29 @@ bool has_other_model(std::span<const WorkerRow> workers, const Device& failed, c
 
 }  // namespace
 
-void Lifecycle::lose(AssignmentRow assignment, const Failure& failure) {
+void Lifecycle::lose(AssignmentRow& assignment, std::string_view worker, Failure failure) {
   if (assignment.is_offer()) return end(assignment, Status::cancelled);
+  if (const Part* part = assignment.live_part_on(worker); part != nullptr && !assignment.is_preflight())
+    failure.first_rank = part->first_rank;
   assignment.sheet.book_as_detection(assignment.clock_at(now_));
   fail(assignment, failure);
+}
+
+void Lifecycle::blame(AssignmentRow& assignment) {
+  std::vector<Failure> echoes;
+  for (const Part& part : assignment.parts) {
+    if (part.echo) echoes.push_back(*part.echo);
+    // Its trainers died with it, and so could not say why.
+    if (part.done || store_.worker(part.worker).value_or(WorkerRow()).status == WorkerStatus::online) continue;
+    return lose(assignment, part.worker,
+                {FailureClass::worker_lost, fmt::format("worker {} went away with its ranks", part.worker),
+                 "check that machine and the worker's log"});
+  }
+  Failure cause = find_cause(echoes);
+  if (cause.first_rank && std::ssize(echoes) == 1 && assignment.parts.size() > 1)
+    cause.first_rank.reset();  // Being first to notice is no fault.
+  assignment.sheet.book_as_detection(assignment.clock_at(now_));
+  fail(assignment, cause);
 }
 
 void Lifecycle::fail(AssignmentRow& assignment, const Failure& failure) {
@@ -40,8 +60,8 @@ void Lifecycle::fail(AssignmentRow& assignment, const Failure& failure) {
   const Verdict verdict = decide_recovery(incident_of(job, assignment, failure), job.recovery);
   record_failure(job, assignment, failure, verdict);
   // Also when this job gives up, since the next would meet the same device.
-  if (failure.failure_class == FailureClass::hardware_fault && !assignment.is_preflight())
-    quarantine(job, assignment, failure);
+  if (failure.failure_class == FailureClass::hardware_fault)
+    quarantine(job, place_of(job, assignment, failure), failure);
   if (verdict.action != Action::stop) return go_on(job, assignment, verdict);
   job.offer = verdict.restart;
   fail_job(job, verdict.failure);
@@ -72,15 +92,26 @@ Incident Lifecycle::incident_of(const JobRow& job, const AssignmentRow& assignme
 
 void Lifecycle::record_failure(const JobRow& job, const AssignmentRow& assignment, const Failure& failure,
                                const Verdict& verdict) {
-  const std::string version =
-      job.client ? job.client->version : store_.worker(assignment.worker).value_or(WorkerRow()).version;
-  store_.add_failure(assignment, version, failure, verdict, now_);
+  store_.add_failure(assignment, place_of(job, assignment, failure), failure, verdict, now_);
   store_.add_event(job.id, verdict.action == Action::stop ? "error" : "warn", "failure", failure.message(), now_);
 }
 
-void Lifecycle::quarantine(const JobRow& job, const AssignmentRow& assignment, const Failure& failure) {
-  const QuarantineRow row{assignment.worker, assignment.device.key(), assignment.device.label(), now_, job.id,
-                          failure.cause};
+FailurePlace Lifecycle::place_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure) {
+  if (job.client) return {job.client->host, job.client->version};
+  const Part& part = assignment.part_with(failure.first_rank);
+  const WorkerRow worker = store_.worker(part.worker).value_or(WorkerRow());
+  FailurePlace place{part.worker, worker.version};
+  if (part.slots.empty()) return place;
+  const auto slot = static_cast<size_t>(
+      part.slots[std::clamp<int64_t>(failure.first_rank.value_or(0) - part.first_rank, 0, std::ssize(part.slots) - 1)]);
+  // A worker that has come back may have fewer.
+  if (slot < worker.devices.size()) place.device = worker.devices[slot];
+  return place;
+}
+
+void Lifecycle::quarantine(const JobRow& job, const FailurePlace& place, const Failure& failure) {
+  if (!place.device) return;
+  const QuarantineRow row{place.worker, place.device->key(), place.device->label(), now_, job.id, failure.cause};
   store_.add(row);
   alarms_.quarantined(row, job, failure);
 }
@@ -93,7 +124,9 @@ void Lifecycle::go_on(JobRow& job, const AssignmentRow& assignment, const Verdic
   }
   if (verdict.restart.checkpoint) job.resume_step = verdict.restart.checkpoint;
   job.not_before = now_ + std::chrono::seconds(verdict.delay_seconds);
-  job.avoid_worker = verdict.prefer_another_worker ? std::optional(assignment.worker) : std::nullopt;
+  job.avoid_worker = verdict.prefer_another_worker
+                         ? std::optional(assignment.part_with(verdict.failure.first_rank).worker)
+                         : std::nullopt;
   if (job.pause_requested) return enter_paused(job);
   enter(job, assignment.is_preflight() ? Status::validating : Status::queued, verdict.reason());
 }
@@ -102,7 +135,9 @@ void Lifecycle::go_on(JobRow& job, const AssignmentRow& assignment, const Verdic
 void Lifecycle::end_stopped(AssignmentRow& assignment) {
   end(assignment, Status::paused);
   JobRow job = job_of(assignment);
-  job.pause_requested ? enter_paused(job) : enter(job, Status::queued, "Resuming on request.");
+  job.pause_requested
+      ? enter_paused(job)
+      : enter(job, Status::queued, fmt::format("Stopped with a checkpoint because {}.", assignment.stop_reason));
 }
 
 }  // namespace hone::server

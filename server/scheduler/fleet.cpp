@@ -29,8 +29,8 @@ Fleet::Fleet(Store& store, Patience patience, Instant now)
   store_.delete_dry_runs();  // Nobody is waiting for them any more.
   const std::vector<AssignmentRow> open = store_.open_assignments();
   for (WorkerRow& row : store_.all_workers()) {
-    if (row.status == WorkerStatus::offline && std::ranges::count(open, row.name, &AssignmentRow::worker) == 0)
-      continue;
+    const auto is_on_it = [&](const AssignmentRow& assignment) { return assignment.live_part_on(row.name) != nullptr; };
+    if (row.status == WorkerStatus::offline && std::ranges::none_of(open, is_on_it)) continue;
     row.status = WorkerStatus::offline;
     store_.save(row);
     members_[row.name] = {.row = row, .heard_at = now};
@@ -90,7 +90,8 @@ void Fleet::greet(LinkId link, const wire::Hello& hello, Instant now) {
   }
   Member& member = members_[name];
   close_link(member);
-  member = {.row = {name, hello.instance, hello.version, hello.builtin, WorkerStatus::online, now, hello.devices},
+  member = {.row = {name, hello.instance, hello.version, hello.builtin, WorkerStatus::online, now, hello.devices,
+                    hello.holdings},
             .heard_at = now,
             .link = link};
   store_.save(member.row);
@@ -103,12 +104,13 @@ void Fleet::greet(LinkId link, const wire::Hello& hello, Instant now) {
 
 void Fleet::reclaim(const WorkerRow& worker, const std::vector<std::string>& holding, Instant now) {
   for (AssignmentRow& assignment : store_.open_assignments()) {
-    if (assignment.worker != worker.name) continue;
+    Part* part = assignment.live_part_on(worker.name);
+    if (part == nullptr) continue;
     if (std::ranges::count(holding, assignment.id) > 0) {
-      assignment.instance = worker.instance;
+      part->instance = worker.instance;
       store_.save(assignment);
-    } else if (assignment.instance != worker.instance || assignment.last_report > 0) {
-      Lifecycle(store_, now).lose(assignment, lost_worker(describe_worker(worker.name) + " restarted"));
+    } else if (part->instance != worker.instance || part->last_report > 0) {
+      Lifecycle(store_, now).lose(assignment, worker.name, lost_worker(describe_worker(worker.name) + " restarted"));
     }
   }
 }
@@ -118,12 +120,14 @@ void Fleet::beat(Member& member, const wire::Heartbeat& heartbeat, Instant now) 
   const bool begins_to_leave = heartbeat.leaving && member.row.status == WorkerStatus::online;
   if (begins_to_leave) {
     member.row.status = WorkerStatus::leaving;
-    for (const AssignmentRow& assignment : store_.open_assignments()) {
-      if (assignment.worker == member.row.name && assignment.is_offer()) Lifecycle(store_, now).lose(assignment, {});
+    for (AssignmentRow& assignment : store_.open_assignments()) {
+      if (assignment.is_offer() && assignment.live_part_on(member.row.name) != nullptr)
+        Lifecycle(store_, now).lose(assignment, member.row.name, {});
     }
-    wake();
   }
-  if (begins_to_leave || now >= member.row.last_seen_at + last_seen_period) {
+  if (heartbeat.holdings) member.row.holdings = *heartbeat.holdings;
+  if (begins_to_leave || heartbeat.holdings) wake();
+  if (begins_to_leave || heartbeat.holdings || now >= member.row.last_seen_at + last_seen_period) {
     member.row.last_seen_at = now;
     store_.save(member.row);
   }
@@ -170,8 +174,8 @@ void Fleet::drop_links() {
 }
 
 void Fleet::remove(const std::string& name, const std::string& cause, Instant now) {
-  for (const AssignmentRow& assignment : store_.open_assignments()) {
-    if (assignment.worker == name) Lifecycle(store_, now).lose(assignment, lost_worker(cause));
+  for (AssignmentRow& assignment : store_.open_assignments()) {
+    if (assignment.live_part_on(name) != nullptr) Lifecycle(store_, now).lose(assignment, name, lost_worker(cause));
   }
   members_.erase(name);
 }
@@ -214,13 +218,20 @@ void Fleet::settle(Instant now) {
 }
 
 void Fleet::expire_overdue(Instant now) {
-  for (const AssignmentRow& assignment : store_.open_assignments()) {
-    const std::string worker = describe_worker(assignment.worker);
+  for (AssignmentRow& assignment : store_.open_assignments()) {
     // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
-    if (!members_.contains(assignment.worker)) {
-      Lifecycle(store_, now).lose(assignment, lost_worker(worker + " is gone"));
+    const auto orphan = std::ranges::find_if(
+        assignment.parts, [&](const Part& part) { return !part.done && !members_.contains(part.worker); });
+    Lifecycle lifecycle(store_, now);
+    if (orphan != assignment.parts.end()) {
+      lifecycle.lose(assignment, orphan->worker, lost_worker(describe_worker(orphan->worker) + " is gone"));
+    } else if (assignment.blame_at && now >= *assignment.blame_at) {
+      lifecycle.blame(assignment);
     } else if (assignment.stop_by && now > std::max(*assignment.stop_by, listening_since_ + stop_time_max)) {
-      Lifecycle(store_, now).lose(assignment, lost_worker(worker + " did not hand in a checkpoint in time"));
+      lifecycle.lose(assignment, assignment.worker,
+                     lost_worker(describe_worker(assignment.worker) + " did not hand in a checkpoint in time"));
+    } else if (assignment.blame_at) {
+      review_at_ = std::min(review_at_, *assignment.blame_at);
     }
   }
   for (JobRow& job : store_.unfinished_client_jobs()) {
@@ -230,11 +241,17 @@ void Fleet::expire_overdue(Instant now) {
 }
 
 void Fleet::place_waiting(Instant now) {
-  Snapshot snapshot{
-      .waiting = store_.waiting_jobs(), .open = store_.open_assignments(), .quarantines = store_.quarantines()};
+  Snapshot snapshot{.waiting = store_.waiting_jobs(),
+                    .open = store_.open_assignments(),
+                    .quarantines = store_.quarantines(),
+                    .draining = store_.draining()};
+  if (snapshot.waiting.empty()) return;
   // A review reads every waiting job, so with a long queue many changes share one and writes stay quick.
   rest_until_ = now + std::chrono::milliseconds(std::ssize(snapshot.waiting) / jobs_per_rest_millisecond);
   for (const auto& [name, member] : members_) snapshot.workers.push_back(member.row);
+  for (WorkerRow& row : store_.absent_workers()) {
+    if (!members_.contains(row.name)) snapshot.absent.push_back(std::move(row));
+  }
   const std::vector<Placement> placements = place(snapshot, now);
   for (size_t at = 0; at < placements.size(); ++at) {
     Lifecycle(store_, now).carry_out(std::move(snapshot.waiting[at]), placements[at]);
@@ -243,22 +260,26 @@ void Fleet::place_waiting(Instant now) {
 
 void Fleet::tell_workers() {
   const std::vector<AssignmentRow> open = store_.open_assignments();
+  std::map<std::string_view, std::vector<const AssignmentRow*>> by_worker;
+  for (const AssignmentRow& row : open) {
+    for (const Part& part : row.parts) {
+      if (!part.done) by_worker[part.worker].push_back(&row);
+    }
+  }
   for (auto& [name, member] : members_) {
     if (!member.link) continue;
-    std::vector<std::pair<std::string, bool>> ids;
-    for (const AssignmentRow& row : open) {
-      if (row.worker == name) ids.emplace_back(row.id, row.stop_by.has_value());
-    }
-    if (std::exchange(member.told, ids) == ids) continue;
+    std::vector<Gist> gists;
+    for (const AssignmentRow* row : by_worker[name])
+      gists.push_back({row->id, row->stop_by.has_value(), row->notices.size()});
+    if (std::exchange(member.told, gists) == gists) continue;
     wire::Assignments set;
-    for (const AssignmentRow& row : open) {
-      if (row.worker == name) set.assignments.push_back(describe(row));
-    }
+    for (const AssignmentRow* row : by_worker[name])
+      set.assignments.push_back(describe(*row, *row->live_part_on(name)));
     outgoing_.push_back({*member.link, std::move(set)});
   }
 }
 
-wire::Assignment Fleet::describe(const AssignmentRow& row) {
+wire::Assignment Fleet::describe(const AssignmentRow& row, const Part& part) {
   const JobRow job = store_.job(row.job).value();
   wire::Assignment assignment{.id = row.id,
                               .job = row.job,
@@ -266,10 +287,13 @@ wire::Assignment Fleet::describe(const AssignmentRow& row) {
                               .spec = store_.spec(row.job),
                               .model_revision = job.model_revision,
                               .device = row.device,
-                              .device_slot = row.device_slot,
+                              .slots = part.slots,
+                              .first_rank = part.first_rank,
+                              .ranks = std::max(row.ranks(), 1),
+                              .notices = row.notices,
                               .samples = job.samples,
                               .resume_from = row.resume_from,
-                              .stop = row.stop_by.has_value()};
+                              .stop = row.stop_by && part.first_rank == 0};
   for (const FileRow& file : store_.files_of(row.job)) {
     assignment.files[file.id] = {file.filename, file.bytes, file.sha256};
   }

@@ -46,11 +46,20 @@ class Fleet {
   void drop_links();
 
  private:
+  // What of an assignment can change, so that its worker must be told again.
+  struct Gist {
+    std::string id;
+    bool stop = false;
+    size_t notices = 0;
+
+    bool operator==(const Gist&) const = default;
+  };
+
   struct Member {
     WorkerRow row;
     Instant heard_at;
     std::optional<LinkId> link;
-    std::optional<std::vector<std::pair<std::string, bool>>> told;  // Each id and `stop` last sent on this link.
+    std::optional<std::vector<Gist>> told;  // Of the last Assignments on this link.
   };
 
   Member* member_on(LinkId link);
@@ -66,7 +75,7 @@ class Fleet {
   void expire_overdue(Instant now);
   void place_waiting(Instant now);
   void tell_workers();
-  wire::Assignment describe(const AssignmentRow& row);
+  wire::Assignment describe(const AssignmentRow& row, const Part& part);
 
   Store& store_;
   Patience patience_;

@@ -6,9 +6,23 @@
 #include <cassert>
 
 namespace hone::server {
+namespace {
+
+std::string describe_workers(const AssignmentRow& assignment) {
+  const auto others = std::ssize(assignment.parts) - 1;
+  return describe_worker(assignment.worker) + (others == 0 ? "" : fmt::format(" and {} more", others));
+}
+
+}  // namespace
 
 Needs needs_of(const JobSpec& spec) {
-  return {.accelerator = spec.resources.accelerator, .precision = spec.precision, .priority = spec.resources.priority};
+  const ResourcesSpec& resources = spec.resources;
+  return {.accelerator = resources.accelerator,
+          .precision = spec.precision,
+          .priority = resources.priority,
+          .devices = static_cast<int>(resources.devices),
+          .min_devices = static_cast<int>(resources.min_devices.value_or(resources.devices)),
+          .model = spec.model.substr(0, spec.model.find('@'))};
 }
 
 JobRow Lifecycle::submit(JobRow job, const JobSpec& spec, const std::set<std::string>& files) {
@@ -59,6 +73,10 @@ void Lifecycle::enter(JobRow& job, Status status, std::string reason) {
 }
 
 void Lifecycle::hold(JobRow& job, const Wait& wait) {
+  for (const std::string& id : wait.preempt) {
+    AssignmentRow victim = store_.open_assignment(id).value();
+    stop(victim, job.id + " needed its devices");
+  }
   if (job.reason == wait.reason && job.stuck_on == wait.stuck_on) return;
   job.reason = wait.reason;
   job.stuck_on = wait.stuck_on;
@@ -69,13 +87,13 @@ void Lifecycle::hold(JobRow& job, const Wait& wait) {
 void Lifecycle::assign(JobRow& job, const Assign& assign) {
   AssignmentRow assignment{.id = fmt::format("{}-{}", job.id, random_hex(6)),
                            .job = job.id,
-                           .worker = assign.worker,
-                           .instance = assign.instance,
+                           .worker = assign.parts.front().worker,
                            .device = assign.device,
-                           .device_slot = assign.device_slot,
+                           .parts = assign.parts,
+                           .standing = {job.needs.priority, job.created_at, assign.backfilled},
                            .created_at = now_};
   if (job.status == Status::validating) {
-    job.reason = fmt::format("Checking its model and data on {}.", describe_worker(assign.worker));
+    job.reason = fmt::format("Checking its model and data on {}.", describe_workers(assignment));
   } else {
     const std::vector<AssignmentRow> earlier = store_.assignments_of(job.id);
     assignment.attempt = std::ssize(earlier) + 1;
@@ -83,11 +101,23 @@ void Lifecycle::assign(JobRow& job, const Assign& assign) {
     assignment.sheet.step = assignment.start_step();
     if (!earlier.empty())
       assignment.sheet.known_step = std::max(earlier.back().sheet.step, earlier.back().sheet.known_step);
-    job.reason = fmt::format("Starting on {}.", describe_worker(assign.worker));
+    job.reason = fmt::format("Starting on {}.", describe_workers(assignment));
   }
   // A job that keeps failing is stuck until it makes progress, or each try would clear its alert.
   if (job.stuck_on != job.id) job.unstick();
+  store_.book_devices(assignment);
   store_.save(assignment);
+  store_.save(job);
+}
+
+void Lifecycle::stop(AssignmentRow& assignment, std::string reason) {
+  if (assignment.is_offer()) return end(assignment, Status::cancelled);
+  if (assignment.stop_by) return;
+  assignment.stop_by = now_ + stop_time_max;
+  assignment.stop_reason = std::move(reason);
+  store_.save(assignment);
+  JobRow job = job_of(assignment);
+  job.reason = fmt::format("Saving, to wait for its turn again, because {}.", assignment.stop_reason);
   store_.save(job);
 }
 
@@ -97,7 +127,10 @@ void Lifecycle::accept(AssignmentRow& assignment) {
   if (assignment.is_preflight()) return;
   JobRow job = job_of(assignment);
   const std::string from = assignment.resume_from ? fmt::format(", resumed from step {}", assignment.start_step()) : "";
-  enter(job, Status::running, fmt::format("Running on {}{}.", describe_worker(assignment.worker), from));
+  const std::string fewer = assignment.ranks() < job.needs.devices
+                                ? fmt::format(", with {} of its {} devices", assignment.ranks(), job.needs.devices)
+                                : "";
+  enter(job, Status::running, fmt::format("Running on {}{}{}.", describe_workers(assignment), fewer, from));
 }
 
 void Lifecycle::end(AssignmentRow& assignment, Status status) {
@@ -106,6 +139,8 @@ void Lifecycle::end(AssignmentRow& assignment, Status status) {
   assignment.finished_at = now_;
   assignment.phase.reset();
   assignment.download.reset();
+  assignment.notices.clear();
+  store_.free_devices(assignment.id);
   store_.unstage_blobs(assignment.id);
   if (kept) {
     store_.save(assignment);

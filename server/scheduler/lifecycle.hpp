@@ -35,24 +35,30 @@ class Lifecycle {
   void resume(JobRow& job, const std::optional<JobSpec>& spec, std::optional<int64_t> checkpoint);
   void remove(JobRow& job);
   void restore(const QuarantineRow& quarantine);
+  // It gets no more work. With `move`, its attempts save and resume elsewhere.
+  void drain(const std::string& worker, bool move);
 
   // Jobs that a client runs, in client_jobs.cpp. `spec` has the name, the tags and the command.
   JobRow open_client_job(JobRow job, const Json& spec);
   void hear_client(JobRow& job, std::span<const wire::NumberedReport> reports);
   void lose_client(JobRow job, double silent_seconds);
 
-  // Applies a report from `worker`, unless it is a replay or its assignment is not open there. Returns whether the
-  // assignment ended.
+  // Applies a report from `worker`, unless it is a replay or its assignment is not open there. Returns whether
+  // workers must be told of a change.
   bool apply(std::string_view worker, const wire::NumberedReport& numbered);
 
-  // Ends an assignment that its worker no longer has. An offer is only taken back; anything else has failed.
-  void lose(AssignmentRow assignment, const Failure& failure);
+  // Ends an assignment whose part on `worker` is gone. An offer is only taken back; anything else has failed.
+  void lose(AssignmentRow& assignment, std::string_view worker, Failure failure);
+  // Ends an attempt of which only echoes have been heard.
+  void blame(AssignmentRow& assignment);
 
  private:
   void add(JobRow& job, const Json& spec, const std::set<std::string>& files);
   void enter(JobRow& job, Status status, std::string reason);
   void assign(JobRow& job, const Assign& assign);
   void hold(JobRow& job, const Wait& wait);
+  // Has an attempt save and end, so that its job is queued again.
+  void stop(AssignmentRow& assignment, std::string reason);
   void accept(AssignmentRow& assignment);
   void end(AssignmentRow& assignment, Status status);
   std::optional<AssignmentRow> open_assignment_of(const JobRow& job);
@@ -63,7 +69,8 @@ class Lifecycle {
   Incident incident_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
   void record_failure(const JobRow& job, const AssignmentRow& assignment, const Failure& failure,
                       const Verdict& verdict);
-  void quarantine(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
+  FailurePlace place_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
+  void quarantine(const JobRow& job, const FailurePlace& place, const Failure& failure);
   void go_on(JobRow& job, const AssignmentRow& assignment, const Verdict& verdict);
   void end_stopped(AssignmentRow& assignment);
   void enter_paused(JobRow& job);
@@ -73,11 +80,13 @@ class Lifecycle {
   void revive_client_job(JobRow& job);
 
   // One for each report, in reports.cpp.
-  void on(AssignmentRow& from, const wire::Accepted&);
+  static void on(AssignmentRow& /*from*/, const wire::Accepted& /*as_any_report_is*/) {}
+  static void on(AssignmentRow& from, const piped::Notice& notice);
+  void on(AssignmentRow& from, const wire::Done& done);
   void on(AssignmentRow& from, const wire::Declined& declined);
   static void on(AssignmentRow& from, const wire::Downloading& download);
   void on(AssignmentRow& from, const wire::Pinned& pinned);
-  static void on(AssignmentRow& from, const wire::Spawned& spawned);
+  void on(AssignmentRow& from, const wire::Spawned& spawned);
   void on(AssignmentRow& from, const wire::Log& log);
   void on(AssignmentRow& from, const wire::Checkpoint& checkpoint);
   void on(AssignmentRow& from, const wire::Finished& finished);
@@ -96,7 +105,9 @@ class Lifecycle {
   Store& store_;
   Instant now_;
   Alarms alarms_{store_, now_};
-  double report_seconds_ = 0;  // Of the report that is being applied.
+  // Of the report that is being applied.
+  double report_seconds_ = 0;
+  Part* sender_ = nullptr;
 };
 
 }  // namespace hone::server

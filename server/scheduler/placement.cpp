@@ -3,63 +3,51 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <set>
 #include <tuple>
 
 #include "common/words.hpp"
+#include "server/scheduler/device_pools.hpp"
 
 namespace hone::server {
 namespace {
 
-struct Slot {
-  const WorkerRow* worker;
-  int index;
-
-  const Device& device() const { return worker->devices[index]; }
-  bool is_gpu() const { return device().accelerator == "cuda"; }
-};
+bool is_gpu(const Device& device) { return device.accelerator == "cuda"; }
 
 bool has_accelerator(const Needs& needs, const Device& device) {
   return needs.accelerator == "auto" || needs.accelerator == device.accelerator;
 }
 
-bool has_precision(const Needs& needs, const Device& device) {
-  return needs.precision == "auto" || std::ranges::count(device.precisions, needs.precision) > 0;
+bool suits(const Needs& needs, const Device& device) {
+  return has_accelerator(needs, device) &&
+         (needs.precision == "auto" || std::ranges::count(device.precisions, needs.precision) > 0);
 }
 
-bool holds(const Device& device, uint64_t bytes) { return device.memory_bytes == 0 || bytes <= device.memory_bytes; }
+// A job that has started would rather go on with fewer than wait.
+int fewest_devices(const JobRow& job) { return job.started_at ? job.needs.min_devices : job.needs.devices; }
 
-const Decline* decline_by(const JobRow& job, const WorkerRow& worker) {
-  const auto found = std::ranges::find_if(job.declines, [&](const Decline& decline) {
-    return decline.worker == worker.name && decline.instance == worker.instance;
-  });
-  return found == job.declines.end() ? nullptr : &*found;
+bool may_preempt(const JobRow& job, const AssignmentRow& running) {
+  const Standing& theirs = running.standing;
+  if (running.stop_by || theirs.priority != job.needs.priority)
+    return running.stop_by || theirs.priority < job.needs.priority;
+  return theirs.backfilled && job.needs.devices > 1 && theirs.submitted_at >= job.created_at;
 }
 
-// Keeps the slots that pass, unless none does.
-bool narrow(std::vector<Slot>& slots, const std::function<bool(const Slot&)>& passes) {
-  if (std::ranges::none_of(slots, passes)) return false;
-  std::erase_if(slots, std::not_fn(passes));
-  return true;
-}
+Wait stuck(std::string reason) { return {reason, std::move(reason)}; }
 
 class Placer {
  public:
-  Placer(const Snapshot& snapshot, Instant now) : now_(now) {
+  Placer(const Snapshot& snapshot, Instant now) : now_(now), pools_(snapshot) {
     for (const WorkerRow& worker : snapshot.workers) {
       if (worker.status == WorkerStatus::leaving) continue;
-      workers_.push_back(&worker);
-      for (int index = 0; index < std::ssize(worker.devices); ++index) slots_.push_back({&worker, index});
+      workers_[worker.name] = &worker;
+      any_device_ |= !worker.devices.empty();
+      if (worker.status == WorkerStatus::online && !snapshot.draining.contains(worker.name))
+        checkers_.push_back({&worker, preflights_per_worker_max});
     }
-    for (const QuarantineRow& row : snapshot.quarantines) quarantined_.emplace(row.worker, row.device_key);
     for (const AssignmentRow& assignment : snapshot.open) {
-      if (assignment.is_preflight()) {
-        ++preflights_[assignment.worker];
-      } else {
-        busy_.emplace(assignment.worker, assignment.device_slot);
-      }
+      if (!assignment.is_preflight()) continue;
+      for (Checker& checker : checkers_) checker.room -= checker.worker->name == assignment.worker ? 1 : 0;
     }
   }
 
@@ -70,15 +58,40 @@ class Placer {
   }
 
  private:
-  // The device that the job would like best, or else a plain one of the kind that it needs.
-  Device device_to_plan_for(const Needs& needs) const {
-    std::vector<Slot> slots = slots_;
-    if (narrow(slots, [&](const Slot& slot) {
-          return has_accelerator(needs, slot.device()) && has_precision(needs, slot.device());
-        })) {
-      const auto merit = [](const Slot& slot) { return std::pair(slot.is_gpu(), slot.device().memory_bytes); };
-      return std::ranges::max(slots, {}, merit).device();
+  struct Checker {
+    const WorkerRow* worker;
+    int room;
+  };
+
+  // A kind that suits a job, and how many of its devices the job could have.
+  struct Option {
+    Kind* kind;
+    Counts counts;
+  };
+
+  // `lasting` takes those too that are old enough to be asked again.
+  std::vector<const WorkerRow*> decliners(const JobRow& job, bool lasting) const {
+    std::vector<const WorkerRow*> found;
+    for (const Decline& decline : job.declines) {
+      const auto worker = workers_.find(decline.worker);
+      const bool stands = worker != workers_.end() && worker->second->instance == decline.instance &&
+                          (lasting || now_ < decline.at + decline_lifetime);
+      if (stands) found.push_back(worker->second);
     }
+    return found;
+  }
+
+  // The device that the job would like best, or else a plain one of the kind that it needs.
+  Device device_to_plan_for(const Needs& needs) {
+    const Device* best = nullptr;
+    const auto merit = [](const Device& device) { return std::pair(is_gpu(device), device.memory_bytes); };
+    for (const Kind& kind : pools_.kinds()) {
+      for (const Pool* pool : kind.pools) {
+        const bool fits = pool->counts[connected] > 0 && suits(needs, *pool->example);
+        if (fits && (best == nullptr || merit(*pool->example) > merit(*best))) best = pool->example;
+      }
+    }
+    if (best != nullptr) return *best;
     if (needs.accelerator == "cuda" || needs.precision == "bf16") {
       return {.accelerator = "cuda", .name = "any GPU", .precisions = {"bf16", "fp32"}};
     }
@@ -86,89 +99,194 @@ class Placer {
   }
 
   Placement place_preflight(const JobRow& job) {
-    std::vector<const WorkerRow*> able = workers_;
-    std::erase_if(able, [&](const WorkerRow* worker) { return decline_by(job, *worker) != nullptr; });
-    if (able.empty() && !job.declines.empty()) {
+    const std::vector<const WorkerRow*> unable = decliners(job, true);
+    if (unable.size() == workers_.size() && !job.declines.empty()) {
       const Decline& last = job.declines.back();
       Failure failure = last.failure;
       if (last.worker != builtin_worker) failure.cause += fmt::format(" (on worker {})", last.worker);
       return Refuse{failure};
     }
-    std::erase_if(able, [&](const WorkerRow* worker) {
-      return worker->status != WorkerStatus::online || preflights_[worker->name] >= preflights_per_worker_max;
+    std::erase_if(checkers_, [](const Checker& checker) { return checker.room <= 0; });
+    const auto best = std::ranges::min_element(checkers_, {}, [&](const Checker& checker) {
+      return std::tuple(std::ranges::count(unable, checker.worker), checker.worker->name == job.avoid_worker,
+                        !checker.worker->builtin, -checker.room);
     });
-    if (able.empty()) return Wait{"Waiting for its turn to have its model and data checked."};
-
-    const WorkerRow& best = *std::ranges::min(able, {}, [&](const WorkerRow* worker) {
-      return std::tuple(worker->name == job.avoid_worker, !worker->builtin, preflights_[worker->name]);
-    });
-    ++preflights_[best.name];
-    return Assign{.worker = best.name, .instance = best.instance, .device = device_to_plan_for(job.needs)};
+    if (best == checkers_.end() || std::ranges::count(unable, best->worker) > 0)
+      return Wait{"Waiting for its turn to have its model and data checked."};
+    --best->room;
+    return Assign{device_to_plan_for(job.needs), {{best->worker->name, best->worker->instance}}};
   }
 
-  // Narrows `slots` to those that could run the job if they were free; says why if there is none.
-  std::optional<std::string> find_suitable(const JobRow& job, std::vector<Slot>& slots) const {
+  Placement place_attempt(const JobRow& job) {
     const Needs& needs = job.needs;
-    if (slots.empty()) return "Waiting for a worker to connect.";
-    if (!narrow(slots, [&](const Slot& slot) { return has_accelerator(needs, slot.device()); })) {
-      return fmt::format("Waiting for a worker with a {}, as none is connected.",
-                         needs.accelerator == "cuda" ? "GPU" : "CPU device");
+    const int fewest = fewest_devices(job);
+    Demand demand{needs.devices, needs.least_memory_bytes, decliners(job, false), needs.model};
+    std::vector<Option> options = options_for(job, demand);
+    // A GPU is so much faster that waiting for one beats starting on a CPU.
+    const auto is_at_hand = [&](const Option& option) {
+      return is_gpu(option.kind->example()) && option.counts[undrained] >= fewest;
+    };
+    if (std::ranges::any_of(options, is_at_hand))
+      std::erase_if(options, [](const Option& option) { return !is_gpu(option.kind->example()); });
+
+    if (std::optional<Assign> assign = take_best(job, options, demand)) return std::move(*assign);
+    for (const Option& option : options) {
+      if (std::optional<Wait> wait = make_room(job, option, demand)) return std::move(*wait);
     }
-    if (!quarantined_.empty() && !narrow(slots, [&](const Slot& slot) {
-          return !quarantined_.contains({slot.worker->name, slot.device().key()});
-        })) {
-      return "Waiting for a sound device, as all that could run it are quarantined.";
+    if (fewest < needs.devices) {
+      demand.memory_bytes = needs.shrunk_memory_bytes;
+      demand.count = 0;
+      for (const Option& option : options)
+        demand.count = std::max(demand.count, pools_.count(*option.kind, demand)[free_now]);
+      if (demand.count >= fewest) return take_best(job, options, demand).value();
     }
-    const std::vector<std::string>& unsupported = job.recovery.unsupported;
-    if (!narrow(slots, [&](const Slot& slot) { return std::ranges::count(unsupported, slot.device().name) == 0; })) {
-      return fmt::format("Waiting for a device other than {}, which cannot run it.", fmt::join(unsupported, " or "));
+    for (const Option& option : options)
+      option.kind->has_waiter |= needs.devices > 1 && option.counts[online] >= needs.devices;
+    return explain_wait(job, options, fewest);
+  }
+
+  std::vector<Option> options_for(const JobRow& job, const Demand& demand) {
+    std::vector<Option> options;
+    for (Kind& kind : pools_.kinds()) {
+      const bool suitable =
+          suits(job.needs, kind.example()) && std::ranges::count(job.recovery.unsupported, kind.example().name) == 0;
+      if (suitable) options.push_back({&kind, pools_.count(kind, demand)});
     }
-    if (!narrow(slots, [&](const Slot& slot) { return has_precision(needs, slot.device()); })) {
-      return fmt::format("Waiting for a device that trains in {}, as none is connected.", needs.precision);
-    }
-    if (!narrow(slots, [&](const Slot& slot) { return holds(slot.device(), needs.least_memory_bytes); })) {
-      const Slot largest = std::ranges::max(slots, {}, [](const Slot& slot) { return slot.device().memory_bytes; });
-      return fmt::format("Waiting for a device with {} of memory, as the largest has {}.",
-                         format_bytes(needs.least_memory_bytes), format_bytes(largest.device().memory_bytes));
-    }
-    if (!narrow(slots, [&](const Slot& slot) {
-          const Decline* decline = decline_by(job, *slot.worker);
-          return decline == nullptr || now_ >= decline->at + decline_lifetime;
-        })) {
-      const Decline& decline = *decline_by(job, *slots.front().worker);
-      return fmt::format("Waiting for a worker that can open the job's paths (on {}, {}).", decline.worker,
-                         decline.failure.cause);
+    return options;
+  }
+
+  // Away from the worker that it failed on, if it can; on the smallest devices on which it need not economise, or else
+  // on the largest.
+  std::optional<Assign> take_best(const JobRow& job, const std::vector<Option>& options, const Demand& least) {
+    if (std::ranges::none_of(options, [&](const Option& option) { return option.counts[free_now] >= least.count; }))
+      return std::nullopt;
+    const auto avoided = job.avoid_worker ? workers_.find(*job.avoid_worker) : workers_.end();
+    for (const bool avoiding : {true, false}) {
+      Demand demand = least;
+      if (avoiding && (avoided == workers_.end() || std::ranges::count(demand.excluded, avoided->second) > 0)) continue;
+      if (avoiding) demand.excluded.push_back(avoided->second);
+      demand.memory_bytes = std::max(job.needs.memory_bytes, least.memory_bytes);
+      for (const Option& option : options) {
+        if (pools_.count(*option.kind, demand)[free_now] >= demand.count) return take(*option.kind, demand);
+      }
+      demand.memory_bytes = least.memory_bytes;
+      for (auto option = options.rbegin(); option != options.rend(); ++option) {
+        if (pools_.count(*option->kind, demand)[free_now] >= demand.count)
+          return take(*option->kind, largest(*option->kind, demand));
+      }
     }
     return std::nullopt;
   }
 
-  Placement place_attempt(const JobRow& job) {
-    std::vector<Slot> slots = slots_;
-    if (std::optional<std::string> reason = find_suitable(job, slots)) return Wait{*reason, reason};
-    // A GPU is so much faster that waiting for one beats starting on a CPU.
-    const bool on_gpu = narrow(slots, &Slot::is_gpu);
-    if (!narrow(slots, [](const Slot& slot) { return slot.worker->status == WorkerStatus::online; })) {
-      return Wait{fmt::format("Waiting for worker {} to reconnect.", slots.front().worker->name)};
+  // The same demand for as much memory as enough free devices have.
+  Demand largest(const Kind& kind, Demand demand) const {
+    const uint64_t least = demand.memory_bytes;
+    for (auto pool = kind.pools.rbegin(); pool != kind.pools.rend() && (*pool)->example->memory_bytes > least; ++pool) {
+      demand.memory_bytes = (*pool)->example->memory_bytes;
+      if ((*pool)->counts[free_now] > 0 && pools_.count(kind, demand)[free_now] >= demand.count) return demand;
     }
-    if (!narrow(slots, [&](const Slot& slot) { return !busy_.contains({slot.worker->name, slot.index}); })) {
-      return Wait{fmt::format("Waiting for a free {}, as all that can run it are busy.", on_gpu ? "GPU" : "device")};
-    }
-    narrow(slots, [&](const Slot& slot) { return slot.worker->name != job.avoid_worker; });
+    demand.memory_bytes = least;
+    return demand;
+  }
 
-    // The smallest device on which the job need not economise leaves the large ones to jobs that need them.
-    const auto memory = [](const Slot& slot) { return slot.device().memory_bytes; };
-    const bool roomy = narrow(slots, [&](const Slot& slot) { return holds(slot.device(), job.needs.memory_bytes); });
-    const Slot best = roomy ? std::ranges::min(slots, {}, memory) : std::ranges::max(slots, {}, memory);
-    busy_.emplace(best.worker->name, best.index);
-    return Assign{best.worker->name, best.worker->instance, best.device(), best.index};
+  Assign take(const Kind& kind, const Demand& demand) {
+    std::vector<Part> parts = pools_.take(kind, demand);
+    const Device& first = workers_.at(parts.front().worker)->devices.at(parts.front().slots.front());
+    return {first, std::move(parts), kind.has_waiter};
+  }
+
+  // Preempts just enough, and keeps what is free meanwhile from the jobs behind this one.
+  std::optional<Wait> make_room(const JobRow& job, const Option& option, Demand demand) {
+    std::deque<Tenant>& tenants = option.kind->tenants;
+    int lacking = demand.count - option.counts[free_now];
+    std::vector<size_t> chosen;
+    for (size_t at = 0; at < tenants.size() && lacking > 0 && may_preempt(job, *tenants[at].assignment); ++at) {
+      const auto useful =
+          std::ranges::count_if(tenants[at].nodes, [&](const Node* node) { return demand.allows(*node); });
+      if (useful > 0) chosen.push_back(at);
+      lacking -= static_cast<int>(useful);
+    }
+    if (lacking > 0) return std::nullopt;
+
+    Wait wait{fmt::format("Waiting for {} to save and give up {} devices.", counted(std::ssize(chosen), "job"),
+                          chosen.size() == 1 ? "its" : "their")};
+    for (auto at = chosen.rbegin(); at != chosen.rend(); ++at) {
+      if (!tenants[*at].assignment->stop_by) wait.preempt.push_back(tenants[*at].assignment->id);
+      tenants.erase(tenants.begin() + static_cast<std::ptrdiff_t>(*at));
+    }
+    demand.count = option.counts[free_now];
+    pools_.take(*option.kind, demand);
+    return wait;
+  }
+
+  // By the kind that comes nearest to running it.
+  Wait explain_wait(const JobRow& job, const std::vector<Option>& options, int count) {
+    const auto level_of = [&](const Option& option) {
+      return std::ranges::count_if(option.counts, [&](int have) { return have >= count; });
+    };
+    const auto nearest = std::ranges::max_element(options, {}, level_of);
+    const auto lacking =
+        static_cast<Readiness>(nearest == options.end() ? 0 : std::min<int64_t>(level_of(*nearest), free_now));
+    if (!any_device_) return stuck("Waiting for a worker to connect.");
+    if (lacking == known) return stuck(explain_impossible(job, count));
+
+    const char* noun = is_gpu(nearest->kind->example()) ? "GPU" : "device";
+    if (lacking == free_now) {
+      if (count == 1) return {fmt::format("Waiting for a free {}, as all that can run it are busy.", noun)};
+      return {fmt::format("Waiting for {} free {}s, as too many are busy.", count, noun)};
+    }
+    std::string worker;
+    for (const Pool* pool : nearest->kind->pools) {
+      if (pool->held_back.at(lacking) != nullptr && pool->holds(job.needs.least_memory_bytes))
+        worker = pool->held_back.at(lacking)->name;
+    }
+    switch (lacking) {
+      case sound:
+        return stuck(fmt::format("Waiting for a quarantined {} of worker {} to be restored.", noun, worker));
+      case undrained:
+        return stuck(fmt::format("Waiting for worker {} to be restored, as it is drained.", worker));
+      case unoccupied:
+        return stuck(fmt::format("Waiting for another program to leave a GPU of worker {}.", worker));
+      default:
+        return {fmt::format("Waiting for worker {} to reconnect.", worker),
+                lacking == connected ? std::optional("absent " + worker) : std::nullopt};
+    }
+  }
+
+  // Not even the workers that are away would do.
+  std::string explain_impossible(const JobRow& job, int count) {
+    const Needs& needs = job.needs;
+    std::array<bool, 3> found{};  // With its accelerator; and its precision; and not ruled out.
+    uint64_t most_memory = 0;
+    int most_devices = 0;
+    for (const Kind& kind : pools_.kinds()) {
+      const Device& device = kind.example();
+      found[0] |= has_accelerator(needs, device);
+      found[1] |= suits(needs, device);
+      if (!suits(needs, device) || std::ranges::count(job.recovery.unsupported, device.name) > 0) continue;
+      found[2] = true;
+      most_memory = std::max(most_memory, kind.pools.back()->example->memory_bytes);
+      most_devices = std::max(most_devices, pools_.count(kind, {.memory_bytes = needs.least_memory_bytes})[known]);
+    }
+    if (most_devices >= count) {
+      return fmt::format("Waiting for a worker that can open the job's paths (on {}, {}).", job.declines.back().worker,
+                         job.declines.back().failure.cause);
+    }
+    const std::string lack =
+        !found[0]           ? (needs.accelerator == "cuda" ? "a GPU" : "a CPU device")
+        : !found[1]         ? "a device that trains in " + needs.precision
+        : !found[2]         ? fmt::format("a device other than {}", fmt::join(job.recovery.unsupported, " or "))
+        : most_devices == 0 ? fmt::format("{} of memory, and the largest device has {}",
+                                          format_bytes(needs.least_memory_bytes), format_bytes(most_memory))
+                            : fmt::format("{} like devices, and together they have {}", count, most_devices);
+    return fmt::format("Waiting for a new worker, as no known ones could ever run it: it needs {}.", lack);
   }
 
   Instant now_;
-  std::vector<const WorkerRow*> workers_;
-  std::vector<Slot> slots_;
-  std::set<std::pair<std::string_view, int>> busy_;
-  std::set<std::pair<std::string_view, std::string>> quarantined_;
-  std::map<std::string_view, int> preflights_;
+  DevicePools pools_;
+  std::unordered_map<std::string_view, const WorkerRow*> workers_;
+  std::vector<Checker> checkers_;
+  bool any_device_ = false;
 };
 
 }  // namespace

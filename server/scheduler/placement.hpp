@@ -1,7 +1,8 @@
 #pragma once
 
-// Which waiting job goes to which worker: a pure function of a snapshot and the time.
+// Which waiting job gets which devices: a pure function of a snapshot and the time.
 
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -20,20 +21,22 @@ struct Snapshot {
   std::vector<WorkerRow> workers;   // One that is offline here has only just gone, and may be back at any moment.
   std::vector<AssignmentRow> open;  // Assignments that have not ended.
   std::vector<QuarantineRow> quarantines;
+  std::set<std::string> draining;
+  std::vector<WorkerRow> absent;  // Known, but gone for some time.
 };
 
 // A preflight for a validating job, an attempt for a queued one.
 struct Assign {
-  std::string worker;
-  std::string instance;
   Device device;
-  int device_slot = 0;
+  std::vector<Part> parts;
+  bool backfilled = false;  // See Standing.
 };
 
 struct Wait {
   std::string reason;
   // Empty if the job only waits its turn. Otherwise the reason, or the job's id between restarts: see JobRow.
   std::optional<std::string> stuck_on;
+  std::vector<std::string> preempt;  // Assignments that should save and end, to make room for it.
 };
 
 // No worker can open a validating job's paths.
@@ -43,8 +46,11 @@ struct Refuse {
 
 using Placement = std::variant<Assign, Wait, Refuse>;
 
-// One placement for each waiting job, in the snapshot's order. Jobs choose by priority and then by age; one that
-// nothing free can run holds up nobody.
+// One placement for each waiting job, in the snapshot's order.
+//
+// Jobs choose by priority and then by age. Each gets all its devices or none, all alike, on as few workers as can be.
+// One that must wait holds up nobody: later jobs take what is free. But as soon as it could run by taking that back, or
+// the devices of jobs with a lower priority, those are preempted and what they free is kept for it.
 [[nodiscard]] std::vector<Placement> place(const Snapshot& snapshot, Instant now);
 
 }  // namespace hone::server

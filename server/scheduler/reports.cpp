@@ -13,12 +13,19 @@ namespace {
 // A download of a folder holds all its files open.
 constexpr size_t folder_files_max = 200;
 
-// Whether a report can come from this kind of assignment.
-bool belongs(const AssignmentRow& assignment, const wire::Report& report) {
+// For the worker of a rank that has failed to say so, once another has heard the echo.
+constexpr std::chrono::milliseconds cause_time_max{900};
+
+// Whether a report can come from this kind of assignment, and from this part of it.
+bool belongs(const AssignmentRow& assignment, const Part& part, const wire::Report& report) {
   const bool of_training =
       std::holds_alternative<wire::Checkpoint>(report) || std::holds_alternative<wire::Finished>(report) ||
       std::holds_alternative<piped::Started>(report) || std::holds_alternative<piped::Stepped>(report) ||
       std::holds_alternative<piped::Evaluated>(report);
+  if (part.first_rank > 0)
+    return !of_training && !std::holds_alternative<piped::Checked>(report) &&
+           !std::holds_alternative<piped::Phase>(report) && !std::holds_alternative<wire::Downloading>(report);
+  if (std::holds_alternative<wire::Done>(report)) return false;
   return assignment.is_preflight() ? !of_training : !std::holds_alternative<piped::Checked>(report);
 }
 
@@ -46,27 +53,34 @@ std::optional<Failure> find_fault(const Blobs& blobs, std::span<const FileDigest
 
 bool Lifecycle::apply(std::string_view worker, const wire::NumberedReport& numbered) {
   std::optional<AssignmentRow> from = store_.open_assignment(numbered.assignment);
-  if (!from || from->worker != worker || numbered.number <= from->last_report) return false;
-  from->last_report = numbered.number;
+  sender_ = from ? from->live_part_on(worker) : nullptr;
+  if (sender_ == nullptr || numbered.number <= sender_->last_report) return false;
+  sender_->last_report = numbered.number;
   report_seconds_ = numbered.seconds;
-  if (numbered.report && belongs(*from, *numbered.report)) {
+  const size_t notices = from->notices.size();
+  if (numbered.report && belongs(*from, *sender_, *numbered.report)) {
     const wire::Report& report = *numbered.report;
-    if (!std::holds_alternative<wire::Log>(report) && !std::holds_alternative<wire::Declined>(report)) accept(*from);
+    sender_->accepted |= !std::holds_alternative<wire::Log>(report) && !std::holds_alternative<wire::Declined>(report);
+    if (std::ranges::all_of(from->parts, &Part::accepted)) accept(*from);
     std::visit([&, this](const auto& alternative) { this->on(*from, alternative); }, report);
   }
   if (from->finished_at) return true;
   store_.save(*from);
-  return false;
+  return from->notices.size() > notices || sender_->done;
 }
 
-void Lifecycle::on(AssignmentRow& from, const wire::Accepted& /*accepted*/) { accept(from); }
+void Lifecycle::on(AssignmentRow& from, const piped::Notice& notice) {
+  if (!from.started) from.notices.emplace(notice.key, notice.value);
+}
+
+void Lifecycle::on(AssignmentRow& /*from*/, const wire::Done& /*done*/) { sender_->done = true; }
 
 void Lifecycle::on(AssignmentRow& from, const wire::Declined& declined) {
-  if (!from.is_preflight() && !from.is_offer()) return fail(from, declined.failure);
+  if (!from.is_preflight() && sender_->accepted) return fail(from, declined.failure);
   end(from, Status::cancelled);
   JobRow job = job_of(from);
-  std::erase_if(job.declines, [&](const Decline& earlier) { return earlier.worker == from.worker; });
-  job.declines.push_back({from.worker, from.instance, now_, declined.failure});
+  std::erase_if(job.declines, [&](const Decline& earlier) { return earlier.worker == sender_->worker; });
+  job.declines.push_back({sender_->worker, sender_->instance, now_, declined.failure});
   store_.save(job);
 }
 
@@ -90,7 +104,7 @@ void Lifecycle::on(AssignmentRow& from, const wire::Pinned& pinned) {
   store_.save(job);
 }
 
-void Lifecycle::on(AssignmentRow& from, const wire::Spawned& spawned) { from.pids = spawned.pids; }
+void Lifecycle::on(AssignmentRow& /*from*/, const wire::Spawned& spawned) { sender_->pids = spawned.pids; }
 
 void Lifecycle::on(AssignmentRow& from, const wire::Log& log) { store_.add_log(from, log, now_); }
 
@@ -103,6 +117,7 @@ void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
   job.total_steps = report.total_steps;
   job.needs.memory_bytes = report.memory_bytes;
   job.needs.least_memory_bytes = report.least_memory_bytes;
+  job.needs.shrunk_memory_bytes = std::max(report.shrunk_memory_bytes, report.least_memory_bytes);
   job.recovery = {.furthest_step = job.recovery.furthest_step};
   job.unstick();
   store_.settle_failures(job.id, "recovered");
@@ -114,6 +129,7 @@ void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
 
 void Lifecycle::on(AssignmentRow& from, const piped::Started& started) {
   from.started = started;
+  from.notices.clear();
   store_.supersede_after(from.job, started.step);
   JobRow job = job_of(from);
   job.total_steps = started.total_steps;
@@ -159,6 +175,13 @@ void Lifecycle::on(AssignmentRow& from, const wire::Finished& finished) {
 }
 
 void Lifecycle::on(AssignmentRow& from, const piped::Failed& failed) {
+  if (failed.failure.echo_after && from.parts.size() > 1) {
+    sender_->done = true;
+    sender_->echo = failed.failure;
+    from.blame_at = from.blame_at.value_or(now_ + cause_time_max);
+    if (!std::ranges::all_of(from.parts, &Part::done)) return;
+    return blame(from);
+  }
   failed.failure.failure_class == FailureClass::hang ? from.sheet.book_as_detection(report_seconds_)
                                                      : from.sheet.book(report_seconds_);
   fail(from, failed.failure);

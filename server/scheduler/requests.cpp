@@ -21,8 +21,7 @@ void Lifecycle::pause(JobRow& job) {
     if (open) end(*open, Status::cancelled);
     return enter_paused(job);
   }
-  open->stop_by = now_ + stop_time_max;
-  store_.save(*open);
+  stop(*open, "it was paused");
   job.pause_requested = true;
   job.reason = fmt::format("Pausing, once {} has saved a checkpoint.", describe_worker(open->worker));
   store_.save(job);
@@ -70,6 +69,14 @@ void Lifecycle::remove(JobRow& job) {
   if (!has_ended(job.status)) cancel(job);
   alarms_.job_no_longer_failed(job);
   store_.delete_job(job.id);
+}
+
+void Lifecycle::drain(const std::string& worker, bool move) {
+  store_.set_draining(worker, true);
+  for (AssignmentRow& assignment : store_.open_assignments()) {
+    if (assignment.is_preflight() || assignment.live_part_on(worker) == nullptr) continue;
+    if (move || assignment.is_offer()) stop(assignment, fmt::format("worker {} was drained", worker));
+  }
 }
 
 void Lifecycle::restore(const QuarantineRow& quarantine) {

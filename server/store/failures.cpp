@@ -17,19 +17,18 @@ void add_message(Json& row) {
 
 }  // namespace
 
-void Store::add_failure(const AssignmentRow& from, const std::string& version, const Failure& failure,
+void Store::add_failure(const AssignmentRow& from, const FailurePlace& place, const Failure& failure,
                         const Verdict& verdict, Instant now) {
   settle_failures(from.job, "failed_again");
-  const bool on_device = !from.is_preflight() && !from.by_client;
   database_.put("failures", "id",
                 {{"job", from.job},
                  {"created_at", now},
                  {"attempt", from.attempt},
-                 {"worker", from.worker},
-                 {"device", on_device ? Json(from.device.label()) : Json()},
-                 {"device_model", on_device ? unless_empty(from.device.name) : Json()},
-                 {"driver", on_device ? unless_empty(from.device.driver) : Json()},
-                 {"version", unless_empty(version)},
+                 {"worker", place.worker},
+                 {"device", place.device ? Json(place.device->label()) : Json()},
+                 {"device_model", place.device ? unless_empty(place.device->name) : Json()},
+                 {"driver", place.device ? unless_empty(place.device->driver) : Json()},
+                 {"version", unless_empty(place.version)},
                  {"step", from.sheet.step},
                  {"class", failure.failure_class},
                  {"cause", failure.cause},

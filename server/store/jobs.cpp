@@ -95,6 +95,19 @@ int64_t Store::count_waiting(bool dry_run) {
       .get<int64_t>();
 }
 
+std::map<std::string, int64_t> Store::queue_positions(const std::optional<std::string>& only) {
+  std::map<std::string, int64_t> positions;
+  for (const Json& row : database_.run(R"(
+      SELECT * FROM (
+        SELECT id, row_number() OVER (ORDER BY needs ->> 'priority' DESC, position) AS place
+        FROM jobs WHERE status = 'queued' AND client IS NULL
+      ) WHERE id = coalesce(?, id))",
+                                       only)) {
+    positions[row["id"]] = row["place"];
+  }
+  return positions;
+}
+
 std::vector<JobRow> Store::unfinished_client_jobs() {
   return all<JobRow>(
       database_.run("SELECT * FROM jobs INDEXED BY client_jobs WHERE client IS NOT NULL AND finished_at IS NULL"));
@@ -115,6 +128,17 @@ std::vector<Stall> Store::stalls(Instant stuck_before) {
 }
 
 void Store::save(const AssignmentRow& assignment) { database_.put("assignments", "id", assignment); }
+
+void Store::book_devices(const AssignmentRow& assignment) {
+  for (const Part& part : assignment.parts) {
+    for (const int slot : part.slots)
+      database_.run("INSERT INTO busy_devices VALUES (?, ?, ?)", part.worker, slot, assignment.id);
+  }
+}
+
+void Store::free_devices(const std::string& assignment) {
+  database_.run("DELETE FROM busy_devices WHERE assignment = ?", assignment);
+}
 
 void Store::delete_assignment(const std::string& id) { database_.run("DELETE FROM assignments WHERE id = ?", id); }
 
@@ -140,6 +164,10 @@ std::optional<WorkerRow> Store::worker(const std::string& name) {
 
 std::vector<WorkerRow> Store::all_workers() { return all<WorkerRow>(database_.run("SELECT * FROM workers")); }
 
+std::vector<WorkerRow> Store::absent_workers() {
+  return all<WorkerRow>(database_.run("SELECT * FROM workers WHERE status = 'offline'"));
+}
+
 Listing Store::workers(const Page& page) {
   return paged("SELECT * FROM workers WHERE NOT builtin", {}, "name", Json(page.after), page);
 }
@@ -153,6 +181,16 @@ void Store::remove(const QuarantineRow& quarantine) {
 
 std::vector<QuarantineRow> Store::quarantines() {
   return all<QuarantineRow>(database_.run("SELECT * FROM quarantines"));
+}
+
+void Store::set_draining(const std::string& worker, bool draining) {
+  database_.run(draining ? "INSERT OR IGNORE INTO drains VALUES (?)" : "DELETE FROM drains WHERE worker = ?", worker);
+}
+
+std::set<std::string> Store::draining() {
+  std::set<std::string> names;
+  for (const Json& row : database_.run("SELECT worker FROM drains")) names.insert(row.front().get<std::string>());
+  return names;
 }
 
 }  // namespace hone::server

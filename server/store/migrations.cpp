@@ -58,6 +58,7 @@ CREATE TABLE jobs (
   UNIQUE (owner, idempotency_key)
 );
 CREATE INDEX jobs_by_status ON jobs (status);
+CREATE INDEX queue ON jobs (needs ->> 'priority' DESC, position) WHERE status = 'queued' AND client IS NULL;
 CREATE INDEX stuck_jobs ON jobs (stuck_on) WHERE stuck_on IS NOT NULL;
 CREATE INDEX client_jobs ON jobs (id) WHERE client IS NOT NULL AND finished_at IS NULL;
 
@@ -83,8 +84,10 @@ CREATE TABLE workers (
   builtin BOOLEAN NOT NULL,
   status TEXT NOT NULL,
   last_seen_at INTEGER NOT NULL,
-  devices JSON TEXT NOT NULL
+  devices JSON TEXT NOT NULL,
+  holdings JSON TEXT NOT NULL
 );
+CREATE TABLE drains (worker TEXT PRIMARY KEY);
 
 CREATE TABLE quarantines (
   worker TEXT NOT NULL,
@@ -102,14 +105,15 @@ CREATE TABLE assignments (
   attempt INTEGER NOT NULL,
   status TEXT NOT NULL,
   worker TEXT NOT NULL,
-  instance TEXT NOT NULL,
   device JSON TEXT NOT NULL,
-  device_slot INTEGER NOT NULL,
+  parts JSON TEXT NOT NULL,
+  standing JSON TEXT NOT NULL,
+  notices JSON TEXT NOT NULL,
+  blame_at INTEGER,
+  stop_reason TEXT NOT NULL,
   resume_from JSON TEXT,
-  last_report INTEGER NOT NULL,
   phase TEXT,
   download JSON TEXT,
-  pids JSON TEXT NOT NULL,
   started JSON TEXT,
   footprint JSON TEXT,
   sheet JSON TEXT NOT NULL,
@@ -121,8 +125,8 @@ CREATE TABLE assignments (
 );
 -- A job has one open assignment at most, and so has a device.
 CREATE UNIQUE INDEX open_assignments ON assignments (job) WHERE finished_at IS NULL;
-CREATE UNIQUE INDEX busy_devices ON assignments (worker, device_slot)
-  WHERE finished_at IS NULL AND attempt > 0 AND NOT by_client;
+CREATE TABLE busy_devices (worker TEXT NOT NULL, slot INTEGER NOT NULL, assignment TEXT NOT NULL, PRIMARY KEY (worker, slot));
+CREATE INDEX busy_devices_by_assignment ON busy_devices (assignment);
 
 CREATE TABLE events (
   id INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -44,19 +44,34 @@ std::string describe_worker(std::string_view name) {
   return name == builtin_worker ? "the server" : fmt::format("worker {}", name);
 }
 
+const Part& AssignmentRow::part_with(std::optional<int> rank) const {
+  const auto found = std::ranges::find_if(parts, [&](const Part& part) {
+    return rank >= part.first_rank && rank < part.first_rank + std::ssize(part.slots);
+  });
+  return found == parts.end() ? parts.front() : *found;
+}
+
+const Part* AssignmentRow::live_part_on(std::string_view name) const {
+  const auto found = std::ranges::find(parts, name, &Part::worker);
+  return found == parts.end() || found->done ? nullptr : &*found;
+}
+
 HONE_DEFINE_JSON(Caller, name, role);
 HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at);
-HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes);
+HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes, shrunk_memory_bytes,
+                 devices, min_devices, model);
 HONE_DEFINE_JSON(Decline, worker, instance, at, failure);
 HONE_DEFINE_JSON(Client, host, version, last_report, heard_at);
 HONE_DEFINE_JSON(JobRow, id, owner, idempotency_key, dry_run, samples, status, reason, created_at, started_at,
                  finished_at, needs, model_revision, total_steps, selected_step, recovery, resume_step, offer,
                  pause_requested, status_since, paused_seconds, stuck_on, stuck_since, client, not_before, avoid_worker,
                  declines, error);
-HONE_DEFINE_JSON(AssignmentRow, id, job, attempt, status, worker, instance, device, device_slot, resume_from,
-                 last_report, phase, download, pids, started, footprint, sheet, stop_by, by_client, created_at,
+HONE_DEFINE_JSON(Part, worker, instance, slots, first_rank, last_report, accepted, done, echo, pids);
+HONE_DEFINE_JSON(Standing, priority, submitted_at, backfilled);
+HONE_DEFINE_JSON(AssignmentRow, id, job, attempt, status, worker, device, parts, standing, notices, blame_at,
+                 stop_reason, resume_from, phase, download, started, footprint, sheet, stop_by, by_client, created_at,
                  finished_at);
-HONE_DEFINE_JSON(WorkerRow, name, instance, version, builtin, status, last_seen_at, devices);
+HONE_DEFINE_JSON(WorkerRow, name, instance, version, builtin, status, last_seen_at, devices, holdings);
 HONE_DEFINE_JSON(QuarantineRow, worker, device_key, device, created_at, job, cause);
 HONE_DEFINE_JSON(AlertRow, id, kind, subject, severity, status, job, job_name, owner, worker, summary, failure, command,
                  created_at, acknowledged_at, acknowledged_by, resolved_at);

@@ -2,8 +2,10 @@
 
 // What the server keeps. Each struct's fields are the columns of its table in migrations.cpp.
 
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/clock.hpp"
@@ -53,13 +55,17 @@ inline bool has_ended(Status status) {
   return status == Status::succeeded || status == Status::failed || status == Status::cancelled;
 }
 
-// What a job asks of a device.
+// What a job asks of each device, and how many it needs.
 struct Needs {
   std::string accelerator = "auto";  // The spec's, until a checkpoint ties the job to one kind.
   std::string precision = "auto";
   int64_t priority = 0;
-  uint64_t memory_bytes = 0;  // Both from preflight.
+  uint64_t memory_bytes = 0;  // These three are from preflight.
   uint64_t least_memory_bytes = 0;
+  uint64_t shrunk_memory_bytes = 0;
+  int devices = 1;
+  int min_devices = 1;
+  std::string model;  // Without its revision.
 };
 HONE_DECLARE_JSON(Needs);
 
@@ -117,21 +123,44 @@ struct JobRow {
 };
 HONE_DECLARE_JSON(JobRow);
 
+// One worker's share of an assignment.
+struct Part {
+  std::string worker;
+  std::string instance;
+  std::vector<int> slots;  // Of its devices, by rank; none for a preflight.
+  int first_rank = 0;
+  int64_t last_report = 0;
+  bool accepted = false;
+  bool done = false;            // Its ranks have ended, and the attempt goes on until rank 0's have.
+  std::optional<Failure> echo;  // If that is how they ended.
+  std::vector<int64_t> pids;
+};
+HONE_DECLARE_JSON(Part);
+
+// What decides whether a waiting job may take an attempt's devices.
+struct Standing {
+  int64_t priority = 0;
+  Instant submitted_at;
+  bool backfilled = false;  // It was started while a job ahead of it was waiting for such devices.
+};
+HONE_DECLARE_JSON(Standing);
+
 // A preflight or an attempt. Only attempts that were accepted are kept after they end.
 struct AssignmentRow {
   std::string id;
   std::string job;
   int64_t attempt = 0;             // 0 for a preflight.
-  Status status = Status::queued;  // Queued until its worker accepts it.
-  std::string worker;
-  std::string instance;
-  Device device;
-  int device_slot = 0;
+  Status status = Status::queued;  // Queued until all its workers accept it.
+  std::string worker;              // That of the first part, which has rank 0.
+  Device device;                   // Rank 0's; the others are like it.
+  std::vector<Part> parts;
+  Standing standing;
+  std::map<std::string, std::string> notices;
+  std::optional<Instant> blame_at;  // A part has reported an echo, and its cause has until then to come.
+  std::string stop_reason;          // For `stop_by`: "a job of higher priority needed its devices".
   std::optional<wire::Checkpoint> resume_from;
-  int64_t last_report = 0;
   std::optional<std::string> phase;
   std::optional<wire::Downloading> download;
-  std::vector<int64_t> pids;
   std::optional<piped::Started> started;
   std::optional<Footprint> footprint;
   Timesheet sheet;
@@ -142,6 +171,12 @@ struct AssignmentRow {
 
   bool is_preflight() const { return attempt == 0; }
   bool is_offer() const { return status == Status::queued; }
+  int ranks() const { return parts.back().first_rank + static_cast<int>(parts.back().slots.size()); }
+  // The first part, for no rank or one that no part has.
+  const Part& part_with(std::optional<int> rank) const;
+  // Null if that worker has none, or has ended its.
+  const Part* live_part_on(std::string_view name) const;
+  Part* live_part_on(std::string_view name) { return const_cast<Part*>(std::as_const(*this).live_part_on(name)); }
   int64_t start_step() const { return resume_from ? resume_from->step : 0; }
   // What its sheet's clock would show if all its time until then were booked.
   double clock_at(Instant time) const {
@@ -168,6 +203,7 @@ struct WorkerRow {
   WorkerStatus status = WorkerStatus::offline;
   Instant last_seen_at;
   std::vector<Device> devices;
+  wire::Holdings holdings;
 };
 HONE_DECLARE_JSON(WorkerRow);
 

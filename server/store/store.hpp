@@ -36,6 +36,12 @@ struct FailureFilter {
   std::optional<std::string> signature;
 };
 
+struct FailurePlace {
+  std::string worker;
+  std::string version;
+  std::optional<Device> device;
+};
+
 // Jobs that have been stuck on the same thing for too long.
 struct Stall {
   std::string stuck_on;
@@ -106,12 +112,17 @@ class Store {
   // Those that are validating or queued and have no open assignment, oldest first.
   std::vector<JobRow> waiting_jobs();
   int64_t count_waiting(bool dry_run);
+  // From 1, by priority and then by age: of every queued job, or only of this one.
+  std::map<std::string, int64_t> queue_positions(const std::optional<std::string>& only = {});
   std::vector<JobRow> unfinished_client_jobs();
   std::vector<JobRow> running_jobs();
   std::vector<Stall> stalls(Instant stuck_before);
 
   // Assignments and workers.
   void save(const AssignmentRow& assignment);
+  // Throws if another has one of them.
+  void book_devices(const AssignmentRow& assignment);
+  void free_devices(const std::string& assignment);
   void delete_assignment(const std::string& id);
   std::optional<AssignmentRow> open_assignment(const std::string& id);
   std::vector<AssignmentRow> open_assignments();                      // Of workers, not of clients.
@@ -119,10 +130,13 @@ class Store {
   void save(const WorkerRow& worker);
   std::optional<WorkerRow> worker(const std::string& name);
   std::vector<WorkerRow> all_workers();
+  std::vector<WorkerRow> absent_workers();
   Listing workers(const Page& page);  // Without the server's own agent.
   void add(const QuarantineRow& quarantine);
   void remove(const QuarantineRow& quarantine);
   std::vector<QuarantineRow> quarantines();
+  void set_draining(const std::string& worker, bool draining);
+  std::set<std::string> draining();
 
   // History. A metric replaces an earlier one of its step.
   void add_event(const std::string& job, std::string_view level, std::string_view type, std::string_view message,
@@ -136,8 +150,8 @@ class Store {
   Progress progress(const JobRow& job);
 
   // Failures, in the API's shape. A new one settles the job's pending ones as `failed_again`.
-  void add_failure(const AssignmentRow& from, const std::string& version, const Failure& failure,
-                   const Verdict& verdict, Instant now);
+  void add_failure(const AssignmentRow& from, const FailurePlace& place, const Failure& failure, const Verdict& verdict,
+                   Instant now);
   void settle_failures(const std::string& job, std::string_view outcome);
   Listing failures(const FailureFilter& filter, const Page& page);
   Listing failure_groups(const Page& page);

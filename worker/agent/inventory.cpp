@@ -2,7 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/environment.hpp"
 #include "common/words.hpp"
+#include "worker/agent/gpu_memory.hpp"
 #include "worker/agent/runner.hpp"
 
 namespace hone::agent {
@@ -19,6 +21,10 @@ std::vector<Device> probe(std::string_view accelerator, const std::stop_token& s
   if (devices.empty()) {
     throw Error(FailureClass::unsupported_hardware, "the trainer found none",
                 "check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  // What a stranger holds now may be free tomorrow.
+  for (Device& device : devices) {
+    if (is_occupied(device)) device.memory_bytes += memory_in_use(device).value_or(0);
   }
   return devices;
 }
@@ -47,11 +53,13 @@ Device preflight_device(std::string_view accelerator, const std::stop_token& sto
 }
 
 std::vector<Device> take_devices(std::vector<Device> found, int count) {
-  if (found.front().accelerator == "cuda") {
+  const bool on_gpus = found.front().accelerator == "cuda";
+  if (on_gpus && !variable(share_gpu_variable)) {
     if (count > std::ssize(found)) {
       throw Error(FailureClass::bad_config,
-                  fmt::format("--devices is {}, but this machine has {}", count, counted(std::ssize(found), "GPU")),
-                  "ask for fewer");
+                  fmt::format("{} are asked for, but this process can see {}", counted(count, "device"),
+                              counted(std::ssize(found), "GPU")),
+                  "ask for fewer, or check CUDA_VISIBLE_DEVICES");
     }
     found.resize(count);
     return found;
@@ -61,7 +69,7 @@ std::vector<Device> take_devices(std::vector<Device> found, int count) {
   share.threads = std::max(share.threads / count, 1);
   share.memory_bytes /= count;
   std::vector<Device> shares(count, share);
-  for (int index = 0; index < count; ++index) shares[index].index = index;
+  for (int index = 0; index < count && !on_gpus; ++index) shares[index].index = index;
   return shares;
 }
 

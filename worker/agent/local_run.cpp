@@ -3,17 +3,84 @@
 #include <spdlog/spdlog.h>
 
 #include "common/clock.hpp"
+#include "common/environment.hpp"
 #include "common/waiting.hpp"
 #include "proto/recovery/recovery.hpp"
+#include "worker/agent/gpu_memory.hpp"
+#include "worker/agent/inventory.hpp"
 #include "worker/agent/output_folder.hpp"
+#include "worker/agent/task_group.hpp"
 
 namespace hone::agent {
 namespace {
 
+int ranks_of_each_task(const JobSpec& spec, const Launch& launch) {
+  const auto devices = static_cast<int>(spec.resources.devices);
+  if (devices == 1 || devices % launch.tasks == 0) return std::max(devices / launch.tasks, 1);
+  throw Error(FailureClass::bad_config,
+              fmt::format("resources.devices is {}, which {} tasks cannot share evenly", devices, launch.tasks),
+              "start one task for each device, or one for each machine");
+}
+
+// This task's devices, and after them any spare ones.
+std::vector<Device> order_devices(std::vector<Device> found, int count, const Launch& launch) {
+  if (found.front().accelerator != "cuda" || variable(share_gpu_variable)) return take_devices(std::move(found), count);
+  if (launch.tasks == 1) {
+    std::vector<Device> ordered;
+    std::ranges::copy_if(found, std::back_inserter(ordered), std::not_fn(is_occupied));
+    std::ranges::copy_if(found, std::back_inserter(ordered), [&](const Device& device) {
+      return std::ranges::count(ordered, device.index, &Device::index) == 0;
+    });
+    take_devices(ordered, count);
+    return ordered;
+  }
+  // A task that sees only its own GPUs has been given them by Slurm.
+  if (const int first = launch.local_task * count; first + count <= std::ssize(found))
+    found.erase(found.begin(), found.begin() + first);
+  return take_devices(std::move(found), count);
+}
+
+// Passes this task's notices to the others, and everything else to a watcher.
+class Follower : private Sink {
+ public:
+  Follower(TaskGroup& group, Sink& watcher) : group_(group), watcher_(watcher) {}
+
+  void run(const LocalRun& run, int ranks_here, const std::stop_token& stop) {
+    piped::Train request{.job = run.job,
+                         .rank = run.launch.task * ranks_here,
+                         .ranks = run.launch.tasks * ranks_here,
+                         .host = host_name()};
+    while (Ties* ties = group_.join_attempt(request, stop)) {
+      try {
+        run_ranks(request, run.devices, *this,
+                  {.stop = stop,
+                   .kill = ties->kill.get_token(),
+                   .hang_seconds = parse_spec(request.job.spec).recovery.hang_seconds,
+                   .notices = &ties->notices});
+      } catch (const std::exception& exception) {
+        if (!ties->kill.stop_requested()) group_.report(Failure::from(exception));
+      }
+    }
+  }
+
+ private:
+  void on_log(int rank, std::string_view line) override { watcher_.on_log(rank, line); }
+  void on_message(const piped::Up& message) override { group_.post(std::get<piped::Notice>(message)); }
+
+  TaskGroup& group_;
+  Sink& watcher_;
+};
+
 class LocalController : private Sink {
  public:
-  LocalController(LocalRun run, Sink& watcher, const std::stop_token& stop)
-      : run_(std::move(run)), spec_(parse_spec(run_.job.spec)), watcher_(watcher), stop_(stop) {}
+  // `group` is null if there are no other tasks.
+  LocalController(LocalRun run, int ranks_here, TaskGroup* group, Sink& watcher, const std::stop_token& stop)
+      : run_(std::move(run)),
+        ranks_here_(ranks_here),
+        group_(group),
+        spec_(parse_spec(run_.job.spec)),
+        watcher_(watcher),
+        stop_(stop) {}
 
   LocalResult run() {
     if (run_.checkpoint) OutputFolder::require_checkpoint(run_.output, *run_.checkpoint);
@@ -21,7 +88,7 @@ class LocalController : private Sink {
       try {
         return attempt();
       } catch (const std::exception& exception) {
-        recover(Failure::from(exception));
+        recover(group_ != nullptr ? group_->close_attempt(Failure::from(exception)) : Failure::from(exception));
       }
     }
   }
@@ -37,8 +104,16 @@ class LocalController : private Sink {
     folder_.emplace(run_.output, ModelPin{spec_.model, run_.job.model_revision}, spec_.checkpoint.keep,
                     run_.checkpoint);
     sheet_.step = incident_.resumed_from = folder_->resumed_step().value_or(0);
-    const piped::Up last = run_trainer(trainer_program(run_.job.device.accelerator), folder_->request(run_.job), *this,
-                                       {.stop = stop_, .hang_seconds = spec_.recovery.hang_seconds});
+    piped::Train request = folder_->request(run_.job);
+    request.ranks = run_.launch.tasks * ranks_here_;
+    request.host = host_name();
+    Controls controls{.stop = stop_, .hang_seconds = spec_.recovery.hang_seconds};
+    if (group_ != nullptr) {
+      Ties& ties = group_->open_attempt(request);
+      controls.kill = ties.kill.get_token();
+      controls.notices = &ties.notices;
+    }
+    const piped::Up last = run_ranks(request, std::span(run_.devices).first(ranks_here_), *this, controls);
     folder_->settle();
     if (const auto* stopped = std::get_if<piped::Stopped>(&last)) {
       if (stopped->step == 0) throw interruption();
@@ -62,6 +137,7 @@ class LocalController : private Sink {
       failure.raise();
 
     Verdict verdict = decide(failure);
+    if (group_ != nullptr && group_->is_incomplete()) verdict = {.failure = failure};
     record(failure, verdict.action);
     if (verdict.action == Action::stop) {
       if (verdict.restart.checkpoint) verdict.failure.fix += fmt::format(", by adding{}", verdict.restart.arguments());
@@ -82,17 +158,21 @@ class LocalController : private Sink {
     incident_.checkpoints = OutputFolder::checkpoint_steps(run_.output);
     if (!incident_.checkpoints.empty()) state_.note_progress(incident_.checkpoints.back());
     const bool any_model = failure.failure_class != FailureClass::unsupported_hardware;
-    incident_.has_other_device = std::ranges::any_of(std::span(run_.devices).subspan(1), [&](const Device& device) {
-      return any_model || device.name != incident_.device_model;
-    });
+    const auto usable = std::ranges::count_if(
+        run_.devices, [&](const Device& device) { return any_model || device.name != incident_.device_model; });
+    // With no spare one, a job may still go on with fewer; but not across tasks, which must have equally many.
+    const int64_t least = group_ != nullptr ? ranks_here_ : spec_.resources.min_devices.value_or(ranks_here_);
+    incident_.has_other_device = usable - (any_model ? 1 : 0) >= least;
     return decide_recovery(incident_, state_);
   }
 
   void apply(const Verdict& verdict) {
-    if (verdict.action == Action::quarantine) run_.devices.erase(run_.devices.begin());
+    if (verdict.action == Action::quarantine)
+      run_.devices.erase(run_.devices.begin() + verdict.failure.first_rank.value_or(0));
     if (verdict.action == Action::move) {
       std::erase_if(run_.devices, [&](const Device& device) { return device.name == incident_.device_model; });
     }
+    ranks_here_ = std::min(ranks_here_, static_cast<int>(run_.devices.size()));
     if (verdict.restart.checkpoint) run_.checkpoint = verdict.restart.checkpoint;
     Json document = spec_.document;
     for (const std::string& setting : verdict.restart.settings) apply_override(document, setting);
@@ -100,10 +180,12 @@ class LocalController : private Sink {
   }
 
   void record(const Failure& failure, Action action) const {
-    Json line = {{"created_at", std::chrono::floor<std::chrono::seconds>(wall_clock()).time_since_epoch().count()},
-                 {"step", sheet_.step},
-                 {"device", run_.job.device.label()},
-                 {"action", action}};
+    Json line = {
+        {"created_at", std::chrono::floor<std::chrono::seconds>(wall_clock()).time_since_epoch().count()},
+        {"step", sheet_.step},
+        {"device",
+         failure.first_rank < ranks_here_ ? Json(run_.devices.at(failure.first_rank.value_or(0)).label()) : Json()},
+        {"action", action}};
     line.update(Json(failure));
     try {
       File::append(run_.output / "failures.jsonl").write(dump_json(line) + '\n');
@@ -112,10 +194,13 @@ class LocalController : private Sink {
     }
   }
 
-  void on_log(std::string_view line) override { watcher_.on_log(line); }
+  void on_log(int rank, std::string_view line) override { watcher_.on_log(rank, line); }
 
   void on_message(const piped::Up& message) override {
     folder_->on_message(message);
+    if (group_ != nullptr && std::holds_alternative<piped::Notice>(message))
+      group_->post(std::get<piped::Notice>(message));
+    if (group_ != nullptr && std::holds_alternative<piped::Started>(message)) group_->note_started();
     std::visit(Overloaded{[&](const piped::Planned& planned) { incident_.footprint = planned.footprint; },
                           [&](const piped::Started&) { run_.checkpoint.reset(); },
                           [&](const piped::Phase& phase) { sheet_.enter(phase.name, watch_.seconds()); },
@@ -126,6 +211,8 @@ class LocalController : private Sink {
   }
 
   LocalRun run_;
+  int ranks_here_;
+  TaskGroup* group_;
   JobSpec spec_;
   Sink& watcher_;
   std::stop_token stop_;
@@ -138,10 +225,30 @@ class LocalController : private Sink {
   Timesheet sheet_;
 };
 
+LocalResult take_part(LocalRun run, TaskGroup* group, Sink& watcher, const std::stop_token& stop) {
+  const int ranks_here = ranks_of_each_task(parse_spec(run.job.spec), run.launch);
+  run.devices = order_devices(std::move(run.devices), ranks_here, run.launch);
+  run.job.device = run.devices.front();
+  run.fetch_model(run.job);
+  if (run.launch.task == 0) return LocalController(std::move(run), ranks_here, group, watcher, stop).run();
+  Follower(*group, watcher).run(run, ranks_here, stop);
+  return {};
+}
+
 }  // namespace
 
 LocalResult train_locally(LocalRun run, Sink& watcher, const std::stop_token& stop) {
-  return LocalController(std::move(run), watcher, stop).run();
+  if (run.launch.tasks == 1) return take_part(std::move(run), nullptr, watcher, stop);
+  spdlog::info("this is task {} of {}, which meet in {}", run.launch.task, run.launch.tasks, run.output.string());
+  TaskGroup group(run.output, run.launch);
+  try {
+    LocalResult result = take_part(std::move(run), &group, watcher, stop);
+    group.leave(std::nullopt);
+    return result;
+  } catch (const std::exception& exception) {
+    group.leave(Failure::from(exception));
+    throw;
+  }
 }
 
 }  // namespace hone::agent

@@ -1,14 +1,16 @@
 #pragma once
 
-// The one place that starts, watches and stops a trainer.
+// The one place that starts, watches and stops trainers.
 
 #include <chrono>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string_view>
 
 #include "proto/messages/pipe.hpp"
+#include "worker/agent/notices.hpp"
 
 namespace hone::agent {
 
@@ -16,9 +18,9 @@ namespace hone::agent {
 class Sink {
  public:
   virtual ~Sink() = default;
-  virtual void on_spawn(int /*pid*/) {}
-  virtual void on_log(std::string_view /*line*/) {}
-  // Every message but beats and the last, which run_trainer returns.
+  virtual void on_spawn(const std::vector<int64_t>& /*pids*/) {}
+  virtual void on_log(int /*rank*/, std::string_view /*line*/) {}
+  // Every rank's notices; and rank 0's other messages, but for its beats and its last.
   virtual void on_message(const piped::Up& /*message*/) {}
 };
 
@@ -27,6 +29,7 @@ struct Controls {
   std::stop_token kill;  // End at once.
   std::optional<std::chrono::milliseconds> time_limit;
   std::optional<double> hang_seconds;  // recovery.hang_seconds.
+  Notices* notices = nullptr;          // Where those of ranks on other machines arrive.
 };
 
 // The trainer for cpu or cuda: beside this program, or in ../libexec/hone. Throws Error(environment) if it is absent.
@@ -37,6 +40,11 @@ std::filesystem::path trainer_program(std::string_view accelerator);
 // `preempted`.
 piped::Up run_trainer(const std::filesystem::path& program, const piped::Down& request, Sink& sink,
                       const Controls& controls);
+
+// The same with a rank on each device, numbered from `first.rank`; returns that one's last message. When one fails, all
+// are ended, and the failure that is raised is the cause among theirs. It is still an echo if the cause is on another
+// machine.
+piped::Up run_ranks(piped::Train first, std::span<const Device> devices, Sink& sink, const Controls& controls);
 
 // Preflight, by the CPU trainer.
 Preflight run_preflight(const piped::Check& request, Sink& sink, const Controls& controls);

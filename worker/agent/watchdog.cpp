@@ -12,6 +12,7 @@ namespace {
 constexpr double lap_seconds_max = 1;
 constexpr double hang_seconds_least = 20;  // A busy machine can starve a healthy process for several seconds.
 constexpr double slow_steps_allowed = 10;
+constexpr double waiting_margin_seconds = 3;
 // For work whose pace is unknown, where one call may compile kernels or sync gigabytes to a network disk.
 constexpr double unknown_pace_seconds = 600;
 
@@ -28,6 +29,10 @@ void Watchdog::hear(const piped::Up& message) {
   silent_seconds_ = 0;
   const auto* beat = std::get_if<piped::Beat>(&message);
   if (beat == nullptr || std::exchange(activity_, beat->activity) != beat->activity) idle_seconds_ = 0;
+  if (beat != nullptr) {
+    collectives_ = beat->collectives;
+    waiting_ = beat->waiting;
+  }
   if (const auto* phase = std::get_if<piped::Phase>(&message)) phase_ = phase->name;
   const auto* stepped = std::get_if<piped::Stepped>(&message);
   if (stepped == nullptr || stepped->metrics.tokens_per_second <= 0) return;
@@ -44,13 +49,19 @@ double Watchdog::idle_seconds_max() const {
   const double usual =
       hang_seconds_.value_or(std::max(hang_seconds_least, slow_steps_allowed * slowest_step_.value_or(0)));
   const bool has_pace = slowest_step_ && (phase_ == "training" || phase_ == "evaluating");
-  return has_pace ? usual : std::max(usual, unknown_pace_seconds);
+  const double own = has_pace ? usual : std::max(usual, unknown_pace_seconds);
+  // So that the rank which it waits for is found first.
+  const bool still_beating = silent_seconds_ < own;
+  return waiting_ && still_beating ? own + std::max(own / 2, waiting_margin_seconds) : own;
+}
+
+// Beats need no pace to be judged by: if they stop, the whole process has.
+bool Watchdog::is_frozen() const {
+  return ever_heard_ && silent_seconds_ > std::max(hang_seconds_.value_or(0), hang_seconds_least);
 }
 
 std::optional<std::string> Watchdog::complaint() const {
-  // Beats need no pace to be judged by: if they stop, the whole process has.
-  const bool frozen = ever_heard_ && silent_seconds_ > std::max(hang_seconds_.value_or(0), hang_seconds_least);
-  if (!frozen && idle_seconds_ <= idle_seconds_max()) return std::nullopt;
+  if (!is_frozen() && idle_seconds_ <= idle_seconds_max()) return std::nullopt;
   return fmt::format("made no progress for {} while {}", format_duration(idle_seconds_), phase_);
 }
 

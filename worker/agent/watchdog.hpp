@@ -33,13 +33,20 @@ class Watchdog {
   // "made no progress for 20s while training", once it has hung.
   std::optional<std::string> complaint() const;
 
+  // Whether it is alive inside a collective, and how many it has begun.
+  bool is_waiting() const { return waiting_ && silent_seconds_ < 1; }
+  int64_t collectives() const { return collectives_; }
+
  private:
   double idle_seconds_max() const;
+  bool is_frozen() const;
 
   std::optional<double> hang_seconds_;
   std::optional<double> slowest_step_;
   std::string phase_ = "starting";
   uint64_t activity_ = 0;
+  int64_t collectives_ = 0;
+  bool waiting_ = false;
   bool ever_heard_ = false;
   double silent_seconds_ = 0;
   double idle_seconds_ = 0;

@@ -18,8 +18,8 @@ struct ScriptedTrainer : Sink {
                        {.stop = stop.get_token(), .kill = kill.get_token(), .time_limit = time_limit});
   }
 
-  void on_spawn(int spawned) override { pid = spawned; }
-  void on_log(std::string_view line) override { log.emplace_back(line); }
+  void on_spawn(const std::vector<int64_t>& pids) override { pid = static_cast<int>(pids.front()); }
+  void on_log(int /*rank*/, std::string_view line) override { log.emplace_back(line); }
   void on_message(const piped::Up& /*message*/) override { react(); }
   bool is_gone() const { return ::kill(pid, 0) != 0; }
 

@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include <array>
+#include <set>
 
 #include "common/environment.hpp"
 #include "common/hash.hpp"
@@ -32,6 +33,23 @@ std::string git_blob_id(const fs::path& path) {
 }  // namespace
 
 fs::path hub_token_file() { return expand_home(variable("HF_TOKEN_PATH").value_or(hub_home() / "token")); }
+
+std::vector<std::string> cached_models() {
+  constexpr std::string_view prefix = "models--";
+  std::set<std::string> ids;
+  std::error_code unreadable;
+  for (const fs::directory_entry& model : fs::directory_iterator(hub_cache_root(), unreadable)) {
+    std::string id = model.path().filename().string();
+    if (!id.starts_with(prefix)) continue;
+    id.erase(0, prefix.size());
+    if (const size_t dashes = id.find("--"); dashes != std::string::npos) id.replace(dashes, 2, "/");
+    for (fs::recursive_directory_iterator file(model.path() / "snapshots", unreadable); file != fs::end(file);
+         file.increment(unreadable)) {
+      if (file->path().extension() == ".safetensors") ids.insert(id);
+    }
+  }
+  return {ids.begin(), ids.end()};
+}
 
 fs::path hub_home() {
   const auto home = variable("HF_HOME");

@@ -4,6 +4,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "common/file_lock.hpp"
 
@@ -12,6 +13,9 @@ namespace hone::agent {
 // $HF_HOME, or its default.
 fs::path hub_home();
 fs::path hub_token_file();
+
+// The ids of the models that have any weights in the cache, sorted.
+std::vector<std::string> cached_models();
 
 // One model's part of the cache that huggingface_hub also reads and writes:
 //   models--OWNER--NAME/blobs/ETAG               a file's bytes; ETAG.incomplete while they arrive

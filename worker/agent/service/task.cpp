@@ -48,6 +48,11 @@ Task::~Task() {
 
 void Task::start() { thread_ = std::thread(&Task::run, this); }
 
+void Task::update(const wire::Assignment& current) {
+  for (const auto& [key, value] : current.notices) notices_.add({key, value});
+  if (current.stop) stop();
+}
+
 void Task::stop() { stop_.request_stop(); }
 
 void Task::drop() {
@@ -59,8 +64,14 @@ void Task::drop() {
 void Task::run() {
   spdlog::info("{} started", title_of(assignment_));
   const auto end_with = [this](const wire::Report& last) {
-    uploader_.reset();  // A checkpoint that was saved before a failure still counts, and must come before it.
+    // A checkpoint that was saved before a failure still counts, and must come before it. But other workers' ranks must
+    // not be kept waiting, or their echoes would be taken for the cause.
+    const auto* failed = std::get_if<piped::Failed>(&last);
+    const bool urgent = failed != nullptr && failed->failure.failure_class != FailureClass::preempted &&
+                        assignment_.ranks > std::ssize(assignment_.slots);
+    if (!urgent) uploader_.reset();
     report(last);
+    uploader_.reset();
     spdlog::info("{} {}", title_of(assignment_), outcome_of(last));
   };
   try {
@@ -68,7 +79,8 @@ void Task::run() {
   } catch (const std::exception& exception) {
     Failure failure = Failure::from(exception);
     if (failure.failure_class == FailureClass::preempted) {
-      failure = {failure.failure_class, kill_.stop_requested() ? "it was called off" : "its worker was told to stop"};
+      failure = {failure.failure_class,
+                 kill_.stop_requested() ? "it was called off" : "one of its workers was told to stop"};
     }
     end_with(piped::Failed{failure});
   }
@@ -147,17 +159,22 @@ std::optional<std::string> Task::fetch_checkpoint() {
   return folder.string();
 }
 
-wire::Finished Task::train(piped::LocalJob job, const RecoverySpec& recovery) {
-  const fs::path program = trainer_program(job.device.accelerator);
-  const piped::Train request{
-      .job = std::move(job), .attempt_folder = scratch_ / "work", .resume_from = fetch_checkpoint()};
+wire::Report Task::train(piped::LocalJob job, const RecoverySpec& recovery) {
+  std::vector<Device> devices;
+  devices.reserve(assignment_.slots.size());
+  for (const int slot : assignment_.slots) devices.push_back(workplace_.devices.at(slot));
+  const piped::Train request{std::move(job),         scratch_ / "work", fetch_checkpoint(),
+                             assignment_.first_rank, assignment_.ranks, workplace_.name};
   make_folders(request.attempt_folder);
   const BlobLink link(workplace_.server, assignment_.id, kill_.get_token());
   uploader_.emplace(link, [this](wire::Report stored) { report(std::move(stored)); });
 
-  const piped::Up last =
-      run_trainer(program, request, *this,
-                  {.stop = stop_.get_token(), .kill = kill_.get_token(), .hang_seconds = recovery.hang_seconds});
+  const piped::Up last = run_ranks(request, devices, *this,
+                                   {.stop = stop_.get_token(),
+                                    .kill = kill_.get_token(),
+                                    .hang_seconds = recovery.hang_seconds,
+                                    .notices = &notices_});
+  if (assignment_.first_rank != 0) return wire::Done{};
   const auto* result = std::get_if<piped::Finished>(&last);
   if (result == nullptr) throw interruption();
   // The server may delete a file that no report lists yet when it prunes, so the checkpoints go first.
@@ -172,17 +189,19 @@ void Task::report(wire::Report report) {
   workplace_.wakeup.notify();
 }
 
-void Task::on_spawn(int pid) {
-  if (!assignment_.is_preflight()) report(wire::Spawned{{pid}});
+void Task::on_spawn(const std::vector<int64_t>& pids) {
+  if (!assignment_.is_preflight()) report(wire::Spawned{pids});
 }
 
-void Task::on_log(std::string_view line) { report(wire::Log{.lines = {std::string(line)}}); }
+void Task::on_log(int rank, std::string_view line) { report(wire::Log{rank, {std::string(line)}}); }
 
 void Task::on_message(const piped::Up& message) {
   std::visit(
       [this]<class Message>(const Message& content) {
         if constexpr (std::is_same_v<Message, piped::Saved>) {
           uploader_.value().offer(content);
+        } else if constexpr (std::is_same_v<Message, piped::Notice>) {
+          if (assignment_.ranks > std::ssize(assignment_.slots)) report(content);
         } else if constexpr (std::is_constructible_v<wire::Report, Message>) {
           report(content);
         }

@@ -19,6 +19,8 @@ namespace hone::agent {
 
 // What all of a worker's tasks share.
 struct Workplace {
+  std::string name;
+  std::vector<Device> devices;
   http::ApiClient server;
   AllowedPaths allowed;
   fs::path tasks_folder;
@@ -41,6 +43,8 @@ class Task : private Sink {
   bool started() const { return thread_.joinable(); }
   bool running() const { return started() && !ended_; }
 
+  // Takes what may change in its assignment.
+  void update(const wire::Assignment& current);
   // Saves a checkpoint, uploads it and ends as `preempted`.
   void stop();
   // Ends at once and for good: the server wants no more of it.
@@ -53,12 +57,12 @@ class Task : private Sink {
   void fetch_base_model(piped::LocalJob& job);
   void fetch_files();
   std::optional<std::string> fetch_checkpoint();
-  wire::Finished train(piped::LocalJob job, const RecoverySpec& recovery);
+  wire::Report train(piped::LocalJob job, const RecoverySpec& recovery);
   DownloadProgress download_progress();
   void report(wire::Report report);
 
-  void on_spawn(int pid) override;
-  void on_log(std::string_view line) override;
+  void on_spawn(const std::vector<int64_t>& pids) override;
+  void on_log(int rank, std::string_view line) override;
   void on_message(const piped::Up& message) override;
 
   const Workplace& workplace_;
@@ -66,6 +70,7 @@ class Task : private Sink {
   fs::path folder_;
   fs::path scratch_;  // All but the reports.
   Outbox outbox_;
+  Notices notices_;
   std::stop_source stop_;  // Requested with every kill too.
   std::stop_source kill_;
   std::optional<CheckpointUploader> uploader_;

@@ -28,17 +28,25 @@ void TaskBoard::assign(const std::vector<wire::Assignment>& assignments) {
   }
   for (const wire::Assignment& assignment : assignments) {
     if (!tasks_.contains(assignment.id)) tasks_[assignment.id] = std::make_unique<Task>(workplace_, assignment);
-    if (assignment.stop) tasks_[assignment.id]->stop();
+    tasks_[assignment.id]->update(assignment);
   }
 }
 
+std::set<int> TaskBoard::slots_in_use() const {
+  std::set<int> slots;
+  for (const auto& [id, task] : tasks_) {
+    if (task->running()) slots.insert(task->assignment().slots.begin(), task->assignment().slots.end());
+  }
+  return slots;
+}
+
 bool TaskBoard::has_room_for(const wire::Assignment& assignment) const {
-  const auto rivals = std::ranges::count_if(tasks_, [&](const auto& entry) {
-    const wire::Assignment& other = entry.second->assignment();
-    return entry.second->running() && other.is_preflight() == assignment.is_preflight() &&
-           (other.is_preflight() || other.device_slot == assignment.device_slot);
-  });
-  return rivals < (assignment.is_preflight() ? preflights_at_once_max : 1);
+  if (!assignment.is_preflight())
+    return std::ranges::none_of(assignment.slots, [used = slots_in_use()](int slot) { return used.contains(slot); });
+  const auto is_preflight = [](const auto& entry) {
+    return entry.second->running() && entry.second->assignment().is_preflight();
+  };
+  return std::ranges::count_if(tasks_, is_preflight) < preflights_at_once_max;
 }
 
 void TaskBoard::tend() {

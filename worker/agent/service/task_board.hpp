@@ -32,6 +32,7 @@ class TaskBoard {
   // Whether the server has all that an earlier process left. A new Hello without those then tells it that they ended.
   bool inheritance_delivered() const;
   bool any_running() const;
+  std::set<int> slots_in_use() const;
   bool any_reports() const;
 
  private:

@@ -7,6 +7,7 @@
 #include "common/http/websocket.hpp"
 #include "common/waiting.hpp"
 #include "common/words.hpp"
+#include "worker/agent/service/lookout.hpp"
 #include "worker/agent/service/task_board.hpp"
 
 namespace hone::agent {
@@ -48,7 +49,10 @@ class Worker::Loop {
   explicit Loop(WorkerOptions options)
       : hello_(hello_of(options)),
         lock_(lock_worker_folder(options.folder)),
-        workplace_{.server = std::move(options.server),
+        lookout_(options.devices),
+        workplace_{.name = options.name,
+                   .devices = options.devices,
+                   .server = std::move(options.server),
                    .allowed = std::move(options.allowed),
                    .tasks_folder = options.folder / "assignments",
                    .token_cache = options.token_cache},
@@ -102,6 +106,7 @@ class Worker::Loop {
     name_taken_ = false;
     http::WebSocket socket(request, wire::message_bytes_max, workplace_.wakeup);
     hello_.holding = board_.greet();
+    hello_.holdings = lookout_.holdings(board_.slots_in_use());
     socket.send(wire::encode(hello_));
 
     welcome_.reset();
@@ -110,10 +115,13 @@ class Worker::Loop {
     Stopwatch since_beat;
     while (!board_.inheritance_delivered()) {
       const bool left = has_left(welcome_.has_value());
+      const wire::Holdings holdings = lookout_.holdings(board_.slots_in_use());
       const wire::Welcome terms = welcome_.value_or(wire::Welcome());
       if (welcome_ && (since_beat.seconds() >= terms.heartbeat_seconds || said_leaving != leaving_.has_value())) {
         said_leaving = leaving_.has_value();
-        socket.send(wire::encode(wire::Up(wire::Heartbeat{.leaving = said_leaving})));
+        const bool changed = std::exchange(hello_.holdings, holdings) != holdings;
+        socket.send(
+            wire::encode(wire::Up(wire::Heartbeat{said_leaving, changed ? std::optional(holdings) : std::nullopt})));
         since_beat.restart();
       }
       if (left) return;
@@ -154,6 +162,7 @@ class Worker::Loop {
 
   wire::Hello hello_;
   FileLock lock_;
+  Lookout lookout_;
   Workplace workplace_;
   TaskBoard board_;
   std::stop_token stop_;
