@@ -1070,8 +1070,9 @@ components:
           additionalProperties: false
           properties:
             accelerator: {"enum":["auto","cpu","cuda"],"default":"auto","description":"Where to train. `auto` prefers a GPU."}
-            devices: {"const":1,"default":1,"description":"Devices that the job runs on."}
-            sharding: {"enum":["none"],"default":"none","description":"What is split between devices."}
+            devices: {"type":"integer","minimum":1,"maximum":1024,"default":1,"description":"Like devices to train on, over any number of workers. `train.batch_size` is shared between them."}
+            min_devices: {"anyOf":[{"type":"integer","minimum":1,"maximum":1024},{"const":null}],"default":null,"description":"Lets a job that has started resume on as few as this, when no more are free."}
+            sharding: {"enum":["none","zero2","zero3"],"default":"none","description":"What is split between devices: `zero2` splits gradients and optimizer state, and `zero3` the frozen layers too."}
             priority: {"type":"integer","minimum":-1000,"maximum":1000,"default":0,"description":"Higher leaves the queue first."}
             slurm: {"const":null,"default":null,"description":"Options for sbatch."}
         recovery:

@@ -15,14 +15,17 @@ namespace {
 constexpr int64_t preflight_restarts_max = 3;
 
 // A CPU would run what a GPU cannot, but so slowly that nobody should get one unasked.
-bool has_other_model(std::span<const WorkerRow> workers, const Device& failed, const RecoveryState& state) {
-  const auto is_untried = [&](const Device& device) {
-    return device.accelerator == failed.accelerator && device.name != failed.name &&
-           std::ranges::count(state.unsupported, device.name) == 0;
-  };
-  return std::ranges::any_of(workers, [&](const WorkerRow& worker) {
-    return worker.status == WorkerStatus::online && std::ranges::any_of(worker.devices, is_untried);
-  });
+bool has_other_model(std::span<const WorkerRow> workers, const Device& failed, const JobRow& job) {
+  std::map<std::string, int> counts;
+  for (const WorkerRow& worker : workers) {
+    for (const Device& device : worker.devices) {
+      const bool is_untried = worker.status == WorkerStatus::online && device.accelerator == failed.accelerator &&
+                              device.name != failed.name &&
+                              std::ranges::count(job.recovery.unsupported, device.name) == 0;
+      if (is_untried && ++counts[device.name] >= job.needs.min_devices) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -85,7 +88,7 @@ Incident Lifecycle::incident_of(const JobRow& job, const AssignmentRow& assignme
           .checkpoints = std::move(checkpoints),
           .footprint = assignment.footprint,
           .device_model = assignment.device.name,
-          .has_other_device = any_model || has_other_model(store_.all_workers(), assignment.device, job.recovery),
+          .has_other_device = any_model || has_other_model(store_.all_workers(), assignment.device, job),
           .max_restarts = spec.at("recovery").at("max_restarts"),
           .learning_rate = spec.at("train").at("learning_rate")};
 }

@@ -133,16 +133,20 @@ class Placer {
     for (const Option& option : options) {
       if (std::optional<Wait> wait = make_room(job, option, demand)) return std::move(*wait);
     }
-    if (fewest < needs.devices) {
-      demand.memory_bytes = needs.shrunk_memory_bytes;
-      demand.count = 0;
-      for (const Option& option : options)
-        demand.count = std::max(demand.count, pools_.count(*option.kind, demand)[free_now]);
-      if (demand.count >= fewest) return take_best(job, options, demand).value();
+    // Each of fewer devices may need more memory.
+    std::vector<Option> shrunk = options;
+    demand.memory_bytes = needs.shrunk_memory_bytes;
+    demand.count = 0;
+    bool could_shrink = false;
+    for (Option& option : std::span(shrunk).first(fewest < needs.devices ? shrunk.size() : 0)) {
+      option.counts = pools_.count(*option.kind, demand);
+      demand.count = std::max(demand.count, std::min(option.counts[free_now], needs.devices));
+      could_shrink |= option.counts[known] >= fewest;
     }
+    if (demand.count >= fewest) return take_best(job, shrunk, demand).value();
     for (const Option& option : options)
       option.kind->has_waiter |= needs.devices > 1 && option.counts[online] >= needs.devices;
-    return explain_wait(job, options, fewest);
+    return could_shrink ? explain_wait(job, shrunk, fewest) : explain_wait(job, options, needs.devices);
   }
 
   std::vector<Option> options_for(const JobRow& job, const Demand& demand) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times how fast hone recovers, with real processes, real signals and every setting at its default.
 
-    recovery.py [--runs 3] [--model HuggingFaceTB/SmolLM2-135M-Instruct] [kill silence hang saving diagnose]
+    recovery.py [--runs 3] [--model HuggingFaceTB/SmolLM2-135M-Instruct] [kill rank silence hang saving diagnose]
 
 Without --model it trains the tests' tiny model, which times hone itself and not the loading of weights.
 """
@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-from harness import ENDLESS, SOURCE, Hone, wait_until
+from harness import ENDLESS, SOURCE, Hone, is_alive, wait_until
 
 
 def seconds_until(start, condition):
@@ -38,6 +38,18 @@ def kill(hone, settings):
     wait_until(lambda: server.items(job, "checkpoints"), "there is a checkpoint to load")
     os.kill(server.trainer(job), signal.SIGKILL)
     return {"killed trainer to next step, s": seconds_until(time.monotonic(), lambda: server.trainer(job, attempt=2))}
+
+
+def rank(hone, settings):
+    server = hone.server()
+    for name in ("first", "second"):
+        server.worker(name, "--devices", 2)
+    job = server.submit(settings | {"resources.devices": 4})
+    ranks = [server.trainer(job, step=3, rank=number) for number in range(4)]
+    os.kill(ranks[3], signal.SIGKILL)
+    ended = seconds_until(time.monotonic(), lambda: server.items(job, "failures") and not any(map(is_alive, ranks)))
+    assert server.failures(job, "first_rank") == [(3,)]
+    return {"killed rank to the end of all four, s": ended}
 
 
 def silence(hone, settings):
@@ -73,7 +85,8 @@ def diagnose(hone, _):
             for step in range(step + 1, step + 10_001):  # noqa: B020
                 log.write(
                     f"\r 12%|#2        | {step}/99999999 [10:00<20:00:00,  1.50it/s]"
-                    f"{{'loss': 1.{step % 9999}, 'grad_norm': 0.52, 'learning_rate': 0.0002, 'epoch': {step / 1e4:.4f}}}\n"
+                    f"{{'loss': 1.{step % 9999}, 'grad_norm': 0.52, 'learning_rate': 0.0002, "
+                    f"'epoch': {step / 1e4:.4f}}}\n"
                     f"node7:4121:4121 [3] NCCL INFO AllReduce: opCount {step:x} sendbuff 0x7f3a00000000 count 6553600\n"
                 )
         log.write("[rank3]: torch.OutOfMemoryError: CUDA out of memory.\n")
@@ -89,7 +102,7 @@ def diagnose(hone, _):
 
 
 def main():
-    cases = {case.__name__: case for case in (kill, silence, hang, saving, diagnose)}
+    cases = {case.__name__: case for case in (kill, rank, silence, hang, saving, diagnose)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=list(cases))
     parser.add_argument("--runs", type=int, default=3)

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
 
+import pytest
+
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HONE_BUILD", SOURCE / "build")).resolve()
 TIMEOUT = 120  # Only a failing test waits this long.
@@ -66,6 +68,12 @@ def assert_same_result(server, job, reference):
 def assert_same_run(output, reference):
     assert (output / WEIGHTS).read_bytes() == (reference / WEIGHTS).read_bytes()
     assert losses(read_metrics(output)) == losses(read_metrics(reference))
+
+
+def assert_close_losses(metrics, reference):
+    """The same steps and evaluations, up to rounding."""
+    for ours, theirs in zip(losses(metrics), losses(read_metrics(reference)), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-4)
 
 
 def checkpoints(output):
@@ -134,10 +142,10 @@ class Reply:
 class Server:
     """`hone server` or `hone up`. After stop() or kill(), start() brings it back on the same folder and port."""
 
-    def __init__(self, hone, command, data_dir, arguments, env):
+    def __init__(self, hone, command, data_dir, arguments, env, host):
         self.hone, self.data_dir, self.env = hone, data_dir, env
         self.arguments = [command, "--data-dir", data_dir, "--allow-path", hone.model, *arguments]
-        self.url = "http://127.0.0.1:0"
+        self.url = f"http://{host}:0"
         self.start()
 
     def start(self):
@@ -213,12 +221,13 @@ class Server:
 
         return wait_until(check, f"{job_id} is {status} at step {step}")
 
-    def trainer(self, job_id, attempt=1, step=1):
+    def trainer(self, job_id, attempt=1, step=1, rank=0):
         """The trainer's process, once that attempt has done `step` steps and one of its own."""
 
         def check():
             for found in self.job(job_id)["attempts"][attempt - 1 : attempt]:
-                return found["last_step"] >= max(step, found["start_step"] + 1) and found["pids"][0]
+                return found["last_step"] >= max(step, found["start_step"] + 1) and found["pids"][rank]
+            return None
 
         return wait_until(check, f"attempt {attempt} of {job_id} is past step {step}")
 
@@ -283,9 +292,9 @@ class Hone:
         process.until(lambda: any(line["step"] > past_step for line in read_metrics(self.folder / "out")), "it trains")
         return process
 
-    def server(self, *arguments, command="server", env=None):
+    def server(self, *arguments, command="server", env=None, host="127.0.0.1"):
         """A server on a free port, in the usual data folder: so this object's commands find it unaided."""
-        return Server(self, command, self.folder / "home/.local/share/hone", arguments, env)
+        return Server(self, command, self.folder / "home/.local/share/hone", arguments, env, host)
 
     def end_all(self):
         for process in self.processes:

@@ -6,8 +6,7 @@ import socket
 import stat
 import threading
 
-import pytest
-from api_contract import DOCUMENT, OPERATIONS, faults, hold_to_contract, refusal
+from api_contract import DOCUMENT, OPERATIONS, faults, refusal
 from harness import TIMEOUT, wait_until
 
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}

@@ -30,7 +30,8 @@ def rank_of(process, attempt=1):
 
 
 def test_a_command_is_restarted_while_that_helps_and_shows_as_a_job(hone, api):
-    script = f'echo out; if [ -e again ]; then printf "bar 1\\rbar 2\\n"; else touch again; echo "{TIMEOUT_LINE}" >&2; exit 1; fi'
+    fail = f'touch again; echo "{TIMEOUT_LINE}" >&2; exit 1'
+    script = f'echo out; if [ -e again ]; then printf "bar 1\\rbar 2\\n"; else {fail}; fi'
     run = hone.run("run", "--name", "mine", "--tag", "a", "--", "sh", "-c", script, "--hf-token", "hf_1", "API_KEY=2")
     assert run.stdout == "out\nout\nbar 1\nbar 2\n"
     assert TIMEOUT_LINE in run.stderr

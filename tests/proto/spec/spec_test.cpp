@@ -76,7 +76,7 @@ TEST_CASE("a bad value says what the key takes") {
   check_refused("train.schedule=cos", {"one of cosine, linear, constant"});
   check_refused("train.betas=[0.9]", {"two numbers"});
   check_refused("data.train=[]", {"data.train"});
-  check_refused("resources.devices=2", {"only 1"});
+  check_refused("resources.min_devices=2", {"resources.devices"});
   check_refused("train=3", {"is a section"});
   check_refused("model.id=3", {"model is not a mapping"});
   check_refused("checkpoint.select=best", {"data.eval"});

@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 
 TEST_CASE_FIXTURE(Offered, "a faulty device is quarantined until it is restored, and the job goes elsewhere") {
   report(link, {stepped(1), failed(FailureClass::hardware_fault)});
-  CHECK(job(id).reason == "Waiting for a sound device, as all that could run it are quarantined.");
+  CHECK(job(id).reason == "Waiting for a quarantined device of worker a to be restored.");
   CHECK(alerts("command") == R"(["hone restore a --device cpu:0"])");
 
   restart_server();
@@ -114,7 +114,7 @@ TEST_CASE_FIXTURE(Offered, "jobs that are stuck on one thing share one alert, wh
   CHECK(alerts("kind") == "[]");
   wait(stall, {link});
   CHECK(alerts("kind") == R"(["job_stalled"])");
-  CHECK(alerts("summary").find("along with 1 other job. Waiting for a worker with a GPU") != std::string::npos);
+  CHECK(alerts("summary").find("along with 1 other job. Waiting for a new worker") != std::string::npos);
   connect({.name = "g", .devices = {Device{.accelerator = "cuda"}}});
   CHECK(alerts("status") == R"(["resolved"])");
 }

@@ -1,67 +1,31 @@
-#include "server/scheduler/placement.hpp"
-
-#include <fmt/format.h>
-
-#include "tests/support/support.hpp"
+#include "tests/server/scheduler/snapshots.hpp"
 
 namespace hone::server {
 namespace {
 
-constexpr uint64_t gib = uint64_t{1} << 30;
-const Instant noon{std::chrono::hours(12)};
-
-WorkerRow cpu_worker(const std::string& name, WorkerStatus status = WorkerStatus::online) {
-  return {.name = name, .status = status, .devices = {{.memory_bytes = 16 * gib, .precisions = {"fp32"}}}};
-}
-
-WorkerRow gpu_worker(const std::string& name, uint64_t memory_gib) {
-  WorkerRow worker = cpu_worker(name);
-  worker.devices = {{.accelerator = "cuda", .memory_bytes = memory_gib * gib, .precisions = {"bf16", "fp32"}}};
-  return worker;
-}
-
 WorkerRow own_agent() { return {.name = std::string(builtin_worker), .builtin = true, .status = WorkerStatus::online}; }
-
-JobRow queued(const Needs& needs = {}) { return {.status = Status::queued, .needs = needs}; }
 
 JobRow declined_by(JobRow job, std::string_view worker) {
   job.declines.push_back({std::string(worker), "", noon, {FailureClass::bad_config, "/data is missing", "mount it"}});
   return job;
 }
 
-// Each placement as its worker, its reason or its failure's cause.
-using Outcomes = std::vector<std::string>;
-
-Outcomes outcomes(const Snapshot& snapshot, Instant now = noon) {
-  Outcomes words;
-  for (const Placement& placement : place(snapshot, now)) {
-    words.push_back(std::visit(
-        Overloaded{[](const Assign& assign) { return assign.worker; }, [](const Wait& wait) { return wait.reason; },
-                   [](const Refuse& refuse) { return "refused: " + refuse.failure.cause; }},
-        placement));
-  }
-  return words;
-}
-
-std::string outcome(const JobRow& job, const std::vector<WorkerRow>& workers, Instant now = noon) {
-  return outcomes({.waiting = {job}, .workers = workers}, now).front();
-}
-
 const std::string all_busy = "Waiting for a free device, as all that can run it are busy.";
 
 TEST_CASE("jobs choose by priority and then by age, and one that cannot run holds up nobody") {
   const std::vector jobs{queued(), queued(), queued({.priority = 1}), queued({.accelerator = "cuda", .priority = 9})};
-  CHECK(outcomes({jobs, {cpu_worker("a"), cpu_worker("b")}}) ==
-        Outcomes{"b", all_busy, "a", "Waiting for a worker with a GPU, as none is connected."});
+  CHECK(outcomes({jobs, {cpu_worker("a"), cpu_worker("b")}}) == Outcomes{"b", all_busy, "a", never("a GPU")});
 }
 
 TEST_CASE("a busy device takes no second attempt, and a preflight occupies none") {
   WorkerRow worker = cpu_worker("a");
   worker.devices.push_back(worker.devices.front());
   const Snapshot snapshot{
-      {queued(), queued()}, {worker}, {{.attempt = 1, .worker = "a"}, {.worker = "a", .device_slot = 1}}};
+      {queued(), queued()},
+      {worker},
+      {{.attempt = 1, .parts = {{.worker = "a", .slots = {0}}}}, {.worker = "a", .parts = {{"a"}}}}};
   CHECK(outcomes(snapshot) == Outcomes{"a", all_busy});
-  CHECK(std::get<Assign>(place(snapshot, noon).front()).device_slot == 1);
+  CHECK(std::get<Assign>(place(snapshot, noon).front()).parts.at(0).slots == std::vector{1});
 }
 
 TEST_CASE("auto waits for a GPU that fits, and otherwise takes a CPU") {
@@ -79,10 +43,9 @@ TEST_CASE("a job takes the smallest device that is roomy, or else the largest th
 TEST_CASE("a waiting job says what it lacks") {
   CHECK(outcome(queued(), {own_agent(), cpu_worker("a", WorkerStatus::leaving)}) == "Waiting for a worker to connect.");
   CHECK(outcome(queued(), {cpu_worker("a", WorkerStatus::offline)}) == "Waiting for worker a to reconnect.");
-  CHECK(outcome(queued({.precision = "bf16"}), {cpu_worker("a")}) ==
-        "Waiting for a device that trains in bf16, as none is connected.");
+  CHECK(outcome(queued({.precision = "bf16"}), {cpu_worker("a")}) == never("a device that trains in bf16"));
   CHECK(outcome(queued({.least_memory_bytes = 40 * gib}), {cpu_worker("a"), gpu_worker("b", 24)}) ==
-        "Waiting for a device with 40.0 GiB of memory, as the largest has 24.0 GiB.");
+        never("40.0 GiB of memory, and the largest device has 24.0 GiB"));
 }
 
 TEST_CASE("a delay holds a job back, and a worker that it failed on is its last choice") {

@@ -5,6 +5,14 @@
 namespace hone::server {
 namespace {
 
+// Each worker's notice says how many ranks it has.
+bool has_met(const wire::Assignment& assignment) {
+  int others = 0;
+  for (const auto& [first_rank, count] : assignment.notices)
+    others += std::stoi(first_rank) == assignment.first_rank ? 0 : std::stoi(count);
+  return others + std::ssize(assignment.slots) == assignment.ranks;
+}
+
 void advance(PretendWorker::Run& run, const FileDigest& weights, std::optional<FailureClass> fault) {
   const wire::Assignment& assignment = run.assignment;
   const auto say = [&](wire::Report report, bool last = false) {
@@ -17,8 +25,24 @@ void advance(PretendWorker::Run& run, const FileDigest& weights, std::optional<F
     run.step = assignment.resume_from ? assignment.resume_from->step : 0;
     if (fault) say(piped::Planned{{.pass_tokens = 64, .longest_row = 8}});
   }
-  if (fault) return say(piped::Failed{{*fault, "it broke"}}, true);
-  if (loading) say(piped::Started{.step = run.step});
+  if (fault) {
+    const std::optional<int64_t> echo = *fault == FailureClass::network ? std::optional(run.step) : std::nullopt;
+    return say(
+        piped::Failed{
+            {.failure_class = *fault, .cause = "it broke", .first_rank = assignment.first_rank, .echo_after = echo}},
+        true);
+  }
+  if (run.last_number == 0)
+    say(piped::Notice{std::to_string(assignment.first_rank), std::to_string(assignment.slots.size())});
+  if (!run.met && !has_met(assignment)) {
+    if (assignment.stop) say(piped::Failed{{FailureClass::preempted, "it was told to stop"}}, true);
+    return;
+  }
+  if (!std::exchange(run.met, true)) say(piped::Started{.step = run.step});
+  if (assignment.first_rank > 0) {
+    if (++run.step >= simulated_steps) say(wire::Done{}, true);
+    return;
+  }
   if (run.step < simulated_steps) {
     // The loss names the attempt, so that a step which is recorded for another shows.
     say(piped::Stepped{{.step = ++run.step, .loss = static_cast<double>(assignment.attempt)}});
@@ -33,7 +57,7 @@ void advance(PretendWorker::Run& run, const FileDigest& weights, std::optional<F
 wire::Hello PretendWorker::hello() const {
   wire::Hello hello{.name = name, .instance = std::to_string(instance)};
   for (size_t index = 0; index < devices; ++index)
-    hello.devices.push_back({.index = static_cast<int>(index), .name = name});
+    hello.devices.push_back({.index = static_cast<int>(index), .name = model});
   for (const auto& [id, run] : runs) hello.holding.push_back(id);
   return hello;
 }
@@ -43,7 +67,13 @@ void PretendWorker::hear(const wire::Down& message) {
     std::erase_if(runs, [&](const auto& entry) {
       return std::ranges::count(set->assignments, entry.first, &wire::Assignment::id) == 0;
     });
-    for (const wire::Assignment& assignment : set->assignments) runs[assignment.id].assignment = assignment;
+    for (const wire::Assignment& assignment : set->assignments) {
+      wire::Assignment& known = runs[assignment.id].assignment;
+      known.notices.insert(assignment.notices.begin(), assignment.notices.end());
+      auto notices = std::move(known.notices);
+      known = assignment;
+      known.notices = std::move(notices);
+    }
   } else if (const auto* acknowledged = std::get_if<wire::Acknowledged>(&message)) {
     for (const auto& entry : acknowledged->through) {
       if (!runs.contains(entry.first)) continue;

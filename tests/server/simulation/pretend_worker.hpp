@@ -18,6 +18,7 @@ struct PretendWorker {
     wire::Assignment assignment;
     int64_t step = 0;
     int64_t last_number = 0;
+    bool met = false;
     bool ended = false;
     std::vector<wire::NumberedReport> unacknowledged;
   };
@@ -29,6 +30,7 @@ struct PretendWorker {
   void restart();
 
   std::string name;
+  std::string model;
   size_t devices = 1;
   int instance = 0;
   std::optional<LinkId> link;

@@ -68,10 +68,14 @@ class Story {
     deliver();
   }
 
-  static const JobSpec& spec() {
-    static const JobSpec parsed =
-        parse_spec(read_spec_text("model: /m\ndata: {train: /rows}\nrecovery: {max_restarts: 2}"));
-    return parsed;
+  const JobSpec& spec() {
+    const auto with = [](const std::string& resources) {
+      return parse_spec(
+          read_spec_text("model: /m\ndata: {train: /rows}\nrecovery: {max_restarts: 2}\nresources: " + resources));
+    };
+    static const std::array specs{with("{}"), with("{priority: 1}"), with("{devices: 3}"),
+                                  with("{devices: 3, min_devices: 2}")};
+    return specs.at(random_() % specs.size());
   }
 
   void restart_server() {
@@ -159,8 +163,9 @@ class Story {
 
   static void check_devices(const std::vector<wire::Assignment>& assignments) {
     std::set<int> slots;
-    for (const wire::Assignment& each : assignments)
-      expect(each.is_preflight() || slots.insert(each.device_slot).second, "no device has two attempts");
+    for (const wire::Assignment& each : assignments) {
+      for (const int slot : each.slots) expect(slots.insert(slot).second, "no device has two attempts");
+    }
   }
 
   bool all_done() {
@@ -181,6 +186,11 @@ class Story {
                "each step is there once, in order, from its attempt");
       }
       expect(step == simulated_steps, "no step is lost");
+      for (const AssignmentRow& attempt : store_.assignments_of(id)) {
+        seen_["several workers"] += attempt.parts.size() > 1 ? 1 : 0;
+        seen_["fewer devices"] += attempt.ranks() == 2 ? 1 : 0;
+        seen_["preemption"] += attempt.stop_reason.ends_with("needed its devices") ? 1 : 0;
+      }
     }
     expect(store_.open_assignments().empty(), "every device is free");
     for (const Json& row : store_.failures({}, {}).rows) {
@@ -199,7 +209,8 @@ class Story {
   Seen& seen_;
   Instant now_{1h};
   std::optional<Fleet> fleet_;
-  std::array<PretendWorker, 2> workers_{PretendWorker{.name = "a", .devices = 2}, PretendWorker{.name = "b"}};
+  std::array<PretendWorker, 3> workers_{PretendWorker{"a", "new", 2}, PretendWorker{"b", "new"},
+                                        PretendWorker{"c", "old"}};
   LinkId last_link_ = 0;
   std::vector<std::string> jobs_;  // Those that a client was told of.
 };
@@ -234,8 +245,9 @@ TEST_CASE("whatever fails, no job is lost, no device is booked twice, no stale a
   for (const auto& [what, count] : other.get()) seen[what] += count;
   MESSAGE(dump_json(seen));
   CHECK(seen["histories"] == 2 * half);
-  for (const char* what : {"server killed", "stale reports", "resume", "wait", "shrink", "fall_back", "quarantine",
-                           "move", "stop", "job_failed", "job_stalled", "device_quarantined"}) {
+  for (const char* what :
+       {"server killed", "stale reports", "resume", "wait", "shrink", "fall_back", "quarantine", "move", "stop",
+        "job_failed", "job_stalled", "device_quarantined", "several workers", "fewer devices", "preemption"}) {
     CHECK_MESSAGE(seen[what] > 0, "no history had ", std::string(what));
   }
 }

@@ -55,6 +55,31 @@ TEST_CASE("packing keeps rows whole, and pairs each target with the token before
   CHECK(pack_rows(rows, 1, std::nullopt).size() == 3);
 }
 
+TEST_CASE("each row is dealt to one rank, keeps its place, and no rank has much more than another") {
+  std::mt19937 random(6);
+  const std::vector<int32_t> ids(100);
+  const std::vector<uint8_t> learned(100, 1);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<Row> rows(1 + random() % 12);
+    for (Row& row : rows) {
+      const size_t length = 2 + random() % 99;
+      row = {std::span(ids).first(length), std::span(learned).first(length)};
+    }
+    std::vector<size_t> dealt(rows.size());
+    std::vector<size_t> loads;
+    for (const std::vector<Row>& hand : deal_rows(rows, 1 + round % 5)) {
+      REQUIRE(hand.size() == rows.size());
+      size_t& load = loads.emplace_back();
+      for (size_t at = 0; at < rows.size(); ++at) {
+        dealt[at] += hand[at].ids.size();
+        load += hand[at].ids.size();
+      }
+    }
+    for (size_t at = 0; at < rows.size(); ++at) CHECK(dealt[at] == rows[at].ids.size());
+    CHECK(std::ranges::max(loads) - std::ranges::min(loads) <= std::ranges::max(dealt));
+  }
+}
+
 TEST_CASE("the rate ends at its floor, and a run of one step is not all warm-up") {
   TrainSpec train{.learning_rate = 2, .schedule = "cosine", .warmup_ratio = 0.03, .min_lr_ratio = 0.25};
   CHECK(learning_rate_at(train, 1, 1) == 2);
@@ -98,6 +123,12 @@ TEST_CASE("preflight plans a large model for a GPU from its config alone, and sh
   CHECK(on_gpu(22).memory_bytes < uint64_t{22} << 30);
   CHECK(on_gpu(16).memory_bytes == roomy.least_memory_bytes);
   CHECK(on_gpu(16).warnings.at(0).find("a GPU has 16.0 GiB free") != std::string::npos);
+
+  CHECK(on_gpu(16).warnings.at(0).find("zero3 and resources.devices at 2 or more") != std::string::npos);
+  fixture.set("resources={devices: 2, sharding: zero3}");
+  CHECK(on_gpu(16).warnings.empty());
+  fixture.set("resources={}");
+  on_gpu(16);
 
   // Only the GPUs that run cuDNN's attention need its workspace.
   fixture.job.device.capability = "8.6";

@@ -1,0 +1,3 @@
+add_executable(placement_bench)
+hone_configure(placement_bench LINKS hone_scheduler)
+set_target_properties(placement_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,0 +1,88 @@
+// An attempt on several workers: how its ranks meet, who is blamed, and how it gives way.
+
+#include "tests/server/scheduler/bench.hpp"
+
+namespace hone::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+piped::Failed echo(int rank, int64_t collectives) {
+  return {{.failure_class = FailureClass::network,
+           .cause = "its link broke",
+           .first_rank = rank,
+           .echo_after = collectives}};
+}
+
+// A job with rank 0 on worker a and rank 1 on worker b.
+struct Spread : Bench {
+  Spread() : a(connect("a")), id(submit("resources: {devices: 2}")) {
+    report(a, {piped::Checked{}});
+    b = connect("b");
+    report(a, {wire::Accepted{}});
+    REQUIRE(job(id).status == Status::queued);
+    report(b, {wire::Accepted{}});
+    REQUIRE(job(id).reason == "Running on worker a and 1 more.");
+  }
+
+  std::string blamed() { return failures("class") + failures("first_rank") + failures("worker"); }
+
+  LinkId a;
+  LinkId b = 0;
+  std::string id;
+};
+
+TEST_CASE_FIXTURE(Spread, "notices reach every worker, and only rank 0's progress counts") {
+  report(b, {piped::Notice{"hello-1", "here"}, stepped(1)});
+  CHECK(inbox(a).assignments.at(0).notices.at("hello-1") == "here");
+  CHECK(inbox(b).assignments.at(0).first_rank == 1);
+  CHECK(column(History::metrics, id, "step") == "[]");
+  report(b, {wire::Done{}});
+  CHECK(job(id).status == Status::running);
+  report(a, {wire::Finished{1, {upload(inbox(a).assignments.at(0).id, "result")}}});
+  CHECK(job(id).status == Status::succeeded);
+}
+
+TEST_CASE_FIXTURE(Spread, "an echo that outruns its cause is not blamed") {
+  report(a, {echo(0, 7)});
+  CHECK(failures("class") == "[]");
+  SUBCASE("a rank that died") {
+    report(b, {piped::Failed{{.failure_class = FailureClass::crash, .first_rank = 1}}});
+    CHECK(blamed() == R"(["crash"][1]["b"])");
+  }
+  SUBCASE("a rank that is behind") {
+    report(b, {echo(1, 6)});
+    CHECK(blamed() == R"(["network"][1]["b"])");
+  }
+  SUBCASE("a link that broke") {
+    report(b, {echo(1, 7)});
+    CHECK(failures("first_rank") == "[null]");
+  }
+  SUBCASE("a worker that died") {
+    disconnect(b);
+    wait(1s, {a});
+    CHECK(blamed() == R"(["worker_lost"][1]["b"])");
+  }
+}
+
+TEST_CASE_FIXTURE(Spread, "the faulty rank's own device is quarantined") {
+  report(b, {piped::Failed{{.failure_class = FailureClass::hardware_fault, .first_rank = 1}}});
+  CHECK(alerts("command") == R"(["hone restore b --device cpu:0"])");
+  CHECK(inbox(a).assignments.empty());
+}
+
+TEST_CASE_FIXTURE(Offered, "a preempted job saves, waits its turn and resumes, with no failure") {
+  report(link, {stepped(1)});
+  const std::string urgent = submit("resources: {priority: 1}");
+  send(link, wire::Reports{{{store().assignments_of(urgent).at(0).id, 1, piped::Checked{}}}});
+  REQUIRE(attempt().stop);
+  report(link, {checkpoint(1), failed(FailureClass::preempted)});
+  CHECK(attempt().job == urgent);
+  CHECK(store().queue_positions() == std::map<std::string, int64_t>{{urgent, 1}, {id, 2}});
+  report(link, {wire::Finished{1, {upload(attempt().id, "result")}}});
+  CHECK(attempt().resume_from->step == 1);
+  CHECK(failures("class") == "[]");
+}
+
+}  // namespace
+}  // namespace hone::server

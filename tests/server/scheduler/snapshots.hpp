@@ -1,0 +1,64 @@
+#pragma once
+
+// Workers and jobs to build a Snapshot from, and placements as words.
+
+#include <fmt/format.h>
+
+#include "server/scheduler/placement.hpp"
+#include "tests/support/support.hpp"
+
+namespace hone::server {
+
+inline constexpr uint64_t gib = uint64_t{1} << 30;
+inline constexpr Instant noon{std::chrono::hours(12)};
+
+inline WorkerRow cpu_worker(const std::string& name, WorkerStatus status = WorkerStatus::online) {
+  return {.name = name, .status = status, .devices = {{.memory_bytes = 16 * gib, .precisions = {"fp32"}}}};
+}
+
+inline WorkerRow gpu_worker(const std::string& name, uint64_t memory_gib, size_t count = 1,
+                            const std::string& model = "") {
+  WorkerRow worker = cpu_worker(name);
+  worker.devices.assign(
+      count, {.accelerator = "cuda", .name = model, .memory_bytes = memory_gib * gib, .precisions = {"bf16", "fp32"}});
+  return worker;
+}
+
+inline JobRow queued(const Needs& needs = {}) { return {.status = Status::queued, .needs = needs}; }
+
+// "a" for one device, "a*2 b" for three.
+inline std::string describe_parts(const std::vector<Part>& parts) {
+  std::vector<std::string> words;
+  words.reserve(parts.size());
+  for (const Part& part : parts)
+    words.push_back(part.worker + (part.slots.size() > 1 ? fmt::format("*{}", part.slots.size()) : ""));
+  return fmt::to_string(fmt::join(words, " "));
+}
+
+// Each placement as its workers, its victims, its reason or its failure's cause.
+using Outcomes = std::vector<std::string>;
+
+inline Outcomes outcomes(const Snapshot& snapshot, Instant now = noon) {
+  Outcomes words;
+  for (const Placement& placement : place(snapshot, now)) {
+    words.push_back(std::visit(Overloaded{[](const Assign& assign) { return describe_parts(assign.parts); },
+                                          [](const Wait& wait) {
+                                            return wait.preempt.empty()
+                                                       ? wait.reason
+                                                       : fmt::format("preempt {}", fmt::join(wait.preempt, " "));
+                                          },
+                                          [](const Refuse& refuse) { return "refused: " + refuse.failure.cause; }},
+                               placement));
+  }
+  return words;
+}
+
+inline std::string outcome(const JobRow& job, const std::vector<WorkerRow>& workers, Instant now = noon) {
+  return outcomes({.waiting = {job}, .workers = workers}, now).front();
+}
+
+inline std::string never(std::string_view lack) {
+  return fmt::format("Waiting for a new worker, as no known ones could ever run it: it needs {}.", lack);
+}
+
+}  // namespace hone::server
