@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
 
-import pytest
-
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HONE_BUILD", SOURCE / "build")).resolve()
 TIMEOUT = 120  # Only a failing test waits this long.
@@ -73,7 +71,7 @@ def assert_same_run(output, reference):
 def assert_close_losses(metrics, reference):
     """The same steps and evaluations, up to rounding."""
     for ours, theirs in zip(losses(metrics), losses(read_metrics(reference)), strict=True):
-        assert ours == pytest.approx(theirs, abs=1e-4)
+        assert all(a == b or abs(a - b) <= 1e-4 for a, b in zip(ours, theirs, strict=True)), (ours, theirs)
 
 
 def checkpoints(output):
