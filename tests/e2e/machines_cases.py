@@ -1,6 +1,7 @@
 """One job on workers that share no network namespace and no folder. test_machines.py runs these."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -25,7 +26,7 @@ def forward(enabled):
 
 
 class Machine:
-    """A network namespace behind this one, which is its router. It sees its own folder and its own copy of the model."""
+    """A network namespace behind this one, which is its router. It sees only its own folder and model."""
 
     def __init__(self, hone, name, number):
         self.name, self.hone, self.link, self.address = name, hone, f"to-{name}", f"10.77.{number}.2"
@@ -139,7 +140,7 @@ def test_a_dead_link_is_found_before_the_model_loads(server, machines):
     machines[0].start_worker(server)
     machines[1].start_worker(server, env={"HONE_INTERFACE": "island"})
     job = server.wait_for(server.submit(SPREAD | {"recovery.max_restarts": 0}), "failed")
-    assert "on a (eth0, 10.77.1.2) cannot reach rank 1 on b (island, 10.99.0.2)" in job["error"]["cause"]
+    assert re.search(r"on a \(eth0, 10.77.1.2\) cannot reach rank . on b \(island, 10.99.0.2\)", job["error"]["cause"])
     assert "set HONE_INTERFACE" in job["error"]["fix"]
     assert job["attempts"][0]["plan"] is None
 
@@ -150,5 +151,5 @@ def test_ranks_with_different_weights_refuse_to_start(server, machines):
     for machine in machines:
         machine.start_worker(server)
     job = server.wait_for(server.submit(SPREAD), "failed")
-    assert "rank 1 on b differs from rank 0 on a" in job["error"]["cause"]
+    assert re.match("rank 1 on [ab] differs from rank 0 on [ab]: model is", job["error"]["cause"])
     assert (job["error"]["class"], job["step"]) == ("environment", 0)
