@@ -88,7 +88,7 @@ Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandle
 std::optional<std::string> body_text(const Json& body, const char* key, size_t bytes_max) {
   const Json value = body.value(key, Json());
   if (value.is_null()) return std::nullopt;
-  const std::string text = value.is_string() ? value.get<std::string>() : "";
+  std::string text = value.is_string() ? value.get<std::string>() : "";
   if (!text.empty() && text.size() <= bytes_max && text.find('\0') == std::string::npos) return text;
   throw bad_parameter(key, dump_json(value), fmt::format("a text of 1 to {} bytes", bytes_max));
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <tuple>
 
 #include "common/words.hpp"
@@ -174,9 +175,9 @@ class Placer {
         if (pools_.count(*option.kind, demand)[free_now] >= demand.count) return take(*option.kind, demand);
       }
       demand.memory_bytes = least.memory_bytes;
-      for (auto option = options.rbegin(); option != options.rend(); ++option) {
-        if (pools_.count(*option->kind, demand)[free_now] >= demand.count)
-          return take(*option->kind, largest(*option->kind, demand));
+      for (const Option& option : std::views::reverse(options)) {
+        if (pools_.count(*option.kind, demand)[free_now] >= demand.count)
+          return take(*option.kind, largest(*option.kind, demand));
       }
     }
     return std::nullopt;
@@ -214,9 +215,9 @@ class Placer {
 
     Wait wait{fmt::format("Waiting for {} to save and give up {} devices.", counted(std::ssize(chosen), "job"),
                           chosen.size() == 1 ? "its" : "their")};
-    for (auto at = chosen.rbegin(); at != chosen.rend(); ++at) {
-      if (!tenants[*at].assignment->stop_by) wait.preempt.push_back(tenants[*at].assignment->id);
-      tenants.erase(tenants.begin() + static_cast<std::ptrdiff_t>(*at));
+    for (const size_t at : std::views::reverse(chosen)) {
+      if (!tenants[at].assignment->stop_by) wait.preempt.push_back(tenants[at].assignment->id);
+      tenants.erase(tenants.begin() + static_cast<std::ptrdiff_t>(at));
     }
     demand.count = option.counts[free_now];
     pools_.take(*option.kind, demand);

@@ -81,7 +81,7 @@ class CommandWatch {
     options_.on_spawn(process_.pid());
     std::optional<ExitStatus> status;
     while (!(status = process_.wait({})) &&
-           !(ending_ && ending_->seconds() > polite_seconds + in_seconds(kill_time_max))) {
+           (!ending_ || ending_->seconds() <= polite_seconds + in_seconds(kill_time_max))) {
       listen();
       reap_orphans();
       steer();

@@ -74,13 +74,13 @@ class Follower : private Sink {
 class LocalController : private Sink {
  public:
   // `group` is null if there are no other tasks.
-  LocalController(LocalRun run, int ranks_here, TaskGroup* group, Sink& watcher, const std::stop_token& stop)
+  LocalController(LocalRun run, int ranks_here, TaskGroup* group, Sink& watcher, std::stop_token stop)
       : run_(std::move(run)),
         ranks_here_(ranks_here),
         group_(group),
         spec_(parse_spec(run_.job.spec)),
         watcher_(watcher),
-        stop_(stop) {}
+        stop_(std::move(stop)) {}
 
   LocalResult run() {
     if (run_.checkpoint) OutputFolder::require_checkpoint(run_.output, *run_.checkpoint);

@@ -79,7 +79,7 @@ Diagnosis Postmortem::explain_kill(std::string_view who) {
 }
 
 Diagnosis Postmortem::explain_death(std::string_view who, ExitStatus status) {
-  const Diagnosis logged = log_.finish(true);
+  Diagnosis logged = log_.finish(true);
   const bool log_explains = logged.failed() && logged.failure_class != FailureClass::unknown;
   // A log can only suspect the kernel of a kill; here its count can be asked.
   const bool was_killed = logged.rule == "killed" || status.signal == SIGKILL;

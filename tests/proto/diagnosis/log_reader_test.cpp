@@ -93,8 +93,7 @@ TEST_CASE("what a run survived, quoted or only warned of is no failure") {
            "WARNING: CUDA out of memory, retrying with a smaller batch",
            "Sample 3: {'text': 'RuntimeError: CUDA out of memory. How do I fix it?'}",
            "'ReadTimeoutError(Read timed out.)' thrown while requesting HEAD. Retrying in 1s [Retry 1/5].",
-           "node1:7:7 [0] NCCL INFO NET/Plugin : Plugin load returned 2 : libnccl-net.so: cannot open shared object "
-           "file",
+           "n1:7:7 [0] NCCL INFO NET/Plugin : Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
            "{'eval_loss': nan, 'epoch': 1.0}",
            "Exception ignored in: <function _remove>\nTraceback (most recent call last):\nAttributeError: 'NoneType'",
            "logging_nan_inf_filter=True,",
