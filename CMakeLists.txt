@@ -14,6 +14,7 @@ add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(worker/agent)
 add_subdirectory(worker/trainer)
+add_subdirectory(web)
 add_subdirectory(cli)
 
 if(HONE_TESTS)

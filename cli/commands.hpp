@@ -21,6 +21,7 @@ struct Options {
   bool follow = false;
   bool dry_run = false;
   int show = 0;
+  std::string gpu;
   std::optional<int64_t> checkpoint;
   std::string log;
 
@@ -56,6 +57,7 @@ struct Options {
 // With no server.
 int train_command(const Options& options);
 int check_command(const Options& options);
+int doctor_command(const Options& options);
 int fetch_command(const Options& options);
 int diagnose_command(const Options& options);
 int run_command(const Options& options);  // It reports to a server if there is one.
@@ -79,6 +81,7 @@ int delete_command(const Options& options);
 int files_command(const Options& options);
 int workers_command(const Options& options);
 int token_command(const Options& options);
+int dashboard_command(const Options& options);
 
 // For whoever is on call.
 int failures_command(const Options& options);

@@ -64,6 +64,17 @@ bool has_ended(const Json& job) {
   return status == "succeeded" || status == "failed" || status == "cancelled";
 }
 
+std::string sign_in_link(const http::ApiClient& server) { return server.post("/v1/sign-in-links").at("url"); }
+
+int dashboard_command(const Options& options) {
+  const http::ApiClient server = connect(options);
+  const std::string link = sign_in_link(server);
+  // A server that advertises no address knows only its loopback one; the one that reached it is better.
+  const bool is_local = link.starts_with("http://127.0.0.1:") || link.starts_with("http://[::1]:");
+  print_line(is_local ? server.url() + link.substr(link.find("/#/")) : link);
+  return exit_done;
+}
+
 int token_command(const Options& options) {
   const std::optional<std::string> token = read_first_line(data_dir(options) / server::token_file_name);
   if (!token) {

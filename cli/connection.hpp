@@ -19,6 +19,8 @@ std::filesystem::path data_dir(const Options& options);
 // that of a data folder whose server has this very address.
 http::ApiClient connect(const Options& options);
 
+std::string sign_in_link(const http::ApiClient& server);
+
 // "/v1/COLLECTION/ID" and the rest, whatever the id holds.
 std::string item_path(std::string_view collection, const std::string& id, std::string_view rest = {});
 inline std::string job_path(const std::string& id, std::string_view rest = {}) { return item_path("jobs", id, rest); }

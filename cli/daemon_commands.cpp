@@ -9,6 +9,7 @@
 #include "common/environment.hpp"
 #include "common/files.hpp"
 #include "server/server.hpp"
+#include "web/pages.hpp"
 #include "worker/agent/hub/cache.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/service/worker.hpp"
@@ -19,7 +20,11 @@ namespace {
 std::vector<Device> offered_devices(const Options& options, const std::stop_token& stop) {
   std::vector<Device> devices = agent::find_devices(options.accelerator, stop);
   if (options.devices > 0) devices = agent::take_devices(std::move(devices), options.devices);
-  for (const Device& device : devices) spdlog::info("offering {}", describe_device(device));
+  devices = agent::test_devices(std::move(devices), stop);
+  for (const Device& device : devices) {
+    spdlog::info("offering {}", describe_device(device));
+    if (const auto defect = device.defect()) spdlog::warn("it failed its self-test, and gets no work: {}", *defect);
+  }
   return devices;
 }
 
@@ -69,12 +74,14 @@ int serve(const Options& options, bool with_worker) {
   const StopSignals signals;
   allowed_paths(options);  // A mistake here or in the devices is reported before anything starts.
   std::vector<Device> devices = with_worker ? offered_devices(options, signals.token()) : std::vector<Device>();
+  const bool is_first_start = !fs::exists(data_dir(options) / server::token_file_name);
   const server::Server server({.data_dir = data_dir(options),
                                .listen = options.listen,
                                .admin_token = variable("HONE_TOKEN"),
                                .worker_silence_seconds = options.worker_timeout,
                                .stall_seconds = options.stall_timeout,
-                               .public_url = options.advertise_url});
+                               .public_url = options.advertise_url,
+                               .pages = web::pages()});
   const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct);
   agent::Worker preflight(agent_options(options, client, {}));
   std::vector agents{&preflight};
@@ -82,6 +89,12 @@ int serve(const Options& options, bool with_worker) {
   if (with_worker) agents.push_back(&worker.emplace(agent_options(options, client, std::move(devices))));
 
   spdlog::info("serving from {}; `hone token` prints the API's token", data_dir(options).string());
+  // Others may read a log, so it gets a link only when there is no other way in yet.
+  if (terminal_width() > 0 || (is_first_start && !variable("HONE_TOKEN"))) {
+    spdlog::info("open the dashboard: {}", sign_in_link(client));
+  } else {
+    spdlog::info("`hone dashboard` prints a link that signs a browser in");
+  }
   print_line(server.url());
   run_agents(agents, signals.token());
   return exit_done;

@@ -8,6 +8,7 @@
 #include "cli/spec_file.hpp"
 #include "common/environment.hpp"
 #include "common/words.hpp"
+#include "proto/hardware/catalog.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/local_job.hpp"
 #include "worker/agent/local_run.hpp"
@@ -114,13 +115,14 @@ int check_command(const Options& options) {
   ProgressBar bar;
   const JobSpec spec = load_spec(options.spec_file, options.settings);
   piped::LocalJob job = own_job(spec);
-  job.device = agent::preflight_device(spec.resources.accelerator, signals.token());
+  job.device = options.gpu.empty() ? agent::preflight_device(spec.resources.accelerator, signals.token())
+                                   : describe_card(find_card(options.gpu));
   agent::fetch_job_model(job, std::nullopt, fetch_options(false, bar, signals));
 
   WatchingSink sink(bar);
-  print_preflight(agent::run_preflight({.job = job, .samples = options.show}, sink, {.stop = signals.token()}),
-                  options.json);
-  return exit_done;
+  const Preflight report = agent::run_preflight({.job = job, .samples = options.show}, sink, {.stop = signals.token()});
+  print_preflight(report, options.json);
+  return report.shortage && !options.gpu.empty() ? exit_failed : exit_done;
 }
 
 int fetch_command(const Options& options) {

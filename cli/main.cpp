@@ -81,6 +81,12 @@ class Grammar {
     add_json(check);
     check.add_option("--show", options_.show, "Show this many tokenized rows")->check(CLI::Range(0, 1'000'000));
 
+    check.add_option("--gpu", options_.gpu, "Plan for this model of GPU, such as A10; exit 1 if the job does not fit");
+
+    CLI::App& doctor = add("doctor", "Test this machine's devices, and say what each supports", doctor_command);
+    add_json(doctor);
+    doctor.add_option("--gpu", options_.gpu, "Instead, say what is expected of this model of GPU");
+
     add("fetch", "Download a model from the hub and print its folder", fetch_command)
         .add_option("MODEL", options_.model, "owner/name or owner/name@revision")
         ->required();
@@ -123,7 +129,7 @@ class Grammar {
     options_.worker_timeout = server::Options().worker_silence_seconds;
     options_.stall_timeout = server::Options().stall_seconds;
     for (CLI::App* command : {&up, &server}) {
-      command->add_option("--advertise-url", options_.advertise_url, "The server's URL as others reach it, for alerts");
+      command->add_option("--advertise-url", options_.advertise_url, "The server's URL as others reach it, for links");
       command->add_option("--stall-timeout", options_.stall_timeout, "Seconds after which a stuck job raises an alert")
           ->capture_default_str()
           ->check(CLI::Range(0.5, 86400.0));
@@ -188,6 +194,7 @@ class Grammar {
     add_job_client("download", "Download a job's adapter and metrics; print the adapter's path", download_command)
         .add_option("--output", options_.output, "The folder for them [the job's id]");
     add_json(add_client("workers", "List workers and their devices", workers_command));
+    add_client("dashboard", "Print a link that signs a browser in, once", dashboard_command);
     add_data_dir(add("token", "Print the admin token of the server on this machine", token_command));
   }
 

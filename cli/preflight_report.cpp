@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "cli/console.hpp"
+#include "cli/doctor.hpp"
 #include "common/words.hpp"
 
 namespace hone::cli {
@@ -25,6 +26,12 @@ std::string describe_sample(const Sample& sample) {
   return text;
 }
 
+std::string describe_fit(const Preflight& report) {
+  if (report.shortage) return "no: " + *report.shortage;
+  if (report.device_memory_bytes == 0) return "not known, as no such device is at hand; name one with hone check --gpu";
+  return fmt::format("yes, in the {} of {}", format_bytes(report.device_memory_bytes), report.device);
+}
+
 }  // namespace
 
 void print_preflight(const Preflight& report, bool as_json) {
@@ -42,13 +49,18 @@ void print_preflight(const Preflight& report, bool as_json) {
                            counted(report.micro_batch_tokens, "token"), report.recompute ? ", recomputing" : "")},
       {"memory",
        fmt::format("{}; {} at the least", format_bytes(report.memory_bytes), format_bytes(report.least_memory_bytes))},
+      {"fits", describe_fit(report)},
   });
+  print_line("");
+  print_support(report.support);
   for (size_t at = 0; at < report.samples.size(); ++at) {
     const Sample& sample = report.samples[at];
     print_line(fmt::format("\nrow {}{}:\n{}", at + 1, sample.pieces.empty() ? "" : ", with what is learned in « »",
                            describe_sample(sample)));
   }
-  for (const std::string& warning : report.warnings) spdlog::warn("{}", warning);
+  for (const std::string& warning : report.warnings) {
+    if (warning != report.shortage) spdlog::warn("{}", warning);
+  }
 }
 
 }  // namespace hone::cli

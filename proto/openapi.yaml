@@ -29,6 +29,75 @@ paths:
         "200":
           description: The document.
           content: {application/json: {schema: {type: object}}}
+  /v1/sign-in-links:
+    post:
+      operationId: createSignInLink
+      summary: Makes a link that signs one browser in as the caller, within an hour
+      x-role: viewer
+      responses:
+        "201":
+          description: The link.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SignInLink"}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/session:
+    post:
+      operationId: createSession
+      summary: Opens a session, which stands for the token for 30 days or until that is replaced
+      description: The bearer may also be the `code` of a sign-in link, which this uses up.
+      x-role: viewer
+      responses:
+        "201":
+          description: The session, this once with its token.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: getSession
+      summary: Says who the caller is
+      x-role: viewer
+      responses:
+        "200":
+          description: The caller.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteSession
+      summary: Ends the session whose token is sent
+      x-role: viewer
+      responses:
+        "200":
+          description: It is gone.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Deleted"}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/summary:
+    get:
+      operationId: getSummary
+      summary: Counts jobs and open alerts by status
+      x-role: viewer
+      responses:
+        "200":
+          description: The counts.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Summary"}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/stream:
+    get:
+      operationId: getStream
+      summary: Tells of changes as server-sent events
+      description: >-
+        `job` carries an Event with its `job`. `change` says that something stored has changed, and `readings` that a
+        device's reading has; each comes at the start and then at most four times a second. `ping` follows 5 s with no
+        change. The stream ends when its token does.
+      x-role: viewer
+      parameters:
+        - {name: Last-Event-ID, in: header, description: Begins with the `job` events after this one., schema: {type: integer}}
+      responses:
+        "200":
+          description: The events.
+          content: {text/event-stream: {}}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/files:
     post:
       operationId: uploadFile
@@ -130,6 +199,13 @@ paths:
         - $ref: "#/components/parameters/order"
         - {name: status, in: query, schema: {$ref: "#/components/schemas/Status"}}
         - {name: tag, in: query, schema: {type: string}}
+        - {name: owner, in: query, schema: {type: string}}
+        - {name: q, in: query, description: "A part of the id, name, model, owner or a tag.", schema: {type: string}}
+        - name: sort
+          in: query
+          description: What `order` applies to. Jobs that have no such value come last.
+          schema: {type: string, enum: [created_at, name, owner, status, progress, loss, eval_loss, restarts], default: created_at}
+        - {name: sparkline, in: query, description: Adds each job's `sparkline`., schema: {type: boolean, default: false}}
       responses:
         "200":
           description: A page of jobs.
@@ -216,6 +292,22 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Metric"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/curves:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getCurves
+      summary: Gives a job's metrics thinned for a chart, with their extremes kept
+      parameters:
+        - {name: points, in: query, description: The most in each curve., schema: {type: integer, minimum: 2, maximum: 5000, default: 500}}
+        - {name: from, in: query, description: The first step., schema: {type: integer, minimum: 0, default: 0}}
+        - {name: to, in: query, description: The last step; the latest by default., schema: {type: integer, minimum: 0}}
+      x-role: viewer
+      responses:
+        "200":
+          description: The curves. The range is widened to whole points.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Curves"}}}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/jobs/{id}/events:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
@@ -243,6 +335,9 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/order"
+        - {name: rank, in: query, schema: {type: integer, minimum: 0}}
+        - {name: attempt, in: query, schema: {type: integer, minimum: 0}}
+        - {name: q, in: query, description: A part of the line; ASCII letters match in either case., schema: {type: string}}
       responses:
         "200":
           description: A page of lines.
@@ -373,6 +468,7 @@ paths:
         - {name: job, in: query, schema: {type: string}}
         - {name: class, in: query, schema: {type: string}}
         - {name: signature, in: query, schema: {type: string}}
+        - {name: outcome, in: query, schema: {type: string, enum: [pending, recovered, failed_again, stopped, cancelled]}}
       responses:
         "200":
           description: A page of failures.
@@ -545,6 +641,17 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Worker"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /v1/hardware:
+    get:
+      operationId: getHardware
+      summary: Says what the fleet's devices support, and what other GPUs would
+      x-role: viewer
+      responses:
+        "200":
+          description: The support matrix.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Hardware"}}}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/workers/{id}/drain:
     parameters: [{$ref: "#/components/parameters/id"}]
     post:
@@ -688,14 +795,14 @@ components:
     Deleted:
       type: object
       required: [id, object, deleted]
-      properties: {id: {type: string}, object: {enum: [file, job, webhook]}, deleted: {const: true}}
+      properties: {id: {type: string}, object: {enum: [file, job, webhook, session]}, deleted: {const: true}}
     Status:
       type: string
       enum: [validating, queued, running, paused, succeeded, failed, cancelled]
     Job:
       type: object
       required: [id, object, kind, name, tags, owner, status, reason, pause_requested, next_try_at, resume_command, time,
-                 queue_position, phase, download, step, total_steps, loss,
+                 resume_with, queue_position, phase, download, step, total_steps, loss,
                  tokens_per_second, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
                  finished_at, model_revision, attempts, preflight, error, spec]
       properties:
@@ -711,6 +818,12 @@ components:
         pause_requested: {type: boolean, description: It is saving in order to pause.}
         next_try_at: {type: [integer, "null"], description: While it waits between restarts.}
         resume_command: {type: [string, "null"], description: "For a failed or paused job, with any change that hone advises."}
+        resume_with:
+          type: [object, "null"]
+          description: The same as a body for `resume`; null for a command.
+          required: [checkpoint, set]
+          properties: {checkpoint: {type: [integer, "null"]}, set: {type: object}}
+        sparkline: {type: array, items: {type: number}, description: "Only when asked for: the loss in up to 32 means."}
         time: {$ref: "#/components/schemas/Time"}
         phase:
           type: [string, "null"]
@@ -784,11 +897,12 @@ components:
       items: {type: object, required: [line, text], properties: {line: {type: integer}, text: {type: string}}}
     JobFailure:
       $ref: "#/components/schemas/Failure"
-      required: [id, job, created_at, attempt, worker, device, device_model, driver, version, step, signature, action,
+      required: [id, job, job_name, created_at, attempt, worker, device, device_model, driver, version, step, signature, action,
                  remedy, outcome]
       properties:
         id: {type: integer}
         job: {type: string}
+        job_name: {type: [string, "null"]}
         created_at: {type: integer}
         attempt: {type: integer, description: 0 for preflight.}
         worker: {type: string}
@@ -839,7 +953,7 @@ components:
         step: {type: [integer, "null"], description: The furthest that the log reports.}
     Alert:
       type: object
-      required: [id, object, kind, severity, status, summary, job, owner, worker, class, cause, fix, link, command,
+      required: [id, object, kind, severity, status, summary, job, job_name, owner, worker, device, class, cause, fix, link, command,
                  created_at, acknowledged_at, acknowledged_by, resolved_at]
       properties:
         id: {type: string}
@@ -849,12 +963,14 @@ components:
         status: {type: string, enum: [firing, acknowledged, resolved]}
         summary: {type: string}
         job: {type: string}
+        job_name: {type: [string, "null"]}
         owner: {type: string, description: The job's.}
+        device: {type: [string, "null"], description: "The one in quarantine, as `restore` takes it."}
         worker: {type: [string, "null"]}
         class: {type: [string, "null"]}
         cause: {type: string}
         fix: {type: [string, "null"]}
-        link: {type: string}
+        link: {type: string, description: The job's page in the dashboard.}
         command: {type: string, description: What to run once the cause is mended.}
         created_at: {type: integer}
         acknowledged_at: {type: [integer, "null"]}
@@ -888,7 +1004,8 @@ components:
       $ref: "#/components/schemas/DataCounts"
       description: The counts at the top level are those of the training data.
       required: [eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision,
-                 micro_batch_tokens, recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, warnings, samples]
+                 micro_batch_tokens, recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,
+                 device_memory_bytes, shortage, support, warnings, samples]
       properties:
         eval: {anyOf: [{$ref: "#/components/schemas/DataCounts"}, {type: "null"}]}
         model_type: {type: string}
@@ -902,6 +1019,10 @@ components:
         memory_bytes: {type: integer}
         least_memory_bytes: {type: integer, description: With every `auto` at its most frugal.}
         shrunk_memory_bytes: {type: integer, description: The same on `resources.min_devices`. All three are for each device.}
+        device: {type: string, description: The name of the device that this plan is for.}
+        device_memory_bytes: {type: integer, description: 0 when no such device is known.}
+        shortage: {type: [string, "null"], description: "If the job does not fit: by how much, and what would. Also a warning."}
+        support: {type: array, items: {$ref: "#/components/schemas/Support"}, description: Of the features that the job uses.}
         warnings: {type: array, items: {type: string}}
         samples:
           type: array
@@ -977,28 +1098,141 @@ components:
         last_seen_at: {type: integer}
         draining: {type: boolean}
         models: {type: array, items: {type: string}, description: The hub ids in its cache.}
+        devices: {type: array, items: {$ref: "#/components/schemas/Device"}}
+
+    Device:
+      type: object
+      required: [accelerator, index, name, memory_bytes, threads, capability, precisions, uuid, driver,
+                 shared_memory_bytes, libraries, trials, status, job, reading, quarantine]
+      properties:
+        accelerator: {type: string}
+        index: {type: integer}
+        name: {type: string}
+        memory_bytes: {type: integer, description: What jobs can use.}
+        threads: {type: integer}
+        capability: {type: string}
+        precisions: {type: array, items: {type: string}}
+        uuid: {type: string, description: A GPU's.}
+        driver: {type: string, description: A GPU's.}
+        shared_memory_bytes: {type: integer, description: For one block of a GPU's kernel.}
+        libraries: {type: object, additionalProperties: {type: string}, description: Their versions.}
+        trials:
+          type: object
+          additionalProperties: {type: string}
+          description: "The self-test, by feature: empty for one that worked, or else what went wrong."
+        status:
+          type: string
+          enum: [free, busy, quarantined, defective, drained, occupied, offline]
+          description: "`defective` failed its self-test; `occupied` is held by another program."
+        job: {type: [string, "null"], description: The id of the job that it runs.}
+        reading: {anyOf: [{$ref: "#/components/schemas/Reading"}, {type: "null"}], description: While its worker is online.}
+        quarantine:
+          type: [object, "null"]
+          required: [created_at, job, cause]
+          properties: {created_at: {type: integer}, job: {type: string}, cause: {type: string}}
+
+    Reading:
+      type: object
+      description: What the driver does not tell is null. A CPU's is that of its whole machine.
+      required: [busy_percent, memory_used_bytes, memory_total_bytes, temperature_celsius, ecc_corrected,
+                 ecc_uncorrected, xid_errors, last_xid]
+      properties:
+        busy_percent: {type: [integer, "null"]}
+        memory_used_bytes: {type: [integer, "null"]}
+        memory_total_bytes: {type: [integer, "null"]}
+        temperature_celsius: {type: [integer, "null"]}
+        ecc_corrected: {type: [integer, "null"], description: Since the driver was loaded.}
+        ecc_uncorrected: {type: [integer, "null"]}
+        xid_errors: {type: [integer, "null"], description: Since the worker started.}
+        last_xid: {type: [integer, "null"]}
+
+    Support:
+      type: object
+      required: [feature, title, status, reason, remedy]
+      properties:
+        feature: {type: string, description: "Such as bf16, attention_128, nf4, exact_resume or collectives."}
+        title: {type: string}
+        status: {type: string, enum: [verified, expected, fallback, unsupported]}
+        reason: {type: string}
+        remedy: {type: string, description: May be empty.}
+
+    DeviceKind:
+      type: object
+      required: [name, accelerator, capability, generation, memory_bytes, shared_memory_bytes, driver, libraries,
+                 support, devices]
+      properties:
+        name: {type: string}
+        accelerator: {type: string}
+        capability: {type: string}
+        generation: {type: [string, "null"]}
+        memory_bytes: {type: integer, description: The least that one of them offers.}
+        shared_memory_bytes: {type: integer}
+        driver: {type: string}
+        libraries: {type: object, additionalProperties: {type: string}}
+        support: {type: array, items: {$ref: "#/components/schemas/Support"}}
         devices:
           type: array
-          items:
-            type: object
-            required: [accelerator, index, name, memory_bytes, threads, capability, precisions, uuid, driver, status, job,
-                       quarantine]
-            properties:
-              accelerator: {type: string}
-              index: {type: integer}
-              name: {type: string}
-              memory_bytes: {type: integer}
-              threads: {type: integer}
-              capability: {type: string}
-              precisions: {type: array, items: {type: string}}
-              uuid: {type: string, description: A GPU's.}
-              driver: {type: string, description: A GPU's.}
-              status: {type: string, enum: [free, busy, quarantined, drained, occupied, offline]}
-              job: {type: [string, "null"], description: The id of the job that it runs.}
-              quarantine:
-                type: [object, "null"]
-                required: [created_at, job, cause]
-                properties: {created_at: {type: integer}, job: {type: string}, cause: {type: string}}
+          items: {type: object, required: [worker, device], properties: {worker: {type: string}, device: {type: string}}}
+
+    Hardware:
+      type: object
+      required: [object, fleet, catalog]
+      properties:
+        object: {const: hardware}
+        fleet:
+          type: array
+          description: Devices with the same model, software and self-test stand together.
+          items: {$ref: "#/components/schemas/DeviceKind"}
+        catalog: {type: array, items: {$ref: "#/components/schemas/DeviceKind"}, description: Known models of GPU.}
+
+    Curve:
+      type: object
+      description: Lists of one length. A point stands for the steps after the previous point's, up to its own.
+      required: [step, mean, min, max]
+      properties:
+        step: {type: array, items: {type: integer}}
+        mean: {type: array, items: {type: number}}
+        min: {type: array, items: {type: number}}
+        max: {type: array, items: {type: number}}
+
+    Curves:
+      type: object
+      required: [object, steps_per_point, loss, eval_loss, learning_rate, grad_norm, tokens_per_second, memory_bytes]
+      properties:
+        object: {const: curves}
+        steps_per_point: {type: integer}
+        loss: {$ref: "#/components/schemas/Curve"}
+        eval_loss: {$ref: "#/components/schemas/Curve"}
+        learning_rate: {$ref: "#/components/schemas/Curve"}
+        grad_norm: {$ref: "#/components/schemas/Curve"}
+        tokens_per_second: {$ref: "#/components/schemas/Curve"}
+        memory_bytes: {$ref: "#/components/schemas/Curve"}
+
+    Summary:
+      type: object
+      required: [object, version, now, jobs, alerts]
+      properties:
+        object: {const: summary}
+        version: {type: string}
+        now: {type: number, description: The server's clock.}
+        jobs: {type: object, additionalProperties: {type: integer}, description: For every status.}
+        alerts: {type: object, required: [firing, acknowledged], properties: {firing: {type: integer}, acknowledged: {type: integer}}}
+
+    SignInLink:
+      type: object
+      required: [object, url, expires_at]
+      properties: {object: {const: sign_in_link}, url: {type: string}, expires_at: {type: integer}}
+
+    Session:
+      type: object
+      required: [object, name, role]
+      properties:
+        object: {const: session}
+        name: {type: string}
+        role: {type: string, enum: [viewer, member, admin]}
+        token: {type: string, description: Only in the answer to its creation.}
+        expires_at: {type: integer}
+
     # The rest is generated from the table of spec keys: run the tests with HONE_UPDATE_GENERATED=1.
     JobSpec:
       type: "object"

@@ -9,6 +9,7 @@
 
 #include "server/alerts/courier.hpp"
 #include "server/alerts/payloads.hpp"
+#include "server/api/dashboard.hpp"
 #include "server/api/routes.hpp"
 #include "server/http/listener.hpp"
 
@@ -63,11 +64,15 @@ struct Server::Parts {
         public_url(checked_url(options.public_url)),
         lock(claim_folder(options.data_dir)),
         admin_token(choose_admin_token(options)),
+        dashboard(options.pages),
         controller(options.data_dir, patience_of(options)) {
     // Before any request, so that a token that was replaced is never honoured again.
     controller.write([&](Store& store, Instant /*now*/) { store.set_token({"admin", Role::admin}, admin_token); });
     write_file_atomically(options.data_dir / token_file_name, admin_token + '\n', 0600);
-    listener.emplace(options.listen, [this](const Request& request) { return dispatch(request, controller); });
+    listener.emplace(options.listen, [this](const Request& request) {
+      std::optional<Response> page = dashboard.answer(request);
+      return page ? Reply(std::move(*page)) : dispatch(request, controller);
+    });
     if (public_url.empty()) public_url = listener->url();
     try {
       controller.write([&](Store& store, Instant /*now*/) { store.set_setting(public_url_setting, public_url); });
@@ -93,6 +98,7 @@ struct Server::Parts {
   std::string public_url;
   File lock;
   std::string admin_token;
+  Dashboard dashboard;
   Controller controller;
   std::optional<Listener> listener;
   std::optional<Courier> courier;

@@ -15,7 +15,10 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+
+#include "server/pages.hpp"
 
 namespace hone::server {
 
@@ -29,7 +32,8 @@ struct Options {
   std::optional<std::string> admin_token;
   double worker_silence_seconds = 15;  // After this a silent worker is lost, and its jobs resume elsewhere.
   double stall_seconds = 300;          // After this a job that nothing can run raises an alert.
-  std::string public_url;              // For the links in alerts; empty for url().
+  std::string public_url;              // For links to the dashboard; empty for url().
+  std::span<const StaticFile> pages;   // The dashboard, which must outlive the server.
 };
 
 // Serves on threads of its own from construction to destruction; it handles no signals. It runs no preflights itself:

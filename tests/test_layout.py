@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,8 @@ MAY_INCLUDE = {
     "server": ["common/", "proto/"],
     "worker/agent": ["common/", "proto/"],
     "worker/trainer": ["common/", "proto/"],
-    "cli": ["common/", "proto/", "server/", "worker/agent/"],
+    "cli": ["common/", "proto/", "server/", "web/", "worker/agent/"],
+    "web": ["server/pages.hpp"],
 }
 SLOW_HEADERS = {"boost/beast": 4, "cudnn_frontend": 1, "CLI/": 1, "yaml-cpp/": 2}
 
@@ -57,3 +59,10 @@ def test_a_program_links_only_its_own_libraries(program, needed, barred):
     libraries = subprocess.run(["ldd", BUILD / program], capture_output=True, text=True, check=True).stdout
     assert needed in libraries
     assert re.findall(barred, libraries) == []
+
+
+def test_the_dashboards_types_are_those_of_the_api():
+    fresh = subprocess.run([sys.executable, ROOT / "web/generate_types.py"], capture_output=True, text=True, check=True)
+    if os.environ.get("HONE_UPDATE_GENERATED"):
+        (ROOT / "web/src/api/schema.ts").write_text(fresh.stdout)
+    assert (ROOT / "web/src/api/schema.ts").read_text() == fresh.stdout, "stale: run with HONE_UPDATE_GENERATED=1"

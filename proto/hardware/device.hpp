@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,12 +17,22 @@ struct Device {
   std::string accelerator = "cpu";  // cpu or cuda.
   int index = 0;                    // For cuda, the ordinal among the GPUs that the process can see.
   std::string name;
-  uint64_t memory_bytes = 0;            // 0 when unknown.
-  int threads = 1;                      // CPU threads that its trainer may use.
-  std::string capability;               // "9.0" for a GPU, the vector instruction set for a CPU.
-  std::vector<std::string> precisions;  // Best first.
-  std::string uuid;                     // A GPU's.
-  std::string driver;                   // A GPU's.
+  uint64_t memory_bytes = 0;                     // 0 when unknown.
+  int threads = 1;                               // CPU threads that its trainer may use.
+  std::string capability;                        // "9.0" for a GPU, the vector instruction set for a CPU.
+  std::vector<std::string> precisions;           // Best first.
+  std::string uuid;                              // A GPU's.
+  std::string driver;                            // A GPU's.
+  uint64_t shared_memory_bytes = 0;              // The most that one block of a GPU's kernel may have.
+  std::map<std::string, std::string> libraries;  // Their versions, by name.
+  // The self-test, by feature (see support.hpp): nothing for one that worked, or else what went wrong.
+  std::map<std::string, std::string> trials;
+
+  // Why it must get no work at all, if so.
+  std::optional<std::string> defect() const {
+    const auto basic = trials.find("fp32");
+    return basic == trials.end() || basic->second.empty() ? std::nullopt : std::optional(basic->second);
+  }
 
   // "cuda:0".
   std::string label() const { return accelerator + ':' + std::to_string(index); }
@@ -29,5 +40,20 @@ struct Device {
   std::string key() const { return uuid.empty() ? label() : uuid; }
 };
 HONE_DECLARE_JSON(Device);
+
+// A device at one moment. What its driver does not tell is empty. A CPU's is that of its whole machine.
+struct Reading {
+  std::optional<int> busy_percent;
+  std::optional<uint64_t> memory_used_bytes;
+  std::optional<uint64_t> memory_total_bytes;
+  std::optional<int> temperature_celsius;
+  std::optional<uint64_t> ecc_corrected;  // These two since the driver was loaded.
+  std::optional<uint64_t> ecc_uncorrected;
+  std::optional<uint64_t> xid_errors;  // These two since the worker started.
+  std::optional<uint64_t> last_xid;
+
+  bool operator==(const Reading&) const = default;
+};
+HONE_DECLARE_JSON(Reading);
 
 }  // namespace hone

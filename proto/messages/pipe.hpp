@@ -2,9 +2,10 @@
 
 // What the runner and a trainer say to each other: one tagged JSON object a line, over a socket pair.
 //
-// The trainer takes no arguments. Its first message down says what to do: Probe, Check or Train. Its last message up is
-// Probed, Checked, Finished, Stopped or Failed; an exit without one is a crash. Standard error is its log. It exits at
-// once when the runner's end closes, and ignores SIGINT, SIGTERM and SIGUSR1, which are the runner's to act on.
+// The trainer takes no arguments. Its first message down says what to do: Probe, SelfTest, Check or Train. Its last
+// message up is Probed, Checked, Finished, Stopped or Failed; an exit without one is a crash. Standard error is its
+// log. It exits at once when the runner's end closes, and ignores SIGINT, SIGTERM and SIGUSR1, which are the runner's
+// to act on.
 
 #include <string_view>
 #include <variant>
@@ -46,6 +47,13 @@ struct Probe {
   static constexpr std::string_view type = "probe";
 };
 
+// Tries each feature on one device. The answer is Probed, with that device and its trials.
+struct SelfTest {
+  static constexpr std::string_view type = "self_test";
+  Device device;
+};
+HONE_DECLARE_JSON(SelfTest);
+
 // Preflight. It needs no weights and never touches the device, so the CPU trainer answers for any.
 struct Check {
   static constexpr std::string_view type = "check";
@@ -79,7 +87,7 @@ struct Notice {
 };
 HONE_DECLARE_JSON(Notice);
 
-using Down = std::variant<Probe, Check, Train, Stop, Notice>;
+using Down = std::variant<Probe, SelfTest, Check, Train, Stop, Notice>;
 
 // Up.
 

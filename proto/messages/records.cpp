@@ -18,7 +18,8 @@ std::optional<double> eval_loss_at(std::span<const EvalMetrics> evaluations, int
 
 #define HONE_PREFLIGHT_FIELDS                                                                                  \
   eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision, micro_batch_tokens, \
-      recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, warnings, samples
+      recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device, device_memory_bytes, shortage, \
+      support, warnings, samples
 
 void to_json(Json& json, const Preflight& value) {
   json = value.train;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/json.hpp"
+#include "proto/hardware/support.hpp"
 #include "proto/messages/failure.hpp"
 
 namespace hone {
@@ -75,8 +76,12 @@ struct Preflight {
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
   uint64_t memory_bytes = 0;
-  uint64_t least_memory_bytes = 0;   // With every `auto` at its most frugal.
-  uint64_t shrunk_memory_bytes = 0;  // The same on resources.min_devices. All three are for each device.
+  uint64_t least_memory_bytes = 0;      // With every `auto` at its most frugal.
+  uint64_t shrunk_memory_bytes = 0;     // The same on resources.min_devices. All three are for each device.
+  std::string device;                   // Its name.
+  uint64_t device_memory_bytes = 0;     // 0 when unknown.
+  std::optional<std::string> shortage;  // If the job does not fit: by how much, and what would. Also a warning.
+  std::vector<Support> support;         // Of the features that the job uses.
   std::vector<std::string> warnings;
   std::vector<Sample> samples;
 };

@@ -39,7 +39,7 @@ HONE_DEFINE_JSON(Checkpoint, step, files);
 HONE_DEFINE_JSON(Finished, selected_step, files);
 HONE_DEFINE_JSON(Ended, verdict, step);
 HONE_DEFINE_JSON(Holdings, models, occupied);
-HONE_DEFINE_JSON(Heartbeat, leaving, holdings);
+HONE_DEFINE_JSON(Heartbeat, leaving, holdings, readings);
 HONE_DEFINE_JSON(Hello, protocol, version, name, instance, devices, builtin, holding, holdings);
 HONE_DEFINE_JSON(Reports, reports);
 HONE_DEFINE_JSON(Welcome, version, heartbeat_seconds, silence_seconds);

@@ -178,7 +178,8 @@ struct Heartbeat {
   // From a worker that is shutting down; send it at once, before the reports of the attempts that it stops. It gets no
   // more work, and what it has not yet accepted goes to others.
   bool leaving = false;
-  std::optional<Holdings> holdings;  // When they are not what the server last heard.
+  std::optional<Holdings> holdings;              // When they are not what the server last heard.
+  std::optional<std::vector<Reading>> readings;  // Likewise; by slot.
 };
 HONE_DECLARE_JSON(Heartbeat);
 

@@ -72,24 +72,27 @@ Json for_pagerduty(const AlertRow& alert, const Json& shown, const WebhookRow& w
 
 Json render_alert(const AlertRow& alert, std::string_view public_url) {
   const auto of_failure = [&](const auto& field) { return alert.failure ? Json((*alert.failure).*field) : Json(); };
-  return {{"id", alert.id},
-          {"object", "alert"},
-          {"kind", alert.kind},
-          {"severity", alert.severity},
-          {"status", alert.status},
-          {"summary", alert.summary},
-          {"job", alert.job},
-          {"owner", alert.owner},
-          {"worker", alert.worker},
-          {"class", of_failure(&Failure::failure_class)},
-          {"cause", alert.failure ? alert.failure->cause : alert.summary},
-          {"fix", of_failure(&Failure::fix)},
-          {"link", fmt::format("{}/v1/jobs/{}", public_url, alert.job)},
-          {"command", alert.command},
-          {"created_at", unix_seconds(alert.created_at)},
-          {"acknowledged_at", unix_seconds(alert.acknowledged_at)},
-          {"acknowledged_by", alert.acknowledged_by},
-          {"resolved_at", unix_seconds(alert.resolved_at)}};
+  return {
+      {"id", alert.id},
+      {"object", "alert"},
+      {"kind", alert.kind},
+      {"severity", alert.severity},
+      {"status", alert.status},
+      {"summary", alert.summary},
+      {"job", alert.job},
+      {"job_name", alert.job_name},
+      {"owner", alert.owner},
+      {"worker", alert.worker},
+      {"device", alert.kind == "device_quarantined" ? Json(alert.subject.substr(alert.subject.find(' ') + 1)) : Json()},
+      {"class", of_failure(&Failure::failure_class)},
+      {"cause", alert.failure ? alert.failure->cause : alert.summary},
+      {"fix", of_failure(&Failure::fix)},
+      {"link", fmt::format("{}/#/jobs/{}", public_url, alert.job)},
+      {"command", alert.command},
+      {"created_at", unix_seconds(alert.created_at)},
+      {"acknowledged_at", unix_seconds(alert.acknowledged_at)},
+      {"acknowledged_by", alert.acknowledged_by},
+      {"resolved_at", unix_seconds(alert.resolved_at)}};
 }
 
 std::string webhook_secret(const WebhookRow& webhook) { return "whsec_" + base64(webhook.signing_key); }

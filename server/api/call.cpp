@@ -28,6 +28,17 @@ int64_t Call::number(std::string_view name, int64_t fallback, int64_t least, int
   throw bad_parameter(name, *given, fmt::format("a whole number from {} to {}", least, most));
 }
 
+std::optional<int64_t> Call::optional_number(std::string_view name) const {
+  constexpr int64_t most = 1'000'000'000'000;
+  return text(name) ? std::optional(number(name, 0, 0, most)) : std::nullopt;
+}
+
+std::optional<std::string> bearer_token(const Request& request) {
+  constexpr std::string_view scheme = "bearer ";
+  const std::string header = find_field(request.headers, "authorization").value_or("");
+  return lower_case(header).starts_with(scheme) ? std::optional(header.substr(scheme.size())) : std::nullopt;
+}
+
 bool Call::flag(std::string_view name) const {
   const std::string given = lower_case(text(name).value_or("false"));
   if (given == "true" || given == "1") return true;

@@ -22,8 +22,11 @@ struct Call {
   // Values from the query; the ones that convert throw Problem.
   std::optional<std::string> text(std::string_view name) const { return find_field(request.query, name); }
   int64_t number(std::string_view name, int64_t fallback, int64_t least, int64_t most) const;
+  std::optional<int64_t> optional_number(std::string_view name) const;  // 0 or more.
   bool flag(std::string_view name) const;
 };
+
+std::optional<std::string> bearer_token(const Request& request);
 
 Problem bad_parameter(std::string_view name, std::string_view value, std::string_view expected);
 Problem not_found(std::string_view noun, std::string_view id, std::string fix);
@@ -57,6 +60,14 @@ File require_blob(const Blobs& blobs, const std::string& sha256);
 Reply get_health(const Call& call);
 Reply get_openapi(const Call& call);
 
+Reply create_sign_in_link(const Call& call);
+Reply create_session(const Call& call);
+Reply get_session(const Call& call);
+Reply delete_session(const Call& call);
+
+Reply get_summary(const Call& call);
+Reply get_stream(const Call& call);
+
 Reply upload_file(const Call& call);
 Reply list_files(const Call& call);
 Reply get_file(const Call& call);
@@ -68,6 +79,8 @@ Reply list_jobs(const Call& call);
 Reply get_job(const Call& call);
 Reply list_history(const Call& call, History which);
 
+Reply list_logs(const Call& call);
+Reply get_curves(const Call& call);
 Reply pause_job(const Call& call);
 Reply resume_job(const Call& call);
 Reply cancel_job(const Call& call);
@@ -95,6 +108,7 @@ Reply list_artifacts(const Call& call);
 Reply get_artifact(const Call& call);
 
 Reply list_workers(const Call& call);
+Reply get_hardware(const Call& call);
 Reply drain_worker(const Call& call);
 Reply restore_worker(const Call& call);
 Reply connect_worker(const Call& call);

@@ -56,7 +56,10 @@ Reply list_job_failures(const Call& call) {
 }
 
 Reply list_failures(const Call& call) {
-  const FailureFilter filter{call.text("job"), call.text("class"), call.text("signature")};
+  const FailureFilter filter{call.text("job"), call.text("class"), call.text("signature"), call.text("outcome")};
+  constexpr std::array outcomes{"pending", "recovered", "failed_again", "stopped", "cancelled"};
+  if (filter.outcome && std::count(outcomes.begin(), outcomes.end(), *filter.outcome) == 0)
+    throw bad_parameter("outcome", *filter.outcome, fmt::format("one of {}", fmt::join(outcomes, ", ")));
   if (filter.failure_class && !parse_failure_class(*filter.failure_class)) {
     throw bad_parameter("class", *filter.failure_class, "a failure class, such as gpu_oom");
   }

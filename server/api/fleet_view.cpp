@@ -4,7 +4,7 @@
 
 namespace hone::server {
 
-FleetView::FleetView(Store& store) : draining_(store.draining()) {
+FleetView::FleetView(Store& store, Readings readings) : draining_(store.draining()), readings_(std::move(readings)) {
   for (const AssignmentRow& assignment : store.open_assignments()) {
     for (const Part& part : assignment.parts) {
       for (const int slot : part.slots) jobs_[{part.worker, slot}] = assignment.job;
@@ -14,6 +14,7 @@ FleetView::FleetView(Store& store) : draining_(store.draining()) {
 }
 
 Json FleetView::render(const WorkerRow& worker) const {
+  const auto readings = worker.status == WorkerStatus::online ? readings_.find(worker.name) : readings_.end();
   Json devices = Json::array();
   for (int slot = 0; slot < std::ssize(worker.devices); ++slot) {
     const auto job = jobs_.find({worker.name, slot});
@@ -21,12 +22,15 @@ Json FleetView::render(const WorkerRow& worker) const {
     Json device = worker.devices[slot];
     const bool occupied = std::ranges::count(worker.holdings.occupied, slot) > 0;
     device["status"] = held != quarantines_.end()              ? "quarantined"
+                       : worker.devices[slot].defect()         ? "defective"
                        : job != jobs_.end()                    ? "busy"
                        : worker.status != WorkerStatus::online ? "offline"
                        : draining_.contains(worker.name)       ? "drained"
                        : occupied                              ? "occupied"
                                                                : "free";
     device["job"] = job == jobs_.end() ? Json() : Json(job->second);
+    const bool is_read = readings != readings_.end() && slot < std::ssize(readings->second);
+    device["reading"] = is_read ? Json(readings->second[slot]) : Json();
     device["quarantine"] = nullptr;
     if (held != quarantines_.end()) {
       device["quarantine"] = {{"created_at", unix_seconds(held->second.created_at)},

@@ -75,6 +75,29 @@ std::optional<double> seconds_left(const JobRow& job, const Progress& progress) 
   return *progress.seconds_per_step * static_cast<double>(std::max<int64_t>(*job.total_steps - progress.step, 0));
 }
 
+// The body of a request that resumes a job as hone advises.
+Json render_offer(const Restart& offer) {
+  Json settings = Json::object();
+  for (const std::string& setting : offer.settings) {
+    const size_t equals = setting.find('=');
+    const std::string value = setting.substr(equals + 1);
+    settings[setting.substr(0, equals)] = Json::accept(value) ? Json::parse(value) : Json(value);
+  }
+  return {{"checkpoint", offer.checkpoint}, {"set", settings}};
+}
+
+JobFilter job_filter(const Call& call) {
+  const std::optional<std::string> status = call.text("status");
+  JobFilter filter{status ? parse_status(*status) : std::nullopt, call.text("tag"), call.text("owner"), call.text("q")};
+  if (status && !filter.status) {
+    throw bad_parameter("status", *status, "validating, queued, running, paused, succeeded, failed or cancelled");
+  }
+  filter.sort = call.text("sort").value_or(filter.sort);
+  if (std::ranges::count(job_sorts(), filter.sort) == 0)
+    throw bad_parameter("sort", filter.sort, fmt::format("one of {}", fmt::join(job_sorts(), ", ")));
+  return filter;
+}
+
 Json render_with_position(Store& store, const JobRow& job, const std::map<std::string, int64_t>& positions) {
   const Json spec = store.spec(job.id);
   const Progress progress = store.progress(job);
@@ -102,6 +125,7 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"pause_requested", job.pause_requested},
           {"next_try_at", is_waiting && job.not_before > now ? unix_seconds(job.not_before) : Json()},
           {"resume_command", can_resume ? Json(resume_command(job, spec)) : Json()},
+          {"resume_with", can_resume && !job.client ? render_offer(job.offer) : Json()},
           {"phase", open.phase},
           {"download", open.download},
           {"step", progress.step},
@@ -131,17 +155,19 @@ Json render_job(Store& store, const JobRow& job) {
 }
 
 Reply list_jobs(const Call& call) {
-  const std::optional<std::string> name = call.text("status");
-  const std::optional<Status> status = name ? parse_status(*name) : std::nullopt;
-  if (name && !status) {
-    throw bad_parameter("status", *name, "validating, queued, running, paused, succeeded, failed or cancelled");
-  }
+  constexpr int64_t sparkline_points = 32;
+  const JobFilter filter = job_filter(call);
+  const bool with_sparklines = call.flag("sparkline");
   return list_response(call, Order::newest_first, [&](Store& store, const Page& page) {
-    Listing listing = store.jobs(page, status, call.text("tag"));
+    Listing listing = store.jobs(page, filter);
     const bool any_queued =
         std::ranges::any_of(listing.rows, [](const Json& row) { return row["status"] == "queued"; });
     const auto positions = any_queued ? store.queue_positions() : std::map<std::string, int64_t>();
-    for (Json& row : listing.rows) row = render_with_position(store, row.get<JobRow>(), positions);
+    for (Json& row : listing.rows) {
+      row = render_with_position(store, row.get<JobRow>(), positions);
+      if (with_sparklines)
+        row["sparkline"] = store.curve(row["id"], "loss", CurveRange::of(0, row["step"], sparkline_points)).mean;
+    }
     return listing;
   });
 }
@@ -150,12 +176,6 @@ Reply get_job(const Call& call) {
   Json job;
   call.controller.read([&](Store& store) { job = render_job(store, require_job(store, call.id())); });
   return json_response(job);
-}
-
-Reply list_history(const Call& call, History which) {
-  return list_response(call, Order::oldest_first, [&](Store& store, const Page& page) {
-    return store.history(which, require_job(store, call.id()).id, page);
-  });
 }
 
 }  // namespace hone::server

@@ -20,6 +20,14 @@ constexpr std::array route_table{
     Route{"GET", "/healthz", Role::anyone, get_health},
     Route{"GET", "/openapi.json", Role::anyone, get_openapi},
 
+    Route{"POST", "/v1/sign-in-links", Role::viewer, create_sign_in_link},
+    Route{"POST", "/v1/session", Role::viewer, create_session},
+    Route{"GET", "/v1/session", Role::viewer, get_session},
+    Route{"DELETE", "/v1/session", Role::viewer, delete_session},
+
+    Route{"GET", "/v1/summary", Role::viewer, get_summary},
+    Route{"GET", "/v1/stream", Role::viewer, get_stream},
+
     Route{"POST", "/v1/files", Role::member, upload_file},
     Route{"GET", "/v1/files", Role::viewer, list_files},
     Route{"GET", "/v1/files/{id}", Role::viewer, get_file},
@@ -35,7 +43,8 @@ constexpr std::array route_table{
     Route{"POST", "/v1/jobs/{id}/cancel", Role::member, cancel_job},
     Route{"GET", "/v1/jobs/{id}/metrics", Role::viewer, list_of<History::metrics>},
     Route{"GET", "/v1/jobs/{id}/events", Role::viewer, list_of<History::events>},
-    Route{"GET", "/v1/jobs/{id}/logs", Role::viewer, list_of<History::logs>},
+    Route{"GET", "/v1/jobs/{id}/logs", Role::viewer, list_logs},
+    Route{"GET", "/v1/jobs/{id}/curves", Role::viewer, get_curves},
     Route{"GET", "/v1/jobs/{id}/checkpoints", Role::viewer, list_of<History::checkpoints>},
     Route{"GET", "/v1/jobs/{id}/failures", Role::viewer, list_job_failures},
     Route{"GET", "/v1/jobs/{id}/artifacts", Role::viewer, list_artifacts},
@@ -58,6 +67,7 @@ constexpr std::array route_table{
     Route{"GET", "/metrics", Role::viewer, get_metrics},
 
     Route{"GET", "/v1/workers", Role::viewer, list_workers},
+    Route{"GET", "/v1/hardware", Role::viewer, get_hardware},
     Route{"POST", "/v1/workers/{id}/drain", Role::admin, drain_worker},
     Route{"POST", "/v1/workers/{id}/restore", Role::admin, restore_worker},
     Route{"GET", wire::socket_path, Role::worker, connect_worker},
@@ -88,13 +98,18 @@ bool permits(Role held, Role needed) {
   return held == needed || held == Role::admin || (held == Role::member && needed == Role::viewer);
 }
 
-Caller authorise(const Request& request, Role needed, Controller& controller) {
+Caller authorise(const Request& request, const Route& route, Controller& controller) {
+  const Role needed = route.role;
   if (needed == Role::anyone) return {};
-  constexpr std::string_view scheme = "bearer ";
-  const std::string header = find_field(request.headers, "authorization").value_or("");
-  const bool has_token = lower_case(header).starts_with(scheme);
+  const std::optional<std::string> token = bearer_token(request);
+  const bool has_token = token.has_value();
   std::optional<Caller> caller;
-  if (has_token) controller.read([&](Store& store) { caller = store.authenticate(header.substr(scheme.size())); });
+  if (has_token) {
+    controller.read([&](Store& store) {
+      caller = store.authenticate(*token, wall_clock());
+      if (!caller && route.handler == create_session) caller = store.caller_of_link(*token, wall_clock());
+    });
+  }
   if (!caller) {
     throw Problem(401, has_token ? "invalid_token" : "missing_token",
                   has_token ? "the server does not know this token" : "the request has no token",
@@ -119,7 +134,7 @@ Reply dispatch(const Request& request, Controller& controller) {
     std::optional<Fields> parameters = match(route.pattern, request.path);
     if (!parameters) continue;
     if (route.method == method) {
-      return route.handler({request, controller, authorise(request, route.role, controller), std::move(*parameters)});
+      return route.handler({request, controller, authorise(request, route, controller), std::move(*parameters)});
     }
     other_methods.push_back(route.method);
   }

@@ -18,7 +18,7 @@ Reply change_worker(Controller& controller, const std::string& name,
     if (!worker || worker->builtin)
       throw not_found("worker", name, "see `hone workers` or GET /v1/workers for the names");
     change(store, *worker, now);
-    rendered = FleetView(store).render(*worker);
+    rendered = FleetView(store, controller.readings()).render(*worker);
   });
   return json_response(rendered);
 }
@@ -45,9 +45,9 @@ void require_open(Store& store, const std::string& assignment) {
 }  // namespace
 
 Reply list_workers(const Call& call) {
-  return list_response(call, Order::oldest_first, [](Store& store, const Page& page) {
+  return list_response(call, Order::oldest_first, [&](Store& store, const Page& page) {
     Listing listing = store.workers(page);
-    const FleetView view(store);
+    const FleetView view(store, call.controller.readings());
     for (Json& row : listing.rows) row = view.render(row.get<WorkerRow>());
     return listing;
   });

@@ -18,6 +18,7 @@ inline constexpr size_t url_bytes = 2000;
 
 inline constexpr int64_t page_items = 10'000;
 inline constexpr int64_t samples = 20;
+inline constexpr int64_t curve_points = 5000;
 inline constexpr int64_t waiting_jobs = 10'000;
 inline constexpr int64_t dry_runs = 64;
 inline constexpr int64_t webhooks = 32;
@@ -29,5 +30,7 @@ inline constexpr std::chrono::seconds header_time{30};  // From the end of the p
 inline constexpr std::chrono::seconds stall_time{60};   // For one piece of a body, either way, and for a WebSocket.
 inline constexpr std::chrono::seconds drain_time{5};    // For the rest of a body that was refused.
 inline constexpr std::chrono::seconds dry_run_time{600};
+inline constexpr std::chrono::hours link_time{1};  // For a sign-in link to be used.
+inline constexpr std::chrono::days session_time{30};
 
 }  // namespace hone::server::limits

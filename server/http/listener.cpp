@@ -39,6 +39,7 @@ using Work = std::function<void()>;
 
 constexpr size_t piece_bytes = 256 << 10;
 constexpr std::chrono::milliseconds poll_period{25};
+constexpr std::chrono::milliseconds stream_period{250};
 
 // Workers' messages have threads of their own, so that slow uploads cannot make a worker look silent.
 struct Pools {
@@ -137,10 +138,10 @@ std::string format_head(const Response& response, bool keep_alive) {
   for (const Response::Piece& piece : response.body) {
     bytes += std::visit([](const auto& part) -> uint64_t { return part.size(); }, piece);
   }
-  std::string head =
-      fmt::format("HTTP/1.1 {} {}\r\nContent-Length: {}\r\nX-Content-Type-Options: nosniff\r\n{}", response.status,
-                  std::string(http::obsolete_reason(http::int_to_status(response.status))), bytes,
-                  keep_alive ? "" : "Connection: close\r\n");
+  const std::string length = response.status == 304 ? "" : fmt::format("Content-Length: {}\r\n", bytes);
+  std::string head = fmt::format("HTTP/1.1 {} {}\r\n{}X-Content-Type-Options: nosniff\r\n{}", response.status,
+                                 std::string(http::obsolete_reason(http::int_to_status(response.status))), length,
+                                 keep_alive ? "" : "Connection: close\r\n");
   for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
   return head + "\r\n";
 }
@@ -178,6 +179,10 @@ class Connection {
       co_await socket->serve(&parser, upgrade, &pools_.sockets);
       co_return false;
     }
+    if (auto* stream = std::get_if<Stream>(&reply)) {
+      co_await send_stream(stream, parser.get().method() == http::verb::head);
+      co_return false;
+    }
     const bool keep_alive = parser.is_done() && parser.keep_alive() && parser.get().version() == 11;
     auto& response = std::get<Response>(reply);
     const std::string head = format_head(response, keep_alive);
@@ -189,7 +194,25 @@ class Connection {
   }
 
  private:
-  // Leaves a Response or an Upgrade in `reply`.
+  // In chunks, since clients and proxies hand those on as they come.
+  awaitable<void> send_stream(Stream* stream, bool head_only) {
+    co_await write(
+        "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-store\r\nX-Accel-Buffering: no\r\n"
+        "X-Content-Type-Options: nosniff\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n");
+    std::optional<std::string> chunk;
+    const Work ask = [&] {
+      chunk = stream->next();
+      if (chunk && !chunk->empty()) chunk = fmt::format("{:x}\r\n{}\r\n", chunk->size(), *chunk);
+    };
+    while (!head_only) {
+      co_await offload(&pools_.requests, &ask);
+      if (!chunk) co_return co_await write("0\r\n\r\n");
+      co_await write(*chunk);
+      co_await pause_for(stream_period);
+    }
+  }
+
+  // Leaves a Response, an Upgrade or a Stream in `reply`.
   awaitable<void> consult(Parser* parser, Reply* reply) {
     beast::error_code error;
     stream_.expires_after(limits::header_time);

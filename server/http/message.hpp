@@ -69,7 +69,8 @@ Response error_response(const std::exception& exception);
 struct Intake;
 struct Pending;
 struct Upgrade;
-using Reply = std::variant<Response, Intake, Pending, Upgrade>;
+struct Stream;
+using Reply = std::variant<Response, Intake, Pending, Upgrade, Stream>;
 
 // Take the body, piece by piece. If it is cut short, `finish` is never called.
 struct Intake {
@@ -81,6 +82,12 @@ struct Intake {
 // Ask again shortly, holding no thread meanwhile.
 struct Pending {
   std::function<std::optional<Response>()> poll;
+};
+
+// Send server-sent events until either side ends it. `next` is asked a few times a second for what to send, which may
+// be nothing; no value ends the stream.
+struct Stream {
+  std::function<std::optional<std::string>()> next;
 };
 
 // One end of a WebSocket.

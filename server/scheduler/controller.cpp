@@ -122,6 +122,7 @@ void Controller::commit(std::vector<Task>& batch) {
       fleet_->settle(now);
     });
     deliver();
+    publish();
   } catch (const std::exception& error) {
     spdlog::error("could not record a change, so workers must reconnect: {}", error.what());
     for (Task& task : batch) task.failure = std::current_exception();
@@ -135,6 +136,23 @@ void Controller::commit(std::vector<Task>& batch) {
   } catch (const std::exception& error) {
     spdlog::warn("could not remove unused files: {}", error.what());
   }
+}
+
+void Controller::publish() {
+  Readings news = fleet_->take_readings();
+  const std::lock_guard lock(mutex_);
+  revisions_ = {store_.rows_changed(), revisions_.readings + std::ssize(news)};
+  for (auto& [worker, readings] : news) readings_[worker] = std::move(readings);
+}
+
+Readings Controller::readings() {
+  const std::lock_guard lock(mutex_);
+  return readings_;
+}
+
+Controller::Revisions Controller::revisions() {
+  const std::lock_guard lock(mutex_);
+  return revisions_;
 }
 
 void Controller::deliver() {

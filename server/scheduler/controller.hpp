@@ -39,6 +39,16 @@ class Controller {
   void read(const std::function<void(Store&)>& query);
   const Blobs& blobs() const { return store_.blobs(); }
 
+  // The latest of each worker, even of one that has since gone.
+  Readings readings();
+
+  // Each grows once a change of its kind can be read.
+  struct Revisions {
+    int64_t store = 0;
+    int64_t readings = 0;
+  };
+  Revisions revisions();
+
   LinkId connect(Link link);
   void receive(LinkId link, wire::Up message);
   void disconnect(LinkId link);
@@ -58,6 +68,7 @@ class Controller {
   void run();
   void commit(std::vector<Task>& batch);
   void deliver();
+  void publish();
 
   fs::path data_dir_;
   Store store_;
@@ -69,6 +80,8 @@ class Controller {
   bool stopping_ = false;
   std::map<LinkId, Link> links_;
   LinkId last_link_ = 0;
+  Readings readings_;
+  Revisions revisions_;
   std::vector<std::unique_ptr<Store>> idle_readers_;
 
   std::thread thread_;

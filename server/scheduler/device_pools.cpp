@@ -11,7 +11,7 @@ constexpr size_t warm_nodes_tried_max = 64;  // A preference is not worth a sear
 std::string likeness_of(const Device& device) {
   std::string likeness = device.accelerator + '\n' + device.name + '\n' + device.capability;
   for (const std::string& precision : device.precisions) likeness += '\n' + precision;
-  return likeness;
+  return must_work_alone(device) ? likeness + "\nalone" : likeness;
 }
 
 auto preemption_order(const Tenant& tenant) {
@@ -21,6 +21,11 @@ auto preemption_order(const Tenant& tenant) {
 }
 
 }  // namespace
+
+bool must_work_alone(const Device& device) {
+  const auto trial = device.trials.find(collectives_feature);
+  return trial != device.trials.end() && !trial->second.empty();
+}
 
 bool Demand::allows(const Node& node) const {
   return node.pool->holds(memory_bytes) && std::ranges::count(excluded, node.worker) == 0;
@@ -54,6 +59,7 @@ void DevicePools::add_worker(const WorkerRow& worker, bool is_absent, const Snap
     const std::array<bool, readiness_count> passes{
         true,
         !is_absent,
+        !device.defect(),
         quarantined_.empty() || !quarantined_.contains({worker.name, device.key()}),
         !snapshot.draining.contains(worker.name),
         busy.contains(slot) || std::ranges::count(worker.holdings.occupied, slot) == 0,

@@ -13,8 +13,11 @@
 
 namespace hone::server {
 
+// Its self-test could not start NCCL.
+bool must_work_alone(const Device& device);
+
 // How near a device is to taking a job. Each level includes those before it.
-enum Readiness { known, connected, sound, undrained, unoccupied, online, free_now, readiness_count };
+enum Readiness { known, connected, proven, sound, undrained, unoccupied, online, free_now, readiness_count };
 using Counts = std::array<int, readiness_count>;
 
 struct Pool;

@@ -125,6 +125,8 @@ void Fleet::beat(Member& member, const wire::Heartbeat& heartbeat, Instant now) 
         Lifecycle(store_, now).lose(assignment, member.row.name, {});
     }
   }
+  if (heartbeat.readings && heartbeat.readings->size() == member.row.devices.size())
+    readings_[member.row.name] = *heartbeat.readings;
   if (heartbeat.holdings) member.row.holdings = *heartbeat.holdings;
   if (begins_to_leave || heartbeat.holdings) wake();
   if (begins_to_leave || heartbeat.holdings || now >= member.row.last_seen_at + last_seen_period) {

@@ -18,6 +18,8 @@ struct Patience {
   std::chrono::milliseconds stall = std::chrono::minutes(5);
 };
 
+using Readings = std::map<std::string, std::vector<Reading>>;  // By worker, then by slot.
+
 struct Outgoing {
   LinkId link = 0;
   std::optional<wire::Down> message;  // Empty means: close the link.
@@ -41,6 +43,9 @@ class Fleet {
   void settle(Instant now);
 
   std::vector<Outgoing> take_outgoing() { return std::exchange(outgoing_, {}); }
+
+  // Those that have come since the last call. They are too many and too fleeting for the store.
+  Readings take_readings() { return std::exchange(readings_, {}); }
 
   // After a rollback the store may not know what was said on a link, so every worker starts over with its Hello.
   void drop_links();
@@ -81,6 +86,7 @@ class Fleet {
   Patience patience_;
   std::map<std::string, Member> members_;  // Connected, or not yet silent for too long.
   std::vector<Outgoing> outgoing_;
+  Readings readings_;
   Instant settled_at_;
   Instant listening_since_;
   Instant review_at_;

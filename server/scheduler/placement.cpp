@@ -19,9 +19,13 @@ bool has_accelerator(const Needs& needs, const Device& device) {
   return needs.accelerator == "auto" || needs.accelerator == device.accelerator;
 }
 
-bool suits(const Needs& needs, const Device& device) {
+bool has_precision(const Needs& needs, const Device& device) {
   return has_accelerator(needs, device) &&
          (needs.precision == "auto" || std::ranges::count(device.precisions, needs.precision) > 0);
+}
+
+bool suits(const Needs& needs, const Device& device) {
+  return has_precision(needs, device) && (needs.devices == 1 || !must_work_alone(device));
 }
 
 // A job that has started would rather go on with fewer than wait.
@@ -88,7 +92,7 @@ class Placer {
     const auto merit = [](const Device& device) { return std::pair(is_gpu(device), device.memory_bytes); };
     for (const Kind& kind : pools_.kinds()) {
       for (const Pool* pool : kind.pools) {
-        const bool fits = pool->counts[connected] > 0 && suits(needs, *pool->example);
+        const bool fits = pool->counts[proven] > 0 && suits(needs, *pool->example);
         if (fits && (best == nullptr || merit(*pool->example) > merit(*best))) best = pool->example;
       }
     }
@@ -246,6 +250,8 @@ class Placer {
         worker = pool->held_back.at(lacking)->name;
     }
     switch (lacking) {
+      case proven:
+        return stuck(fmt::format("Waiting for a {} of worker {} to pass its self-test.", noun, worker));
       case sound:
         return stuck(fmt::format("Waiting for a quarantined {} of worker {} to be restored.", noun, worker));
       case undrained:
@@ -261,15 +267,16 @@ class Placer {
   // Not even the workers that are away would do.
   std::string explain_impossible(const JobRow& job, int count) {
     const Needs& needs = job.needs;
-    std::array<bool, 3> found{};  // With its accelerator; and its precision; and not ruled out.
+    std::array<bool, 4> found{};  // With its accelerator; and its precision; and collectives; and not ruled out.
     uint64_t most_memory = 0;
     int most_devices = 0;
     for (const Kind& kind : pools_.kinds()) {
       const Device& device = kind.example();
       found[0] |= has_accelerator(needs, device);
-      found[1] |= suits(needs, device);
+      found[1] |= has_precision(needs, device);
+      found[2] |= suits(needs, device);
       if (!suits(needs, device) || std::ranges::count(job.recovery.unsupported, device.name) > 0) continue;
-      found[2] = true;
+      found[3] = true;
       most_memory = std::max(most_memory, kind.pools.back()->example->memory_bytes);
       most_devices = std::max(most_devices, pools_.count(kind, {.memory_bytes = needs.least_memory_bytes})[known]);
     }
@@ -280,7 +287,8 @@ class Placer {
     const std::string lack =
         !found[0]           ? (needs.accelerator == "cuda" ? "a GPU" : "a CPU device")
         : !found[1]         ? "a device that trains in " + needs.precision
-        : !found[2]         ? fmt::format("a device other than {}", fmt::join(job.recovery.unsupported, " or "))
+        : !found[2]         ? "devices that passed the self-test of NCCL or Gloo"
+        : !found[3]         ? fmt::format("a device other than {}", fmt::join(job.recovery.unsupported, " or "))
         : most_devices == 0 ? fmt::format("{} of memory, and the largest device has {}",
                                           format_bytes(needs.least_memory_bytes), format_bytes(most_memory))
                             : fmt::format("{} like devices, and together they have {}", count, most_devices);

@@ -50,11 +50,14 @@ void Store::settle_failures(const std::string& job, std::string_view outcome) {
 Listing Store::failures(const FailureFilter& filter, const Page& page) {
   std::string select = R"(
       SELECT id, job, created_at / 1000 AS created_at, attempt, worker, device, device_model, driver, version, step,
-             class, cause, fix, first_rank, evidence, signature, action, remedy, outcome
+             class, cause, fix, first_rank, evidence, signature, action, remedy, outcome,
+             (SELECT spec ->> 'name' FROM job_documents WHERE job = failures.job) AS job_name
       FROM failures WHERE NOT (SELECT dry_run FROM jobs WHERE jobs.id = job))";
   std::vector<Json> arguments;
-  for (const auto& [column, value] :
-       {std::pair{"job", filter.job}, {"class", filter.failure_class}, {"signature", filter.signature}}) {
+  for (const auto& [column, value] : {std::pair{"job", filter.job},
+                                      {"class", filter.failure_class},
+                                      {"signature", filter.signature},
+                                      {"outcome", filter.outcome}}) {
     if (!value) continue;
     select += fmt::format(" AND {} = ?", column);
     arguments.emplace_back(*value);

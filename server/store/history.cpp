@@ -21,7 +21,6 @@ struct HistoryTable {
 constexpr std::array history_tables{
     HistoryTable{"metrics", "attempt, fields"},
     HistoryTable{"events", "level, type, message"},
-    HistoryTable{"logs", "attempt, rank, text"},
     HistoryTable{"checkpoints", "attempt, step, path, bytes, eval_loss"},
 };
 
@@ -37,6 +36,7 @@ void Store::add_metric_row(const AssignmentRow& from, std::string_view kind, con
   database_.run(
       "INSERT OR REPLACE INTO metrics (job, created_at, attempt, kind, step, fields) VALUES (?, ?, ?, ?, ?, ?)",
       from.job, now, from.attempt, kind, fields.at("step"), fields);
+  outdate_spans(from.job, fields.at("step"));
 }
 
 void Store::add_metrics(const AssignmentRow& from, const StepMetrics& metrics, Instant now) {
@@ -60,7 +60,8 @@ void Store::add_log(const AssignmentRow& from, const wire::Log& log, Instant now
 }
 
 void Store::supersede_after(const std::string& job, int64_t step) {
-  database_.run("DELETE FROM metrics WHERE job = ? AND step > ?", job, step);
+  database_.run("DELETE FROM metrics WHERE job = ? AND kind IN ('eval', 'step') AND step > ?", job, step);
+  outdate_spans(job, step + 1);
   drop_checkpoints(job, step + 1, std::numeric_limits<int64_t>::max());
 }
 
@@ -77,6 +78,24 @@ Listing Store::history(History which, const std::string& job, const Page& page) 
   }
   return listing;
 }
+
+Listing Store::logs(const std::string& job, const LogFilter& filter, const Page& page) {
+  return paged(R"(
+      SELECT id, created_at / 1000 AS created_at, attempt, rank, text FROM logs
+      WHERE job = ?1 AND rank = coalesce(?2, rank) AND attempt = coalesce(?3, attempt)
+      AND (?4 IS NULL OR instr(lower(text), lower(?4))))",
+               {Json(job), Json(filter.rank), Json(filter.attempt), Json(filter.text)}, "id", numeric_cursor(page),
+               page);
+}
+
+std::vector<Json> Store::events_after(int64_t id, int64_t limit) {
+  return database_.run(R"(
+      SELECT id, job, created_at / 1000 AS created_at, level, type, message FROM events
+      WHERE id > ? AND NOT (SELECT dry_run FROM jobs WHERE jobs.id = job) ORDER BY id LIMIT ?)",
+                       id, limit);
+}
+
+int64_t Store::last_event() { return database_.value("SELECT coalesce(max(id), 0) FROM events").get<int64_t>(); }
 
 Progress Store::progress(const JobRow& job) {
   const auto latest = [&](std::string_view kind, int64_t up_to_step, int count) {

@@ -27,7 +27,7 @@ void Store::link_files(const std::string& job, const Json& spec, const std::set<
 
 void Store::delete_job(const std::string& id) {
   release(database_.run("DELETE FROM artifacts WHERE job = ? RETURNING sha256", id));
-  for (const char* table : {"checkpoints", "failures", "logs", "metrics", "events", "assignments", "job_files",
+  for (const char* table : {"checkpoints", "failures", "logs", "metrics", "spans", "events", "assignments", "job_files",
                             "job_tags", "job_documents"}) {
     database_.run(fmt::format("DELETE FROM {} WHERE job = ?", table), id);
   }
@@ -75,13 +75,6 @@ Json Store::preflight(const std::string& job) {
 
 std::vector<FileRow> Store::files_of(const std::string& job) {
   return all<FileRow>(database_.run("SELECT files.* FROM job_files JOIN files ON id = file WHERE job = ?", job));
-}
-
-Listing Store::jobs(const Page& page, std::optional<Status> status, const std::optional<std::string>& tag) {
-  return paged(R"(
-      SELECT * FROM jobs WHERE NOT dry_run AND NOT deleted AND status = coalesce(?1, status)
-      AND (?2 IS NULL OR EXISTS (SELECT 1 FROM job_tags WHERE job = jobs.id AND tag = ?2)))",
-               {Json(status), Json(tag)}, "position", position_in("jobs", page), page);
 }
 
 std::vector<JobRow> Store::waiting_jobs() {

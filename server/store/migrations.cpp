@@ -10,6 +10,13 @@ namespace {
 constexpr std::array migrations{R"(
 CREATE TABLE tokens (name TEXT PRIMARY KEY, sha256 TEXT NOT NULL, role TEXT NOT NULL);
 
+-- A browser's stand-ins for a token, which end when that is replaced. A link serves once, to open a session.
+CREATE TABLE sessions (
+  sha256 TEXT PRIMARY KEY,
+  token_sha256 TEXT NOT NULL,
+  is_link BOOLEAN NOT NULL,
+  expires_at INTEGER NOT NULL
+);
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 CREATE TABLE files (
@@ -149,6 +156,19 @@ CREATE TABLE metrics (
   UNIQUE (job, kind, step)
 );
 CREATE INDEX metrics_by_job ON metrics (job, id);
+-- Summaries of the metrics, for charts. A span covers the steps whose number over 16^level is its slot.
+CREATE TABLE spans (
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  level INTEGER NOT NULL,
+  field TEXT NOT NULL,
+  slot INTEGER NOT NULL,
+  last_step INTEGER NOT NULL,
+  count INTEGER NOT NULL,
+  sum REAL NOT NULL,
+  min REAL NOT NULL,
+  max REAL NOT NULL,
+  PRIMARY KEY (job, level, field, slot)
+) WITHOUT ROWID;
 
 CREATE TABLE logs (
   job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,

@@ -1,9 +1,8 @@
-// Opening, paging, settings, tokens, files, and the life of blobs.
+// Opening, paging, settings, files, and the life of blobs.
 
 #include "server/store/store.hpp"
 
 #include <fmt/format.h>
-#include <openssl/crypto.h>
 
 #include <charconv>
 
@@ -28,6 +27,15 @@ Store::Store(const fs::path& data_dir, Database::Access access)
   collect_blobs();
 }
 
+void Store::transaction(const std::function<void()>& body) {
+  const auto leave = [](int* depth) { --*depth; };
+  const std::unique_ptr<int, decltype(leave)> finally(&++depth_, leave);
+  database_.transaction([&] {
+    body();
+    if (depth_ == 1) refresh_spans();
+  });
+}
+
 Listing Store::paged(std::string_view select, std::vector<Json> arguments, std::string_view key, const Json& cursor,
                      const Page& page) {
   std::string sql(select);
@@ -37,7 +45,11 @@ Listing Store::paged(std::string_view select, std::vector<Json> arguments, std::
   }
   sql += fmt::format(" ORDER BY {} {} LIMIT ?", key, page.descending ? "DESC" : "ASC");
   arguments.emplace_back(page.limit + 1);
-  Listing listing{.rows = database_.run_bound(sql, arguments)};
+  return listing_of(database_.run_bound(sql, arguments), page);
+}
+
+Listing Store::listing_of(std::vector<Json> rows, const Page& page) {
+  Listing listing{.rows = std::move(rows)};
   listing.has_more = std::ssize(listing.rows) > page.limit;
   if (listing.has_more) listing.rows.pop_back();
   return listing;
@@ -66,24 +78,6 @@ void Store::set_setting(std::string_view name, std::string_view value) {
 std::string Store::setting(std::string_view name) {
   const Json value = database_.value("SELECT value FROM settings WHERE name = ?", name);
   return value.is_null() ? "" : value.get<std::string>();
-}
-
-void Store::set_token(const Caller& caller, std::string_view token) {
-  Json row = caller;
-  row["sha256"] = sha256(token);
-  database_.put("tokens", "name", row);
-}
-
-std::optional<Caller> Store::authenticate(std::string_view token) {
-  const std::string hash = sha256(token);
-  std::optional<Caller> caller;
-  for (const Json& row : database_.run("SELECT * FROM tokens")) {
-    const auto& known = row.at("sha256").get_ref<const std::string&>();
-    if (known.size() == hash.size() && CRYPTO_memcmp(known.data(), hash.data(), hash.size()) == 0) {
-      caller = row.get<Caller>();
-    }
-  }
-  return caller;
 }
 
 void Store::add_file(const FileRow& file, const IncomingBlob& blob) {

@@ -28,12 +28,49 @@ struct Listing {
 };
 
 // The lists that grow as a job runs. Their rows come in the API's shape.
-enum class History { metrics, events, logs, checkpoints };
+enum class History { metrics, events, checkpoints };
+
+struct LogFilter {
+  std::optional<int64_t> rank;
+  std::optional<int64_t> attempt;
+  std::optional<std::string> text;  // Anywhere in a line; ASCII letters match in either case.
+};
+
+struct JobFilter {
+  std::optional<Status> status;
+  std::optional<std::string> tag;
+  std::optional<std::string> owner;
+  std::optional<std::string> text;  // In its id, name, model, owner or tags.
+  std::string sort = "created_at";  // One of job_sorts().
+};
+std::vector<std::string_view> job_sorts();
+
+inline constexpr std::array<std::string_view, 6> curve_fields{"loss",      "eval_loss",         "learning_rate",
+                                                              "grad_norm", "tokens_per_second", "memory_bytes"};
+
+// One metric over a range of steps, thinned. A point stands for the steps since the one before.
+struct Curve {
+  std::vector<int64_t> step;
+  std::vector<double> mean;
+  std::vector<double> min;
+  std::vector<double> max;
+};
+HONE_DECLARE_JSON(Curve);
+
+struct CurveRange {
+  int64_t first_step = 0;
+  int64_t last_step = 0;
+  int64_t steps_per_point = 1;
+
+  // At most so many points. Their edges depend only on their width, so a chart holds still as its run grows.
+  static CurveRange of(int64_t first_step, int64_t last_step, int64_t points);
+};
 
 struct FailureFilter {
   std::optional<std::string> job;
   std::optional<std::string> failure_class;
   std::optional<std::string> signature;
+  std::optional<std::string> outcome;
 };
 
 struct FailurePlace {
@@ -73,7 +110,8 @@ class Store {
   Store(const fs::path& data_dir, Database::Access access);
 
   // Transactions nest. A reader's sees one snapshot.
-  void transaction(const std::function<void()>& body) { database_.transaction(body); }
+  void transaction(const std::function<void()>& body);
+  int64_t rows_changed() const { return database_.rows_changed(); }
   // Removes the blobs that lost their last reference. Call it outside a transaction.
   void collect_blobs();
   const Blobs& blobs() const { return blobs_; }
@@ -83,7 +121,11 @@ class Store {
 
   // Tokens, kept as hashes.
   void set_token(const Caller& caller, std::string_view token);
-  std::optional<Caller> authenticate(std::string_view token);
+  // A token, or a session that stands for one.
+  std::optional<Caller> authenticate(std::string_view token, Instant now);
+  std::optional<Caller> caller_of_link(std::string_view link, Instant now);
+  void add_session(const Caller& caller, std::string_view secret, bool is_link, Instant now, Instant expires_at);
+  bool remove_session(std::string_view secret);  // Whether there was one.
 
   // Files.
   void add_file(const FileRow& file, const IncomingBlob& blob);
@@ -108,7 +150,7 @@ class Store {
   Json first_spec(const std::string& job);
   Json preflight(const std::string& job);  // Null until there is one.
   std::vector<FileRow> files_of(const std::string& job);
-  Listing jobs(const Page& page, std::optional<Status> status, const std::optional<std::string>& tag);
+  Listing jobs(const Page& page, const JobFilter& filter);
   // Those that are validating or queued and have no open assignment, oldest first.
   std::vector<JobRow> waiting_jobs();
   int64_t count_waiting(bool dry_run);
@@ -147,7 +189,12 @@ class Store {
   // Drops the metrics and checkpoints of later steps.
   void supersede_after(const std::string& job, int64_t step);
   Listing history(History which, const std::string& job, const Page& page);
+  Listing logs(const std::string& job, const LogFilter& filter, const Page& page);
+  std::vector<Json> events_after(int64_t id, int64_t limit);  // Of every job.
+  int64_t last_event();
   Progress progress(const JobRow& job);
+  // Its cost follows the number of points, not of steps.
+  Curve curve(const std::string& job, std::string_view field, const CurveRange& range);
 
   // Failures, in the API's shape. A new one settles the job's pending ones as `failed_again`.
   void add_failure(const AssignmentRow& from, const FailurePlace& place, const Failure& failure, const Verdict& verdict,
@@ -191,9 +238,14 @@ class Store {
   // One page of `select`, which ends in a WHERE clause, in the order of the column `key` from `cursor` (or null) on.
   Listing paged(std::string_view select, std::vector<Json> arguments, std::string_view key, const Json& cursor,
                 const Page& page);
+  static Listing listing_of(std::vector<Json> rows, const Page& page);  // Of up to one more than the page holds.
   static Json numeric_cursor(const Page& page);
   Json position_in(std::string_view table, const Page& page);
   void add_metric_row(const AssignmentRow& from, std::string_view kind, const Json& fields, Instant now);
+  // Spans are brought up to date as the outermost transaction ends, so that a batch of steps costs as much as one.
+  void outdate_spans(const std::string& job, int64_t first_step);
+  void refresh_spans();
+  std::optional<Caller> caller_of_session(std::string_view secret, bool is_link, Instant now);
   void drop_checkpoints(const std::string& job, int64_t first_step, int64_t last_step);
   void adopt(const IncomingBlob& blob);
   // Notes the `sha256` of rows that were deleted.
@@ -214,6 +266,8 @@ class Store {
   Database database_;
   Blobs blobs_;
   std::set<std::string> maybe_unused_;
+  std::map<std::string, int64_t> outdated_spans_;  // By job, from which step.
+  int depth_ = 0;
 };
 
 }  // namespace hone::server

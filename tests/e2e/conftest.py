@@ -1,5 +1,6 @@
 """Fixtures of the end-to-end tests, which run the programs in the folder that HONE_BUILD names."""
 
+import shutil
 import ssl
 import subprocess
 import sys
@@ -30,6 +31,20 @@ def hone(tmp_path, tiny_model):
     program = Hone(tmp_path, tiny_model)
     yield program
     program.end_all()
+
+
+@pytest.fixture
+def emulated(hone):
+    """Gives `hone` emulated GPUs, with their driver's management library."""
+    parts = BUILD / "tests/emulated"
+    if not parts.exists():
+        pytest.skip("emulated GPUs, because the CUDA trainer is not built")
+    folder = hone.folder / "bin"
+    folder.mkdir()
+    hone.program = shutil.copy(BUILD / "hone", folder)
+    for trainer in (BUILD / "hone-trainer", parts / "hone-trainer-cuda"):
+        (folder / trainer.name).symlink_to(trainer)
+    hone.env["LD_LIBRARY_PATH"] = str(parts)
 
 
 @pytest.fixture

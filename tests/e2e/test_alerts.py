@@ -75,7 +75,7 @@ def test_a_failed_job_pages_in_every_format_and_its_resume_resolves_that(hone, r
         "admin",
         "diverged",
     ]
-    assert alert["link"] == f"https://hone.example/v1/jobs/{job['id']}"
+    assert alert["link"] == f"https://hone.example/#/jobs/{job['id']}"
     assert (
         alert["command"]
         == job["resume_command"]

@@ -2,9 +2,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include <future>
+
 #include "common/environment.hpp"
 #include "common/words.hpp"
-#include "worker/agent/gpu_memory.hpp"
+#include "worker/agent/nvml.hpp"
 #include "worker/agent/runner.hpp"
 
 namespace hone::agent {
@@ -13,10 +15,36 @@ namespace {
 // A driver that must first wake eight GPUs takes tens of seconds.
 constexpr std::chrono::seconds probe_time_max{120};
 
+// A probe logs only the GPUs that it leaves out.
+class WarningSink : public Sink {
+ public:
+  void on_log(int /*rank*/, std::string_view line) override { spdlog::info("{}", line); }
+};
+
+Device run_self_test(Device device, const std::stop_token& stop) {
+  try {
+    Sink silent;
+    const piped::Up answer = run_trainer(trainer_program(device.accelerator), piped::SelfTest{device}, silent,
+                                         {.stop = stop, .time_limit = probe_time_max});
+    return std::get<piped::Probed>(answer).devices.at(0);
+  } catch (const Error& error) {
+    const FailureClass why = error.failure_class();
+    if (why == FailureClass::preempted) throw;
+    if (why == FailureClass::gpu_oom || why == FailureClass::host_oom || why == FailureClass::environment) {
+      spdlog::warn("{} could not be tested: {}", device.label(), error.cause());
+    } else {
+      device.trials["fp32"] = error.cause();
+    }
+    return device;
+  }
+}
+
+}  // namespace
+
 std::vector<Device> probe(std::string_view accelerator, const std::stop_token& stop) {
-  Sink silent;
+  WarningSink sink;
   const piped::Up answer =
-      run_trainer(trainer_program(accelerator), piped::Probe{}, silent, {.stop = stop, .time_limit = probe_time_max});
+      run_trainer(trainer_program(accelerator), piped::Probe{}, sink, {.stop = stop, .time_limit = probe_time_max});
   std::vector<Device> devices = std::get<piped::Probed>(answer).devices;
   if (devices.empty()) {
     throw Error(FailureClass::unsupported_hardware, "the trainer found none",
@@ -24,12 +52,25 @@ std::vector<Device> probe(std::string_view accelerator, const std::stop_token& s
   }
   // What a stranger holds now may be free tomorrow.
   for (Device& device : devices) {
-    if (is_occupied(device)) device.memory_bytes += memory_in_use(device).value_or(0);
+    if (const Reading reading = read_gpu(device); is_occupied(reading))
+      device.memory_bytes += *reading.memory_used_bytes;
   }
   return devices;
 }
 
-}  // namespace
+std::vector<Device> test_devices(std::vector<Device> devices, const std::stop_token& stop) {
+  std::map<std::string, std::shared_future<Device>> tests;  // Shares of one device have one test.
+  for (const Device& device : devices) {
+    if (!tests.contains(device.uuid)) tests[device.uuid] = std::async(std::launch::async, run_self_test, device, stop);
+  }
+  for (Device& device : devices) {
+    const Device& tested = tests.at(device.uuid).get();
+    device.precisions = tested.precisions;
+    device.libraries = tested.libraries;
+    device.trials = tested.trials;
+  }
+  return devices;
+}
 
 std::vector<Device> find_devices(std::string_view accelerator, const std::stop_token& stop) {
   if (accelerator == "cpu") return probe("cpu", stop);

@@ -10,9 +10,15 @@
 
 namespace hone::agent {
 
+// What the trainer for cpu or cuda can use. Throws Error saying why that is nothing.
+std::vector<Device> probe(std::string_view accelerator, const std::stop_token& stop);
+
 // Never empty. For cpu, all the cores as one device; for cuda, the GPUs, or an Error that says why there are none; for
 // auto, the GPUs if there are any and otherwise the cores.
 std::vector<Device> find_devices(std::string_view accelerator, const std::stop_token& stop);
+
+// The same devices after the trainer's self-test, which runs on all at once. One that it kills or hangs has a defect.
+std::vector<Device> test_devices(std::vector<Device> devices, const std::stop_token& stop);
 
 // What preflight plans for: this machine's first such device, or a GPU of unknown size if cuda is asked for in vain.
 Device preflight_device(std::string_view accelerator, const std::stop_token& stop);

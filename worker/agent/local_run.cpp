@@ -6,8 +6,8 @@
 #include "common/environment.hpp"
 #include "common/waiting.hpp"
 #include "proto/recovery/recovery.hpp"
-#include "worker/agent/gpu_memory.hpp"
 #include "worker/agent/inventory.hpp"
+#include "worker/agent/nvml.hpp"
 #include "worker/agent/output_folder.hpp"
 #include "worker/agent/task_group.hpp"
 
@@ -27,7 +27,8 @@ std::vector<Device> order_devices(std::vector<Device> found, int count, const La
   if (found.front().accelerator != "cuda" || variable(share_gpu_variable)) return take_devices(std::move(found), count);
   if (launch.tasks == 1) {
     std::vector<Device> ordered;
-    std::ranges::copy_if(found, std::back_inserter(ordered), std::not_fn(is_occupied));
+    std::ranges::copy_if(found, std::back_inserter(ordered),
+                         [](const Device& device) { return !is_occupied(read_gpu(device)); });
     std::ranges::copy_if(found, std::back_inserter(ordered), [&](const Device& device) {
       return std::ranges::count(ordered, device.index, &Device::index) == 0;
     });

@@ -106,9 +106,8 @@ TEST_CASE_FIXTURE(Offered, "a silent worker is flagged within 5 s, and its silen
 TEST_CASE_FIXTURE(Offered, "jobs that are stuck on one thing share one alert, which resolves itself") {
   for (int count = 0; count < 2; ++count) {
     submit("resources: {accelerator: cuda}");
-    send(link,
-         wire::Reports{{{store().assignments_of(store().jobs({.descending = true}, {}, {}).rows.at(0)["id"]).at(0).id,
-                         1, piped::Checked{}}}});
+    send(link, wire::Reports{{{store().assignments_of(store().jobs({.descending = true}, {}).rows.at(0)["id"]).at(0).id,
+                               1, piped::Checked{}}}});
   }
   wait(stall - 1s, {link});
   CHECK(alerts("kind") == "[]");

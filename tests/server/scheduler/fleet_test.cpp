@@ -145,8 +145,8 @@ TEST_CASE_FIXTURE(Offered, "an unknown report is skipped, and a malformed one fa
 TEST_CASE_FIXTURE(Offered, "a job's log is bounded in lines and in their length") {
   report(link,
          {wire::Log{0, std::vector<std::string>(log_lines_max + 1, "line")}, wire::Log{0, {std::string(9999, 'x')}}});
-  CHECK(store().history(History::logs, id, {.limit = 1}).rows.at(0)["id"] == 3);
-  CHECK(store().history(History::logs, id, {.limit = 1, .descending = true}).rows.at(0)["text"] ==
+  CHECK(store().logs(id, {}, {.limit = 1}).rows.at(0)["id"] == 3);
+  CHECK(store().logs(id, {}, {.limit = 1, .descending = true}).rows.at(0)["text"] ==
         std::string(log_line_bytes_max, 'x'));
 }
 

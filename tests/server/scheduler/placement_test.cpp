@@ -17,6 +17,18 @@ TEST_CASE("jobs choose by priority and then by age, and one that cannot run hold
   CHECK(outcomes({jobs, {cpu_worker("a"), cpu_worker("b")}}) == Outcomes{"b", all_busy, "a", never("a GPU")});
 }
 
+TEST_CASE("a device gets only the work that its self-test allows") {
+  WorkerRow worker = gpu_worker("a", 80, 2);
+  for (Device& device : worker.devices) device.trials = {{"fp32", ""}, {"collectives", "NCCL did not start"}};
+  CHECK(outcome(queued(), {worker}) == "a");
+  CHECK(outcome(queued({.devices = 2, .min_devices = 2}), {worker}) ==
+        never("devices that passed the self-test of NCCL or Gloo"));
+
+  for (Device& device : worker.devices) device.trials = {{"fp32", "a product was wrong"}};
+  CHECK(outcome(queued(), {worker, cpu_worker("b")}) == "b");
+  CHECK(outcome(queued(), {worker}) == "Waiting for a GPU of worker a to pass its self-test.");
+}
+
 TEST_CASE("a busy device takes no second attempt, and a preflight occupies none") {
   WorkerRow worker = cpu_worker("a");
   worker.devices.push_back(worker.devices.front());

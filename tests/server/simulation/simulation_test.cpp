@@ -178,7 +178,7 @@ class Story {
     now_ += turn_time;
     mend();
     fleet_->settle(now_);
-    expect(store_.jobs({}, {}, {}).rows.size() == jobs_.size(), "no job is lost or doubled");
+    expect(store_.jobs({}, {}).rows.size() == jobs_.size(), "no job is lost or doubled");
     for (const std::string& id : jobs_) {
       int64_t step = 0;
       for (const Json& row : store_.history(History::metrics, id, {}).rows) {

@@ -123,7 +123,7 @@ TEST_CASE("the controller keeps each of many concurrent changes or none of it") 
         CHECK(std::string(error.what()) == "refused");
       }
       bool known = false;
-      controller.read([&](Store& store) { known = store.authenticate(token).has_value(); });
+      controller.read([&](Store& store) { known = store.authenticate(token, {}).has_value(); });
       return known;
     }));
   }

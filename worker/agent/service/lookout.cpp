@@ -3,8 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include "common/waiting.hpp"
-#include "worker/agent/gpu_memory.hpp"
 #include "worker/agent/hub/cache.hpp"
+#include "worker/agent/nvml.hpp"
 
 namespace hone::agent {
 namespace {
@@ -24,8 +24,11 @@ Lookout::Lookout(std::vector<Device> devices) : devices_(std::move(devices)) {
 
 void Lookout::look(bool at_cache) {
   std::vector<int> occupied;
+  std::vector<Reading> readings(devices_.size(), meter_.read());
   for (int slot = 0; slot < std::ssize(devices_); ++slot) {
-    if (is_occupied(devices_[slot])) occupied.push_back(slot);
+    if (devices_[slot].accelerator == "cpu") continue;
+    readings[slot] = read_gpu(devices_[slot]);
+    if (is_occupied(readings[slot])) occupied.push_back(slot);
   }
   std::optional<std::vector<std::string>> models;
   try {
@@ -36,8 +39,14 @@ void Lookout::look(bool at_cache) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(occupied, [&](int slot) { return used_since_look_.contains(slot); });
   used_since_look_.clear();
+  readings_ = std::move(readings);
   holdings_.occupied = std::move(occupied);
   if (models) holdings_.models = std::move(*models);
+}
+
+std::vector<Reading> Lookout::readings() {
+  const std::scoped_lock lock(mutex_);
+  return readings_;
 }
 
 wire::Holdings Lookout::holdings(const std::set<int>& in_use) {

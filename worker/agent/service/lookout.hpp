@@ -5,10 +5,11 @@
 #include <thread>
 
 #include "proto/messages/worker.hpp"
+#include "worker/agent/service/machine_meter.hpp"
 
 namespace hone::agent {
 
-// Keeps looking at a worker's GPUs and its hub cache, on a thread of its own: either may be slow to answer, and
+// Keeps looking at a worker's devices and its hub cache, on a thread of its own: either may be slow to answer, and
 // heartbeats must not wait for that.
 class Lookout {
  public:
@@ -18,11 +19,16 @@ class Lookout {
   // `in_use` are the slots that hone itself is running something on. Call it whenever they may have changed.
   wire::Holdings holdings(const std::set<int>& in_use);
 
+  // By slot.
+  std::vector<Reading> readings();
+
  private:
   void look(bool at_cache);
 
   std::vector<Device> devices_;
+  MachineMeter meter_;
   std::mutex mutex_;
+  std::vector<Reading> readings_;
   wire::Holdings holdings_;
   std::set<int> used_since_look_;  // What was found on these may be hone's own.
   std::jthread thread_;

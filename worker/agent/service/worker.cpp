@@ -42,6 +42,12 @@ wire::Hello hello_of(const WorkerOptions& options) {
           .builtin = options.devices.empty()};
 }
 
+// Notes what is to be told, and gives it if it is news.
+template <class State>
+std::optional<State> if_changed(State& told, const State& now) {
+  return std::exchange(told, now) == now ? std::nullopt : std::optional(now);
+}
+
 }  // namespace
 
 class Worker::Loop {
@@ -111,6 +117,7 @@ class Worker::Loop {
 
     welcome_.reset();
     bool said_leaving = false;
+    std::vector<Reading> told_readings;
     Stopwatch since_heard;
     Stopwatch since_beat;
     while (!board_.inheritance_delivered()) {
@@ -119,9 +126,8 @@ class Worker::Loop {
       const wire::Welcome terms = welcome_.value_or(wire::Welcome());
       if (welcome_ && (since_beat.seconds() >= terms.heartbeat_seconds || said_leaving != leaving_.has_value())) {
         said_leaving = leaving_.has_value();
-        const bool changed = std::exchange(hello_.holdings, holdings) != holdings;
-        socket.send(
-            wire::encode(wire::Up(wire::Heartbeat{said_leaving, changed ? std::optional(holdings) : std::nullopt})));
+        socket.send(wire::encode(wire::Up(wire::Heartbeat{said_leaving, if_changed(hello_.holdings, holdings),
+                                                          if_changed(told_readings, lookout_.readings())})));
         since_beat.restart();
       }
       if (left) return;

@@ -38,6 +38,9 @@ class Backend {
   // Everything of the back end's that moves bits, by name: instruction set, threads, libraries, attention path.
   virtual std::map<std::string, std::string> identity() const = 0;
 
+  // After prepare: why attention does not take the fastest path that the back end has, if so.
+  virtual std::optional<std::string> attention_setback() const { return std::nullopt; }
+
   // The queue that operations go to, for a library that must order its work with them; null if they run as they are
   // called.
   virtual void* stream() const { return nullptr; }

@@ -18,6 +18,14 @@ void check_weights(const Job& job, std::vector<std::string>& warnings) {
   }
 }
 
+std::vector<Support> support_for(const Job& job, const Sizing& sizing, const Device& device) {
+  std::vector<Support> used{precision_support(device, sizing.precision)};
+  if (device.accelerator != "cpu") used.push_back(attention_support(device, job.model.head_size(), sizing.precision));
+  used.push_back(resume_support(device));
+  if (sizing.ranks > 1) used.push_back(collectives_support(device));
+  return used;
+}
+
 }  // namespace
 
 Preflight preflight(const piped::LocalJob& local, int samples) {
@@ -40,6 +48,9 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
                    .memory_bytes = predicted_memory(job, sizing, local.device),
                    .least_memory_bytes = least_memory_on(resources.devices),
                    .shrunk_memory_bytes = least_memory_on(resources.min_devices.value_or(resources.devices)),
+                   .device = local.device.name,
+                   .device_memory_bytes = local.device.memory_bytes,
+                   .support = support_for(job, sizing, local.device),
                    .warnings = job.data.warnings,
                    .samples = job.data.samples};
   if (job.data.eval) report.eval = job.data.eval->counts();
@@ -51,7 +62,8 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
                     job.spec.train.batch_size, resources.devices));
   }
   check_weights(job, report.warnings);
-  if (const auto shortage = memory_shortage(job, sizing, local.device)) report.warnings.emplace_back(shortage->what());
+  if (const auto shortage = memory_shortage(job, sizing, local.device))
+    report.shortage = report.warnings.emplace_back(shortage->what());
   return report;
 }
 

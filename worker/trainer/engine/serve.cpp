@@ -8,18 +8,20 @@
 
 #include "worker/trainer/engine/channel.hpp"
 #include "worker/trainer/engine/preflight.hpp"
+#include "worker/trainer/self_test/self_test.hpp"
 
 namespace hone::trainer {
 namespace {
 
 piped::Up answer(const piped::Down& request, const Platform& platform, Channel& channel) {
-  return std::visit(Overloaded{[&](const piped::Probe&) -> piped::Up { return piped::Probed{platform.probe()}; },
-                               [](const piped::Check& check) -> piped::Up {
-                                 return piped::Checked{preflight(check.job, check.samples)};
-                               },
-                               [&](const piped::Train& attempt) { return train(attempt, platform, channel); },
-                               [](const auto& /*nothing_to_do*/) -> piped::Up { return piped::Stopped{}; }},
-                    request);
+  return std::visit(
+      Overloaded{
+          [&](const piped::Probe&) -> piped::Up { return piped::Probed{platform.probe()}; },
+          [&](const piped::SelfTest& test) -> piped::Up { return piped::Probed{{self_test(platform, test.device)}}; },
+          [](const piped::Check& check) -> piped::Up { return piped::Checked{preflight(check.job, check.samples)}; },
+          [&](const piped::Train& attempt) { return train(attempt, platform, channel); },
+          [](const auto& /*nothing_to_do*/) -> piped::Up { return piped::Stopped{}; }},
+      request);
 }
 
 }  // namespace

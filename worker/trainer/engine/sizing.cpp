@@ -24,9 +24,8 @@ AcceleratorTraits traits_of(const Device& device) {
 uint64_t workspace_allowance(const Job& job, const Sizing& sizing, const Device& device) {
   constexpr int64_t mib = int64_t{1} << 20;
   if (device.accelerator != "cuda") return 64 * mib;  // NCCL's buffers are taken before the free memory is measured.
-  const std::string& capability = device.capability;
-  const bool may_use_cudnn = capability.empty() || capability.starts_with("9.") || capability.starts_with("10.");
-  if (sizing.precision != "bf16" || !may_use_cudnn) return 256 * mib;
+  const SupportLevel fast = attention_support(device, job.model.head_size(), sizing.precision).status;
+  if (fast != SupportLevel::verified && fast != SupportLevel::expected) return 256 * mib;
   // cuDNN's repeatable backward pass keeps a row's scores in bf16; rows too long for that take another path.
   const int64_t scores = job.model.heads() * job.longest_row() * job.longest_row() * size_of(DType::bf16);
   return 2048 * mib + std::clamp(scores, 512 * mib, 4096 * mib);
@@ -41,8 +40,9 @@ std::string choose_precision(const Job& job, const Device& device) {
   if (device.precisions.empty()) return asked != "auto" ? asked : device.accelerator == "cuda" ? "bf16" : "fp32";
   if (asked == "auto") return device.precisions.front();
   if (has_precision(device, asked)) return asked;
-  throw Error(FailureClass::unsupported_hardware, fmt::format("precision: {} cannot train in {}", device.name, asked),
-              fmt::format("use auto or {}", fmt::join(device.precisions, " or ")));
+  const Support lack = precision_support(device, asked);
+  throw Error(FailureClass::unsupported_hardware,
+              fmt::format("precision: {} cannot train in {}: {}", device.name, asked, lack.reason), lack.remedy);
 }
 
 bool fits(const Job& job, const Sizing& sizing, const Device& device, double share) {

@@ -97,9 +97,13 @@ void gemm(float alpha, const Operand& a, const Operand& b, float beta, const Ten
   }
 }
 
-std::string gemm_identity() {
+std::string gemm_version() {
   const dnnl_version_t* version = dnnl_version();
-  return fmt::format("oneDNN {}.{}.{}, instruction set {:#x}", version->major, version->minor, version->patch,
+  return fmt::format("{}.{}.{}", version->major, version->minor, version->patch);
+}
+
+std::string gemm_identity() {
+  return fmt::format("oneDNN {}, instruction set {:#x}", gemm_version(),
                      static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
 }
 

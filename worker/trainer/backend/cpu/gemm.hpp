@@ -19,5 +19,6 @@ void parallel_gemm(float alpha, const Operand& a, const Operand& b, float beta, 
 
 // The library behind gemm, its version and the instruction set that it chose.
 std::string gemm_identity();
+std::string gemm_version();
 
 }  // namespace hone::trainer::cpu

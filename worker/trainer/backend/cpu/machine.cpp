@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "common/files.hpp"
+#include "worker/trainer/backend/cpu/gemm.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
 
 namespace hone::trainer::cpu {
@@ -73,7 +74,8 @@ Device describe_machine() {
           .memory_bytes = free_memory(),
           .threads = usable_threads(),
           .capability = row_kernels().instruction_set,
-          .precisions = {"fp32"}};
+          .precisions = {"fp32"},
+          .libraries = {{"oneDNN", gemm_version()}}};
 }
 
 }  // namespace hone::trainer::cpu

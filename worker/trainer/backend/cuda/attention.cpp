@@ -31,6 +31,7 @@ auto fields_of(const AttentionShape& shape) {
 void Attention::prepare(const Workload& workload) {
   plain_.reserve(workload);
   const bool try_cudnn = cudnn_allowed() && workload.dtype == DType::bf16;
+  if (!try_cudnn) setback_ = cudnn_allowed() ? "cuDNN's attention needs bf16" : "HONE_CUDA_ATTENTION is plain";
   for (const AttentionShape& shape : workload.attention) {
     paths_.push_back(try_cudnn ? choose_path(shape, workload) : "plain");
   }
@@ -39,7 +40,10 @@ void Attention::prepare(const Workload& workload) {
 
 std::string Attention::choose_path(const AttentionShape& shape, const Workload& workload) {
   const std::vector<PlanSize> sizes = plan_sizes(shape, workload);
-  if (sizes.empty()) return "plain";
+  if (sizes.empty()) {
+    setback_ = "cuDNN would need too much memory";
+    return "plain";
+  }
   try {
     auto cudnn = std::make_unique<CudnnAttention>(context_, workspace_, shape, sizes, workload.rows_max);
     verify_cudnn(context_, *cudnn, plain_);
@@ -47,6 +51,7 @@ std::string Attention::choose_path(const AttentionShape& shape, const Workload& 
   } catch (const Error& error) {
     if (error.failure_class() != FailureClass::unsupported_hardware) throw;
     spdlog::warn("Using hone's own attention, which is slower: {}", error.cause());
+    setback_ = error.cause();
     return "plain";
   }
 

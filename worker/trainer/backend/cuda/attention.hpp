@@ -17,6 +17,7 @@ class Attention {
   void prepare(const Workload& workload);
   // The path of each prepared shape: "plain", or "cudnn" and its plans as rows x length.
   std::string identity() const;
+  const std::optional<std::string>& setback() const { return setback_; }
 
   void set_rows(std::span<const int32_t> lengths);
   void run(const AttentionForward& op);
@@ -31,6 +32,7 @@ class Attention {
   Scratch workspace_{context_, "cuDNN's attention workspace"};
   std::vector<std::unique_ptr<CudnnAttention>> cudnn_;
   std::vector<std::string> paths_;
+  std::optional<std::string> setback_;
 };
 
 }  // namespace hone::trainer::gpu

@@ -81,6 +81,8 @@ class CudaBackend final : public Backend {
             {"attention", attention_.identity()}};
   }
 
+  std::optional<std::string> attention_setback() const override { return attention_.setback(); }
+
   void* stream() const override { return context_.stream(); }
 
   void upload(const void* from, const Tensor& to) override { context_.upload(from, to.data, dense_bytes(to)); }
@@ -128,7 +130,8 @@ Device describe_gpu(int index) {
   if (status == cudaSuccess) status = cudaMemGetInfo(&free, &total);
   // Asking made a context, which would hold hundreds of megabytes on a GPU that this process may never use.
   if (!any_opened) check(cudaDeviceReset(), doing);
-  check(status, doing);
+  if (status != cudaSuccess)
+    throw failure(status, doing).at(fmt::format("{} of capability {}", name_of(properties), capability_of(properties)));
 
   Device device{.accelerator = "cuda",
                 .index = index,
@@ -137,7 +140,9 @@ Device describe_gpu(int index) {
                 .capability = capability_of(properties),
                 .precisions = {"fp32"},
                 .uuid = uuid_of(properties),
-                .driver = driver_version()};
+                .driver = driver_version(),
+                .shared_memory_bytes = properties.sharedMemPerBlockOptin,
+                .libraries = {{"CUDA", cuda_version_name(CUDART_VERSION)}, {"cuDNN", cudnn_version()}}};
   if (properties.major >= first_bf16_generation) device.precisions.insert(device.precisions.begin(), "bf16");
   return device;
 }

@@ -108,7 +108,7 @@ class NcclCollectives final : public Collectives {
   std::string identity() const override {
     int version = 0;
     ncclGetVersion(&version);
-    return fmt::format("NCCL {}", version);
+    return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   }
 
  private:

@@ -18,4 +18,13 @@ hone_configure(cuda_operation_tests FOLDERS operations LINKS hone_test_support h
 target_compile_options(cuda_operation_tests PRIVATE -Og)
 
 hone_test(cuda_test FOLDERS none LINKS cuda_operation_tests hone_cuda)
-hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated)
+hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated hone_self_test)
+
+# For tests/e2e: the whole trainer over emulated GPUs, and their driver's management library.
+add_executable(emulated_trainer)
+hone_configure(emulated_trainer FOLDERS program LINKS hone_engine hone_cuda_emulated)
+add_library(emulated_nvml SHARED nvml/nvml.cpp)
+set_target_properties(emulated_trainer PROPERTIES
+  OUTPUT_NAME hone-trainer-cuda RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated)
+set_target_properties(emulated_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated)

@@ -5,6 +5,7 @@
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
+#include "worker/trainer/self_test/self_test.hpp"
 
 namespace hone::trainer::testing {
 namespace {
@@ -51,6 +52,29 @@ TEST_CASE_FIXTURE(UsualMachine, "the probe says why no GPU is usable") {
   check_error(probe, FailureClass::environment, {"sees no GPU", "CUDA_VISIBLE_DEVICES"});
   machine = {.generation = 6};
   check_error(probe, FailureClass::unsupported_hardware, {"GPU 0", "no code for", "CMAKE_CUDA_ARCHITECTURES"});
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "the self-test finds each way in which a GPU falls short") {
+  const auto test = [] { return self_test(cuda_platform(), first_gpu()); };
+  const Device sound = test();
+  for (const char* feature : {"fp32", "bf16", "attention_64", "attention_256", "exact_resume"})
+    CHECK(sound.trials.at(feature).empty());
+  CHECK(sound.trials.at("collectives") == "this trainer was built without NCCL");
+
+  machine = {.wrong_products = DType::f32};
+  CHECK(test().defect().value().starts_with("a matrix product gave "));
+
+  machine = {.wrong_products = DType::bf16};
+  CHECK(test().precisions == std::vector<std::string>{"fp32"});
+
+  machine = {.unsteady_products = true, .cudnn = emulator::Cudnn::zero_gradients};
+  const Device shaky = test();
+  CHECK(shaky.precisions == sound.precisions);
+  CHECK(shaky.trials.at("attention_128").starts_with("cuDNN's query gradients differ"));
+  CHECK(shaky.trials.at("exact_resume") == "a matrix product gave other bits the second time");
+
+  machine = {.memory_bytes = 1000};
+  check_error(test, FailureClass::gpu_oom, {"too little"});
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "a fault on the GPU comes back in its class") {

@@ -110,6 +110,8 @@ struct Problem {
         float value = alpha * sums[row];
         if (beta != 0) value += beta * read(c, out.dtype, col * layouts[2].leading + row);
         if (product.epilogue == CUBLASLT_EPILOGUE_BIAS) value += read(product.bias, out.dtype, row);
+        if (machine.wrong_products == out.dtype && row == 3 && col == 5) value += 2;
+        if (machine.unsteady_products && counts.waits % 2 == 0) value *= 1 + 1e-6F;
         write(d, out.dtype, col * out.leading + row, value);
       }
     }

@@ -25,7 +25,9 @@ struct Machine {
   int gpus = 1;
   int generation = 9;
   uint64_t memory_bytes = uint64_t{16} << 30;
-  cudaError_t fault = cudaSuccess;  // What waiting for the GPU returns.
+  cudaError_t fault = cudaSuccess;               // What waiting for the GPU returns.
+  std::optional<trainer::DType> wrong_products;  // One value of each product of this type is off.
+  bool unsteady_products = false;                // They differ in their last bits from one time to the next.
   Blas blas = Blas::usual;
   Cudnn cudnn = Cudnn::works;
 };

@@ -123,10 +123,12 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return driver_status();
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*index*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   *properties = {.name = "Emulated GPU"};
   properties->major = machine.generation;
   properties->multiProcessorCount = 1;
+  properties->sharedMemPerBlockOptin = 48 << 10;
+  properties->uuid.bytes[15] = static_cast<char>(index);
   return cudaSuccess;
 }
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "proto/hardware/support.hpp"
+
+namespace hone::cli {
+
+// A line for each feature: its status, the reason and the remedy.
+void print_support(std::span<const Support> support);
+
+}  // namespace hone::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+// What is known of NVIDIA's GPUs without having one at hand.
+
+#include <span>
+
+#include "proto/hardware/device.hpp"
+
+namespace hone {
+
+struct Generation {
+  std::string_view capability;
+  std::string_view name;
+  int shared_memory_kib = 0;  // For one block.
+  bool bf16 = false;
+  bool fp8 = false;
+  // The largest head for which cuDNN has a repeatable backward pass over packed rows; 0 if it has none.
+  int fast_head_size_max = 0;
+  std::string_view build_advice;  // If a default build with CUDA 13 has no code for it.
+};
+
+struct Card {
+  std::string_view name;
+  std::string_view capability;
+  int memory_gb = 0;  // As it is sold.
+};
+
+// That of the nearest capability at or below this one with the same major number, if there is any.
+const Generation* find_generation(std::string_view capability);
+
+std::span<const Card> known_cards();
+
+// The card as a worker would report it before its self-test.
+Device describe_card(const Card& card);
+
+// Takes "A10", "a100-80gb" and "NVIDIA GeForce RTX 4090" alike. Throws Error(bad_config), listing the known ones.
+const Card& find_card(std::string_view name);
+
+}  // namespace hone

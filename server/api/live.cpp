@@ -1,0 +1,92 @@
+// What a client needs to stay current: the totals, and word of every change.
+
+#include <charconv>
+
+#include "server/api/call.hpp"
+
+namespace hone::server {
+namespace {
+
+constexpr int64_t events_at_once = 1000;
+constexpr double ping_seconds = 5;
+
+class Feed {
+ public:
+  Feed(Controller& controller, std::string token, int64_t last_event)
+      : controller_(controller), token_(std::move(token)), last_event_(last_event) {}
+
+  std::optional<std::string> operator()() {
+    const Controller::Revisions now = controller_.revisions();
+    std::string text;
+    if (now.store != told_.store || since_word_.seconds() > ping_seconds) {
+      if (!read_events(text)) return std::nullopt;
+      if (now.store != told_.store) text += "event: change\ndata: {}\n\n";
+      if (text.empty()) text = "event: ping\ndata: {}\n\n";
+      if (!is_behind_) told_.store = now.store;
+      since_word_.restart();
+    }
+    if (std::exchange(told_.readings, now.readings) != now.readings) text += "event: readings\ndata: {}\n\n";
+    return text;
+  }
+
+ private:
+  // Returns whether the token still serves.
+  bool read_events(std::string& text) {
+    bool allowed = false;
+    controller_.read([&](Store& store) {
+      allowed = store.authenticate(token_, wall_clock()).has_value();
+      const std::vector<Json> events = store.events_after(last_event_, events_at_once);
+      is_behind_ = std::ssize(events) == events_at_once;
+      for (const Json& event : events) {
+        last_event_ = event["id"];
+        text += fmt::format("id: {}\nevent: job\ndata: {}\n\n", last_event_, dump_json(event));
+      }
+    });
+    return allowed;
+  }
+
+  Controller& controller_;
+  std::string token_;
+  int64_t last_event_;
+  bool is_behind_ = false;
+  Controller::Revisions told_{-1, -1};  // So that a new client hears of both at once.
+  Stopwatch since_word_;
+};
+
+// The sum of a tally's rows for each of these statuses.
+Json totals_of(const std::vector<Json>& rows, std::initializer_list<const char*> statuses) {
+  Json totals;
+  for (const char* status : statuses) {
+    int64_t total = 0;
+    for (const Json& row : rows) total += row["status"] == status ? row["value"].get<int64_t>() : 0;
+    totals[status] = total;
+  }
+  return totals;
+}
+
+}  // namespace
+
+Reply get_summary(const Call& call) {
+  Json summary = {
+      {"object", "summary"}, {"version", HONE_VERSION}, {"now", in_seconds(wall_clock().time_since_epoch())}};
+  call.controller.read([&](Store& store) {
+    summary["jobs"] = totals_of(store.tally(Store::Tally::jobs),
+                                {"validating", "queued", "running", "paused", "succeeded", "failed", "cancelled"});
+    summary["alerts"] = totals_of(store.tally(Store::Tally::alerts), {"firing", "acknowledged"});
+  });
+  return json_response(summary);
+}
+
+Reply get_stream(const Call& call) {
+  int64_t last_event = 0;
+  if (const std::optional<std::string> given = find_field(call.request.headers, "last-event-id")) {
+    const char* const end = given->data() + given->size();
+    const auto [stop, error] = std::from_chars(given->data(), end, last_event);
+    if (error != std::errc() || stop != end) throw bad_parameter("Last-Event-ID", *given, "the id of an event");
+  } else {
+    call.controller.read([&](Store& store) { last_event = store.last_event(); });
+  }
+  return Stream{Feed(call.controller, bearer_token(call.request).value(), last_event)};
+}
+
+}  // namespace hone::server

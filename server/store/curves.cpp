@@ -1,0 +1,85 @@
+// Metrics for charts. Each level of spans summarises sixteen rows of the one below, with the metrics as level 0.
+
+#include "server/store/store.hpp"
+
+namespace hone::server {
+namespace {
+
+constexpr int span_bits = 4;
+constexpr int span_levels = 5;
+
+// The highest level whose spans are no wider than this.
+int level_within(int64_t steps) {
+  int level = 0;
+  while (level < span_levels && steps >> (span_bits * (level + 1)) > 0) ++level;
+  return level;
+}
+
+}  // namespace
+
+HONE_DEFINE_JSON(Curve, step, mean, min, max);
+
+CurveRange CurveRange::of(int64_t first_step, int64_t last_step, int64_t points) {
+  int64_t width = std::max<int64_t>((last_step - first_step) / points, 1);
+  for (;; ++width) {
+    const int64_t unit = int64_t{1} << (span_bits * level_within(width));
+    width = (width + unit - 1) / unit * unit;
+    if (last_step / width - first_step / width < points) break;
+  }
+  return {first_step / width * width, (last_step / width + 1) * width - 1, width};
+}
+
+void Store::outdate_spans(const std::string& job, int64_t first_step) {
+  int64_t& from = outdated_spans_.try_emplace(job, first_step).first->second;
+  from = std::min(from, first_step);
+  if (depth_ == 0) refresh_spans();
+}
+
+void Store::refresh_spans() {
+  static const std::string fields = fmt::format("IN ('{}')", fmt::join(curve_fields, "', '"));
+  static const std::string drop = "DELETE FROM spans WHERE job = ? AND level = ? AND slot >= ? AND field " + fields;
+  static const std::string from_metrics = fmt::format(R"(
+      INSERT INTO spans SELECT job, ?2, key, step >> {0}, max(step), count(*), total(value), min(value), max(value)
+      FROM metrics, json_each(fields)
+      WHERE job = ?1 AND kind IN ('eval', 'step') AND step >= ?3 << {0} AND key {1} AND value IS NOT NULL
+      GROUP BY key, step >> {0})",
+                                                      span_bits, fields);
+  static const std::string from_spans = fmt::format(R"(
+      INSERT INTO spans SELECT job, ?2, field, slot >> {0}, max(last_step), sum(count), total(sum), min(min), max(max)
+      FROM spans WHERE job = ?1 AND level = ?2 - 1 AND field {1} AND slot >= ?3 << {0}
+      GROUP BY field, slot >> {0})",
+                                                    span_bits, fields);
+  for (const auto& [job, first_step] : std::exchange(outdated_spans_, {})) {
+    for (int level = 1; level <= span_levels; ++level) {
+      const int64_t slot = first_step >> (span_bits * level);
+      database_.run(drop, job, level, slot);
+      database_.run(level == 1 ? from_metrics : from_spans, job, level, slot);
+    }
+  }
+}
+
+Curve Store::curve(const std::string& job, std::string_view field, const CurveRange& range) {
+  const int level = level_within(range.steps_per_point);
+  const int shift = span_bits * level;
+  const std::vector<Json> rows = level == 0 ? database_.run(R"(
+      SELECT max(step) AS step, avg(value) AS mean, min(value) AS min, max(value) AS max
+      FROM (SELECT step, fields ->> ?3 AS value FROM metrics WHERE job = ?1 AND kind = ?2 AND step BETWEEN ?4 AND ?5)
+      WHERE value IS NOT NULL GROUP BY step / ?6 ORDER BY 1)",
+                                                            job, field == "eval_loss" ? "eval" : "step", field,
+                                                            range.first_step, range.last_step, range.steps_per_point)
+                                            : database_.run(R"(
+      SELECT max(last_step) AS step, total(sum) / sum(count) AS mean, min(min) AS min, max(max) AS max FROM spans
+      WHERE job = ?1 AND level = ?2 AND field = ?3 AND slot BETWEEN ?4 AND ?5 GROUP BY slot / ?6 ORDER BY 1)",
+                                                            job, level, field, range.first_step >> shift,
+                                                            range.last_step >> shift, range.steps_per_point >> shift);
+  Curve curve;
+  for (const Json& row : rows) {
+    curve.step.push_back(row["step"]);
+    curve.mean.push_back(row["mean"]);
+    curve.min.push_back(row["min"]);
+    curve.max.push_back(row["max"]);
+  }
+  return curve;
+}
+
+}  // namespace hone::server

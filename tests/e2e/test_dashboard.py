@@ -1,0 +1,277 @@
+"""The dashboard in Chromium, against a real server and worker. Every test fails on any error in the console."""
+
+import os
+import re
+import signal
+import subprocess
+import tarfile
+
+import pytest
+import yaml
+from browser import CHROMIUM, PHONE, Tab, chromium
+from harness import DIVERGING, ENDLESS, WEIGHTS, chat_rows, wait_until
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("the dashboard, because Chromium is not installed")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def tab(browser, server):
+    tab = Tab(browser, server, permissions=["clipboard-read"])
+    yield tab
+    tab.context.close()
+    assert tab.complaints == []
+
+
+def field(tab, key):
+    return tab.page.locator(f"[name='{key}']")
+
+
+def last_charted_step(tab):
+    label = tab.card("Loss").get_by_role("img").get_attribute("aria-label")
+    return int(re.search(r"step ([\d,]+),", label)[1].replace(",", ""))
+
+
+def test_from_signing_in_through_a_killed_trainer_to_the_adapter(hone, server, tab):
+    page = tab.page
+    server.worker()
+    page.goto(hone.run("dashboard").stdout.strip())
+    expect(page.get_by_text("No jobs yet")).to_be_visible()
+    assert "code=" not in page.url
+
+    tab.follow("New job")
+    page.get_by_label("Spec as YAML").fill(
+        "train: {steps: 1000000, learning_rate: 3e-3}\ncheckpoint: {every_steps: 50}\n"
+    )
+    field(tab, "name").fill(MARKUP)
+    field(tab, "model").fill(str(hone.model))
+    tab.drop(page.locator(".drop"), "sums.jsonl", chat_rows(30))
+    expect(page.get_by_text("sums.jsonl")).to_be_visible()
+    expect(tab.card("Preflight").locator(".sample mark").first).to_contain_text("0.")
+    expect(page.get_by_label("Memory forecast")).to_be_visible()
+    tab.press("Submit job")
+
+    tab.expect_status("running")
+    expect(page.locator("h1")).to_contain_text(MARKUP)
+    job = page.url.rpartition("/")[2]
+    loss, step = page.locator(".stat", has_text=re.compile("^Loss")).locator("dd"), last_charted_step(tab)
+    expect(loss).not_to_have_text(loss.inner_text())
+    wait_until(lambda: last_charted_step(tab) > step, "the chart grows")
+
+    wait_until(lambda: server.items(job, "checkpoints"), "there is a checkpoint")
+    os.kill(server.trainer(job), signal.SIGKILL)
+    expect(tab.card("Failures")).to_contain_text(re.compile("crash.*SIGKILL.*recovered", re.DOTALL))
+    expect(tab.card("Where the time went")).to_contain_text("Attempt 2")
+    tab.follow("On-call")
+    expect(tab.card("Healed itself")).to_contain_text(MARKUP)
+    expect(tab.card("Needs a person")).to_contain_text("Nothing needs you")
+
+    tab.follow(MARKUP)
+    tab.press("Pause")
+    tab.expect_status("paused")
+    tab.press("Change and resume")
+    page.get_by_label("Settings to change").fill(f"train.steps: {server.job(job)['step'] + 5}")
+    tab.press("Resume", page.get_by_role("dialog"))
+    tab.expect_status("succeeded")
+    with tarfile.open(tab.download("Download adapter")) as archive:
+        assert archive.extractfile(WEIGHTS).read() == server.get(f"/v1/jobs/{job}/artifacts/{WEIGHTS}").body
+
+    tab.open("/jobs")
+    expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
+    assert page.locator("main img").count() == 0
+
+
+def test_the_form_and_the_yaml_stay_in_step_and_errors_stand_by_their_fields(hone, server, tab):
+    page = tab.sign_in().page
+    tab.open("/submit")
+    editor = page.get_by_label("Spec as YAML")
+    editor.fill(f"# kept\nmodel: {hone.model}\nadapter:\n  dropout: 0.1\n")
+    expect(field(tab, "adapter.dropout")).to_have_value("0.1")
+    field(tab, "train.learning_rate").press_sequentially("1.5e-3")
+    field(tab, "tags").press_sequentially("a, b: c")
+    field(tab, "name").fill("no $(touch pwned) 'SPEC'")
+    field(tab, "adapter.dropout").fill("")
+    wanted = {"model": str(hone.model), "train": {"learning_rate": 1.5e-3}, "tags": ["a", "b: c"]}
+    assert yaml.safe_load(editor.input_value()) == wanted | {"name": "no $(touch pwned) 'SPEC'"}
+    assert editor.input_value().startswith("# kept")
+
+    page.get_by_label("Upload for data.train").set_input_files(
+        {"name": "bad.jsonl", "mimeType": "text/plain", "buffer": b"{\n"}
+    )
+    expect(field(tab, "data.train")).to_have_accessible_description(re.compile("bad.jsonl"))
+    page.get_by_label("Upload for data.train").set_input_files(hone.data["train"])
+    field(tab, "adapter.rank").fill("0")
+    expect(field(tab, "adapter.rank")).to_have_accessible_description(re.compile("1 to 1024"))
+    field(tab, "adapter.rank").fill("2")
+    expect(tab.card("Preflight")).to_contain_text("passed")
+    tab.expect_refusals(400)
+
+    tab.press("Copy as curl")
+    command = page.evaluate("navigator.clipboard.readText()")
+    subprocess.run(["bash", "-c", command], env=hone.env | server.client_env, cwd=hone.folder, check=True)
+    [job] = server.get("/v1/jobs").json["data"]
+    assert (job["name"], job["spec"]["adapter"]["rank"]) == ("no $(touch pwned) 'SPEC'", 2)
+
+    editor.fill("model: [")
+    expect(field(tab, "model")).to_be_disabled()
+    tab.open(f"/jobs/{job['id']}")
+    tab.follow("Clone")
+    expect(field(tab, "adapter.rank")).to_have_value("2")
+    tab.press("Submit job")
+    tab.expect_status("queued")
+    assert server.job(page.url.rpartition("/")[2])["spec"] == job["spec"]
+
+
+def test_the_list_sorts_searches_and_compares_from_its_url(server, tab):
+    server.worker()
+    for name, rate in (("middling", 1e-3), ("best", 1e-2), ("worst", 1e-5)):
+        server.wait_for(server.submit({"name": name, "train.learning_rate": rate}), "succeeded")
+    page = tab.sign_in().page
+    names = page.locator("tbody .name")
+    tab.follow("Eval loss")
+    expect(names).to_have_text(["best", "middling", "worst"])
+    page.get_by_role("searchbox").fill("worst")
+    expect(names).to_have_text(["worst"])
+    page.get_by_label("Select worst").check()
+    page.reload()
+    expect(names).to_have_text(["worst"])
+    page.get_by_role("searchbox").fill("")
+    page.get_by_label("Select best").check()
+    tab.follow("Compare 2")
+    expect(page.get_by_role("columnheader").last).to_have_text("train.learning_rate")
+    expect(page.locator("canvas")).to_have_count(6)
+    tab.open("/jobs?status=failed")
+    expect(page.get_by_text("No job matches")).to_be_visible()
+
+
+def test_a_running_job_shows_its_log_by_rank_and_goes_back_to_a_checkpoint(server, tab):
+    server.worker("worker", "--devices", 2)
+    job = server.submit(ENDLESS | {"resources.devices": 2, "checkpoint.every_steps": 40, "checkpoint.keep": 10_000})
+    page = tab.sign_in().page
+    tab.open(f"/jobs/{job}?tab=logs")
+    page.get_by_role("searchbox").fill("WITH 2 RANKS")
+    expect(page.get_by_role("log").locator("mark")).to_have_text("With 2 ranks")
+    page.get_by_label("rank", exact=True).select_option("1")
+    expect(page.get_by_text("No line matches")).to_be_visible()
+
+    tab.follow("checkpoints")
+    row = page.get_by_role("row").filter(has=page.locator("strong", has_text=re.compile("^40$")))
+    row.get_by_role("button", name="Resume from here").press("Enter")
+    tab.press("Pause, then resume")
+    server.trainer(job, attempt=2)
+    assert server.job(job)["attempts"][1]["start_step"] == 40
+    tab.press("Cancel")
+    tab.press("Cancel the job")
+    tab.expect_status("cancelled")
+    with tarfile.open(tab.download("Download", row)) as archive:
+        assert "step-40/manifest.json" in archive.getnames()
+
+
+def test_on_call_acknowledges_applies_the_remedy_and_diagnoses_a_pasted_log(server, tab):
+    server.worker()
+    job = server.submit(DIVERGING | {"name": MARKUP, "checkpoint.every_steps": 2})
+    page = tab.sign_in().page
+    tab.follow("On-call")
+    alerts = tab.card("Needs a person")
+    expect(alerts).to_contain_text(re.compile(re.escape(MARKUP) + " failed.*diverged.*not finite", re.DOTALL))
+    tab.press("Acknowledge")
+    expect(alerts).to_contain_text("acknowledged by admin")
+    alerts.get_by_role("button", name=re.compile("Resume .*with train.learning_rate 5")).click()
+    wait_until(lambda: server.job(job)["spec"]["train"]["learning_rate"] == 5, "the rate is halved")
+
+    page.get_by_label("Log to diagnose").fill(f"torch.OutOfMemoryError: CUDA out of memory. {MARKUP}\n")
+    tab.press("Diagnose")
+    expect(tab.card("Diagnose any log").get_by_role("status")).to_contain_text(re.compile("gpu oom.*<img", re.DOTALL))
+
+
+def test_a_job_that_backs_off_counts_down_and_can_be_tried_at_once(server, tab):
+    server.worker()
+    job = server.submit(ENDLESS | {"recovery.max_restarts": 20, "checkpoint.every_steps": 1_000_000})
+    page = tab.sign_in().page
+    tab.follow("On-call")
+    for attempt in range(1, 9):
+        os.kill(server.trainer(job, attempt), signal.SIGKILL)
+        wait_until(lambda: len(server.items(job, "failures")) == attempt, "it has failed")  # noqa: B023
+        if (server.job(job)["next_try_at"] or 0) > server.get("/v1/summary").json["now"] + 10:
+            break
+    timer = tab.card("Recovering now").get_by_role("timer")
+    expect(timer).to_have_text(re.compile(r"Next try in \d+s"))
+    with page.expect_response(f"**/{job}/resume") as reply:
+        tab.press("Try now")
+    assert reply.value.json()["next_try_at"] is None
+
+
+def test_the_hardware_page_shows_live_readings_and_support_and_drains(hone, emulated, server, tab):
+    page = tab.sign_in().page
+    tab.follow("Hardware")
+    expect(page.get_by_text("No workers yet")).to_be_visible()
+    hone.start("worker", "--name", "gpus", "--data-dir", "gpus", env={"EMULATED_GPUS": "2"})
+    expect(tab.card("gpus").get_by_role("listitem")).to_contain_text([re.compile("37%.*61 °C.*Xid error, last 79")] * 2)
+    tab.card("Support").get_by_role("button", name="Emulated GPU").click()
+    expect(tab.card("Support")).to_contain_text("built without NCCL")
+    tab.press("Drain")
+    tab.press("Drain the worker")
+    expect(tab.card("gpus")).to_contain_text("drained")
+    tab.press("Restore")
+    expect(tab.card("gpus")).to_contain_text("free")
+    tab.follow("Other GPUs")
+    expect(page.get_by_role("row", name="P100").get_by_role("img").nth(1)).to_have_accessible_name("unsupported")
+
+
+def test_signed_out_disconnected_and_missing_all_say_what_to_do(server, tab):
+    page, link = tab.page, server.post("/v1/sign-in-links")["url"]
+    server.request("POST", "/v1/session", token=link.partition("=")[2])
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("has been used")
+    tab.open("/jobs/job-none")
+    page.get_by_label("Token or link").fill(server.token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("job-none")
+    assert server.token not in page.evaluate("JSON.stringify(localStorage)")
+
+    tab.follow("All jobs")
+    server.kill()
+    expect(page.get_by_text("Disconnected.")).to_be_visible()
+    server.start()
+    server.submit({"name": "afterwards"})
+    expect(page.get_by_role("link", name="afterwards", exact=True)).to_be_visible()
+    expect(page.get_by_text("Disconnected.")).to_be_hidden()
+
+    server.stop()
+    server.env = {"HONE_TOKEN": "another"}
+    server.start()
+    expect(page.get_by_text("Your session has ended")).to_be_visible()
+    tab.expect_refusals(401, 404, "net::ERR_")
+
+
+def test_every_page_fits_a_phone_in_the_dark_and_names_its_controls(server, tab):
+    server.worker()
+    job = server.submit(DIVERGING | {"name": "x" * 150, "tags": ["y" * 60], "checkpoint.every_steps": 2})
+    server.wait_for(job, "failed")
+    page = tab.sign_in().page
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    tabs = [f"/jobs/{job}?tab={name}" for name in ("overview", "logs", "checkpoints", "details")]
+    for path in ("/jobs", *tabs, f"/compare?jobs={job}", "/submit", "/hardware", "/on-call"):
+        tab.open(path)
+        page.reload()
+        expect(page.locator("h1")).to_be_visible()
+        expect(page.locator(".loading")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+        unnamed = r"- (button|link|textbox|searchbox|checkbox|combobox|slider|progressbar)(:|$)"
+        assert not re.search(unnamed, page.locator("body").aria_snapshot(), re.MULTILINE), path
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("main")).to_be_focused()
+    tab.press("Light theme")
+    page.reload()
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")

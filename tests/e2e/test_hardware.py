@@ -1,0 +1,103 @@
+"""What hone says of devices: those at hand, emulated ones, and cards that it only knows of."""
+
+import json
+
+import pytest
+from harness import wait_until
+
+SEVEN_BILLION = {"model_type": "llama", "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008}
+SEVEN_BILLION |= {"num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 4096}
+GIB = 1 << 30
+
+
+def statuses(support):
+    return {each["feature"]: each["status"] for each in support}
+
+
+@pytest.fixture
+def check_7b(hone):
+    """Checks a job of full rows on Llama 2 7B's shape, whose head size is 128, from its config alone."""
+    (hone.folder / "7b").mkdir()
+    (hone.folder / "7b/config.json").write_text(json.dumps(SEVEN_BILLION))
+    row = {"input_ids": list(range(2048)), "labels": list(range(2048))}
+    (hone.folder / "long.jsonl").write_text((json.dumps(row) + "\n") * 8)
+    (hone.folder / "7b.yaml").write_text("model: 7b\ndata: {train: long.jsonl}\n")
+
+    def check(gpu, *settings, code=0, as_json=True):
+        options = [word for setting in settings for word in ("--set", setting)] + ["--json"] * as_json
+        process = hone.run("check", "7b.yaml", "--gpu", gpu, *options, code=code)
+        return json.loads(process.stdout) if as_json else process.stdout + process.stderr
+
+    return check
+
+
+def test_a_7b_model_fits_an_a10_with_hones_own_attention(check_7b):
+    report = check_7b("A10", "resources.devices=4")
+    assert (report["precision"], report["shortage"], report["parameters"]) == ("bf16", None, 6_738_415_616)
+    assert 2 * report["parameters"] < report["memory_bytes"] < report["device_memory_bytes"] < 24 * GIB
+    expected = {"bf16": "expected", "attention_128": "fallback", "exact_resume": "expected", "collectives": "expected"}
+    assert statuses(report["support"]) == expected
+    assert "99 KiB of shared memory" in check_7b("A10", as_json=False)
+    assert statuses(check_7b("H100")["support"])["attention_128"] == "expected"
+    assert "zero3" in check_7b("A10", "precision=fp32", code=1)["shortage"]
+
+
+def test_a_7b_model_on_a_p100_is_told_what_would_fit_and_that_does(check_7b):
+    report = check_7b("P100", "resources.devices=2", code=1)
+    assert report["precision"] == "fp32"
+    assert statuses(report["support"])["attention_128"] == "fallback"
+    devices = int(report["shortage"].partition("zero3 and resources.devices at ")[2].split()[0])
+    assert check_7b("P100", f"resources.devices={devices}", "resources.sharding=zero3")["shortage"] is None
+    assert "CUDA 12" in check_7b("P100", code=1, as_json=False)
+    refusal = check_7b("P100", "precision=bf16", code=1, as_json=False)
+    assert "have no bf16 arithmetic" in refusal
+    assert "precision to auto or fp32" in refusal
+    assert "name one of P100" in check_7b("Voodoo", code=2, as_json=False)
+
+
+def test_doctor_verifies_what_it_has_tried(hone, emulated):
+    gpu, cpu = json.loads(hone.run("doctor", "--json").stdout)["devices"]
+    verified = [
+        {name for name, status in statuses(each["support"]).items() if status == "verified"} for each in (gpu, cpu)
+    ]
+    assert verified[0] == {"fp32", "bf16", "attention_64", "attention_128", "attention_256", "exact_resume"}
+    assert verified[1] == {"fp32", "exact_resume", "collectives"}
+    assert "61 °C, 1 uncorrected ECC error" in hone.run("doctor").stdout
+    assert "verified" not in hone.run("doctor", "--gpu", "H100").stdout
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"EMULATED_DRIVER": "0"}, "no NVIDIA driver is installed"),
+        ({"EMULATED_DRIVER": "11080"}, "supports CUDA 11.8, and hone was built with CUDA 1"),
+        ({"EMULATED_DRIVER": "0", "EMULATED_NVML_STATUS": "9"}, "kernel module is not loaded"),
+        ({"EMULATED_GPUS": "0", "EMULATED_NVML_STATUS": "18"}, "different versions. Restart the machine"),
+        ({"EMULATED_WRONG": "fp32"}, "failed its self-test: a matrix product gave"),
+    ],
+)
+def test_doctor_explains_a_gpu_that_cannot_be_used(hone, emulated, env, words):
+    assert words in hone.run("doctor", env=env, code=1).stdout
+
+
+def test_the_fleet_reports_its_devices_and_the_scheduler_heeds_their_self_tests(hone, emulated, api):
+    for name, wrong in (("broken", "fp32"), ("half", "bf16")):
+        hone.start(
+            "worker", "--name", name, "--data-dir", name, "--allow-path", hone.model, env={"EMULATED_WRONG": wrong}
+        )
+
+    def devices():
+        found = [worker["devices"][0] for worker in api.get("/v1/workers").json["data"]]
+        return len(found) == 2 and all(device["reading"] for device in found) and found
+
+    broken, half = wait_until(devices, "both have sent a reading")
+    assert (broken["status"], half["status"], half["precisions"]) == ("defective", "free", ["fp32"])
+    assert half["libraries"].keys() == {"CUDA", "cuDNN"}
+    assert list(half["reading"].values()) == [37, GIB, 16 * GIB, 61, 4, 1, 1, 79]
+    fleet = {kind["devices"][0]["worker"]: statuses(kind["support"]) for kind in api.get("/v1/hardware").json["fleet"]}
+    assert set(fleet["broken"].values()) == {"unsupported"}
+    assert (fleet["half"]["fp32"], fleet["half"]["bf16"]) == ("verified", "unsupported")
+
+    job = api.wait_for(api.submit({"resources.accelerator": "cuda", "train.steps": 1, "data.eval": None}), "succeeded")
+    assert (job["attempts"][0]["workers"], job["attempts"][0]["plan"]["precision"]) == (["half"], "fp32")
+    assert statuses(job["preflight"]["support"])["fp32"] == "verified"

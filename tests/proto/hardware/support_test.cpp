@@ -1,0 +1,66 @@
+#include "proto/hardware/support.hpp"
+
+#include "proto/hardware/catalog.hpp"
+#include "tests/support/support.hpp"
+
+namespace hone {
+namespace {
+
+using enum SupportLevel;
+
+Device card(std::string_view name) { return describe_card(find_card(name)); }
+
+bool mentions(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
+
+TEST_CASE("a P100 has no bf16 and no fast attention, and needs a build of its own") {
+  const Device p100 = card("Tesla P100-PCIE-16GB");
+  CHECK(precision_support(p100, "fp32").status == expected);
+  CHECK(mentions(precision_support(p100, "fp32").remedy, "CUDA 12"));
+  CHECK(precision_support(p100, "bf16").status == unsupported);
+  CHECK(precision_support(p100, "bf16").reason == "Pascal GPUs of capability 6.0 have no bf16 arithmetic");
+  for (const int64_t size : usual_head_sizes) CHECK(attention_support(p100, size, "fp32").status == fallback);
+}
+
+TEST_CASE("an A10 has bf16, and runs head size 128 within its 99 KiB") {
+  const Device a10 = card("a10");
+  CHECK(a10.shared_memory_bytes == 101'376);
+  CHECK(precision_support(a10, "bf16").status == expected);
+  CHECK(attention_support(a10, 128, "bf16").status == fallback);
+  CHECK(mentions(attention_support(a10, 128, "bf16").reason, "99 KiB"));
+}
+
+TEST_CASE("fast attention follows the head size and the precision, and a trial outweighs the table") {
+  Device h100 = card("NVIDIA H100 80GB HBM3");
+  CHECK(attention_support(h100, 80, "bf16").status == expected);
+  CHECK(attention_support(h100, 100, "bf16").status == fallback);
+  CHECK(attention_support(h100, 128, "fp32").remedy == "set precision to auto or bf16");
+  h100.trials = {{"attention_64", ""}, {"attention_128", "cuDNN refused"}};
+  CHECK(attention_support(h100, 64, "bf16").status == verified);
+  CHECK(attention_support(h100, 128, "bf16").reason.starts_with("cuDNN refused;"));
+  Device a100 = card("A100-SXM4-80GB");
+  a100.trials = h100.trials;
+  CHECK(attention_support(a100, 64, "bf16").status == verified);
+}
+
+TEST_CASE("nothing is verified without a trial, and nothing is supported on a device that failed") {
+  for (const Card& known : known_cards()) {
+    CHECK(&find_card(known.name) == &known);
+    Device device = describe_card(known);
+    for (const Support& support : support_of(device)) {
+      CHECK((support.status != verified && !support.reason.empty()));
+      CHECK((support.status != unsupported || !support.remedy.empty()));
+    }
+    device.trials = {{"fp32", "a sum was wrong"}, {"bf16", ""}};
+    for (const Support& support : support_of(device))
+      CHECK((support.status == unsupported && mentions(support.reason, "a sum was wrong")));
+  }
+}
+
+TEST_CASE("an unknown card is refused, and an unknown capability takes its nearest generation") {
+  testing::check_error([] { find_card("A1"); }, FailureClass::bad_config, {"\"A1\"", "A10, A10G"});
+  CHECK(find_generation("8.7")->capability == "8.6");
+  CHECK(find_generation("14.0") == nullptr);
+}
+
+}  // namespace
+}  // namespace hone

@@ -1,0 +1,418 @@
+// Generated from proto/openapi.yaml by web/generate_types.py.
+
+export type Error = {
+  error: {
+    message: string;
+    type: "invalid_request_error" | "authentication_error" | "permission_error" | "server_error";
+    param: string | null;
+    code: string | null;
+    problems?: Array<{
+      key: string;
+      message: string;
+    }>;
+  };
+};
+
+export type List = {
+  object: "list";
+  data: Array<unknown>;
+  has_more: boolean;
+  first_id: string | number | null;
+  last_id: string | number | null;
+};
+
+export type Health = {
+  status: "ok";
+  version: string;
+};
+
+export type File = {
+  id: string;
+  object: "file";
+  bytes: number;
+  created_at: number;
+  filename: string;
+  purpose: string;
+  status: "processed";
+  sha256: string;
+  owner: string;
+};
+
+export type Deleted = {
+  id: string;
+  object: "file" | "job" | "webhook" | "session";
+  deleted: true;
+};
+
+export type Status = "validating" | "queued" | "running" | "paused" | "succeeded" | "failed" | "cancelled";
+
+export type Job = {
+  id: string;
+  object: "job";
+  kind: "fine_tune" | "command";
+  name: string | null;
+  tags: Array<string>;
+  owner: string;
+  status: Status;
+  reason: string;
+  queue_position: number | null;
+  pause_requested: boolean;
+  next_try_at: number | null;
+  resume_command: string | null;
+  resume_with: {
+    checkpoint: number | null;
+    set: Record<string, unknown>;
+  } | null;
+  sparkline?: Array<number>;
+  time: Time;
+  phase: string | null;
+  download: {
+    name: string;
+    bytes: number;
+    total_bytes: number;
+  } | null;
+  step: number;
+  total_steps: number | null;
+  loss: number | null;
+  tokens_per_second: number | null;
+  seconds_left: number | null;
+  first_eval_loss: number | null;
+  eval_loss: number | null;
+  selected_step: number | null;
+  created_at: number;
+  started_at: number | null;
+  finished_at: number | null;
+  model_revision: string | null;
+  attempts: Array<Attempt>;
+  preflight: Preflight | null;
+  error: Failure | null;
+  spec: Record<string, unknown>;
+};
+
+export type Time = {
+  queued: number;
+  loading: number;
+  training: number;
+  evaluating: number;
+  saving: number;
+  redone: number;
+  detection: number;
+  paused: number;
+};
+
+export type Attempt = {
+  number: number;
+  status: "running" | "paused" | "succeeded" | "failed" | "cancelled";
+  workers: Array<string>;
+  devices: number | null;
+  pids: Array<number>;
+  accelerator: string;
+  start_step: number;
+  last_step: number;
+  time: Time;
+  started_at: number;
+  finished_at: number | null;
+  exact: boolean;
+  inexact_because: string | null;
+  plan: Record<string, unknown> | null;
+};
+
+export type Failure = {
+  class: string;
+  cause: string;
+  fix: string;
+  message: string;
+  first_rank: number | null;
+  evidence: Evidence;
+};
+
+export type Evidence = Array<{
+  line: number;
+  text: string;
+}>;
+
+export type JobFailure = Failure & {
+  id: number;
+  job: string;
+  job_name: string | null;
+  created_at: number;
+  attempt: number;
+  worker: string;
+  device: string | null;
+  device_model: string | null;
+  driver: string | null;
+  version: string | null;
+  step: number;
+  signature: string;
+  action: "resume" | "wait" | "shrink" | "recompute" | "fall_back" | "quarantine" | "move" | "stop";
+  remedy: string;
+  outcome: "pending" | "recovered" | "failed_again" | "stopped" | "cancelled";
+};
+
+export type FailureGroup = {
+  id: number;
+  signature: string;
+  count: number;
+  jobs: number;
+  first_seen_at: number;
+  last_seen_at: number;
+  latest_job: string;
+  class: string;
+  cause: string;
+  fix: string;
+  message: string;
+  shared: {
+    worker?: string;
+    device_model?: string;
+    driver?: string;
+    version?: string;
+  };
+};
+
+export type Diagnosis = {
+  class: string;
+  failed: boolean;
+  retry_helps: boolean;
+  first_rank: number | null;
+  cause: string;
+  evidence: Evidence;
+  fix: string;
+  rule: string;
+  step: number | null;
+};
+
+export type Alert = {
+  id: string;
+  object: "alert";
+  kind: "job_failed" | "job_stalled" | "device_quarantined" | "test";
+  severity: "critical" | "warning";
+  status: "firing" | "acknowledged" | "resolved";
+  summary: string;
+  job: string;
+  job_name: string | null;
+  owner: string;
+  device: string | null;
+  worker: string | null;
+  class: string | null;
+  cause: string;
+  fix: string | null;
+  link: string;
+  command: string;
+  created_at: number;
+  acknowledged_at: number | null;
+  acknowledged_by: string | null;
+  resolved_at: number | null;
+};
+
+export type Webhook = {
+  id: string;
+  object: "webhook";
+  origin: string;
+  format: "hone" | "slack" | "pagerduty";
+  created_at: number;
+  delivered_at: number | null;
+  last_error: string | null;
+  pending: number;
+  secret?: string;
+};
+
+export type DataCounts = {
+  rows: number;
+  tokens: number;
+  supervised_tokens: number;
+  longest_row: number;
+  rows_cut: number;
+  rows_dropped: number;
+  rows_without_targets: number;
+};
+
+export type Preflight = DataCounts & {
+  eval: DataCounts | null;
+  model_type: string;
+  parameters: number;
+  trainable_parameters: number;
+  total_steps: number;
+  accelerator: string;
+  precision: string;
+  micro_batch_tokens: number;
+  recompute: boolean;
+  memory_bytes: number;
+  least_memory_bytes: number;
+  shrunk_memory_bytes: number;
+  device: string;
+  device_memory_bytes: number;
+  shortage: string | null;
+  support: Array<Support>;
+  warnings: Array<string>;
+  samples: Array<{
+    input_ids: Array<number>;
+    labels: Array<number>;
+    pieces: Array<string>;
+  }>;
+};
+
+export type Metric = {
+  id: number;
+  created_at: number;
+  attempt: number;
+  step: number;
+  eval_loss?: number;
+  loss?: number;
+  grad_norm?: number;
+  learning_rate?: number;
+  tokens?: number;
+  tokens_per_second?: number;
+  memory_bytes?: number;
+};
+
+export type Event = {
+  id: number;
+  created_at: number;
+  level: "info" | "warn" | "error";
+  type: string;
+  message: string;
+};
+
+export type LogLine = {
+  id: number;
+  created_at: number;
+  attempt: number;
+  rank: number;
+  text: string;
+};
+
+export type Checkpoint = {
+  id: number;
+  created_at: number;
+  attempt: number;
+  step: number;
+  path: string;
+  bytes: number;
+  eval_loss: number | null;
+};
+
+export type Artifact = {
+  id: string;
+  path: string;
+  bytes: number;
+  sha256: string;
+};
+
+export type Worker = {
+  id: string;
+  object: "worker";
+  name: string;
+  status: "online" | "silent" | "leaving" | "offline";
+  version: string;
+  last_seen_at: number;
+  draining: boolean;
+  models: Array<string>;
+  devices: Array<Device>;
+};
+
+export type Device = {
+  accelerator: string;
+  index: number;
+  name: string;
+  memory_bytes: number;
+  threads: number;
+  capability: string;
+  precisions: Array<string>;
+  uuid: string;
+  driver: string;
+  shared_memory_bytes: number;
+  libraries: Record<string, string>;
+  trials: Record<string, string>;
+  status: "free" | "busy" | "quarantined" | "defective" | "drained" | "occupied" | "offline";
+  job: string | null;
+  reading: Reading | null;
+  quarantine: {
+    created_at: number;
+    job: string;
+    cause: string;
+  } | null;
+};
+
+export type Reading = {
+  busy_percent: number | null;
+  memory_used_bytes: number | null;
+  memory_total_bytes: number | null;
+  temperature_celsius: number | null;
+  ecc_corrected: number | null;
+  ecc_uncorrected: number | null;
+  xid_errors: number | null;
+  last_xid: number | null;
+};
+
+export type Support = {
+  feature: string;
+  title: string;
+  status: "verified" | "expected" | "fallback" | "unsupported";
+  reason: string;
+  remedy: string;
+};
+
+export type DeviceKind = {
+  name: string;
+  accelerator: string;
+  capability: string;
+  generation: string | null;
+  memory_bytes: number;
+  shared_memory_bytes: number;
+  driver: string;
+  libraries: Record<string, string>;
+  support: Array<Support>;
+  devices: Array<{
+    worker: string;
+    device: string;
+  }>;
+};
+
+export type Hardware = {
+  object: "hardware";
+  fleet: Array<DeviceKind>;
+  catalog: Array<DeviceKind>;
+};
+
+export type Curve = {
+  step: Array<number>;
+  mean: Array<number>;
+  min: Array<number>;
+  max: Array<number>;
+};
+
+export type Curves = {
+  object: "curves";
+  steps_per_point: number;
+  loss: Curve;
+  eval_loss: Curve;
+  learning_rate: Curve;
+  grad_norm: Curve;
+  tokens_per_second: Curve;
+  memory_bytes: Curve;
+};
+
+export type Summary = {
+  object: "summary";
+  version: string;
+  now: number;
+  jobs: Record<string, number>;
+  alerts: {
+    firing: number;
+    acknowledged: number;
+  };
+};
+
+export type SignInLink = {
+  object: "sign_in_link";
+  url: string;
+  expires_at: number;
+};
+
+export type Session = {
+  object: "session";
+  name: string;
+  role: "viewer" | "member" | "admin";
+  token?: string;
+  expires_at?: number;
+};

@@ -1,0 +1,130 @@
+// The six charts of one job or of several, with their controls, which live in the URL.
+
+import { useCallback } from "react";
+import { get, jobPath } from "../api/client";
+import type { Curves } from "../api/schema";
+import { useLoaded } from "../api/useResource";
+import { Card } from "../components/Card";
+import { Loaded } from "../components/States";
+import { bytes, figure, short, whole } from "../lib/format";
+import { go, linkWith, replace, useRoute, withQuery } from "../lib/route";
+import { LineChart } from "./LineChart";
+import type { Mark } from "./overlay";
+
+const metrics = [
+  { field: "loss", title: "Loss", format: figure, noisy: true, fromZero: false },
+  { field: "eval_loss", title: "Evaluation loss", format: figure, noisy: false, fromZero: false },
+  { field: "learning_rate", title: "Learning rate", format: figure, noisy: false, fromZero: true },
+  { field: "grad_norm", title: "Gradient norm", format: figure, noisy: true, fromZero: false },
+  { field: "tokens_per_second", title: "Tokens per second", format: short, noisy: true, fromZero: true },
+  { field: "memory_bytes", title: "Memory", format: bytes, noisy: false, fromZero: true },
+] as const;
+
+type Run = { id: string; label: string; step: number };
+type View = { from: number; to?: number; smoothing: number; logarithmic: boolean };
+
+function useView(): View {
+  const { query } = useRoute();
+  const number = (name: string): number => Math.max(Math.floor(Number(query.get(name))) || 0, 0);
+  const from = number("from");
+  return {
+    from,
+    to: number("to") > from ? number("to") : undefined,
+    smoothing: Math.min(number("smooth"), 99),
+    logarithmic: query.has("log"),
+  };
+}
+
+function Controls({ view, lastStep, withMarks }: { view: View; lastStep: number; withMarks: boolean }): JSX.Element {
+  const zoomed = view.from > 0 || view.to !== undefined;
+  return (
+    <div className="row toolbar">
+      <label className="row">
+        Smoothing
+        <input
+          type="range"
+          min={0}
+          max={99}
+          value={view.smoothing}
+          onChange={(event) => replace(linkWith({ smooth: Number(event.target.value) || null }))}
+        />
+      </label>
+      <label className="row">
+        <input
+          type="checkbox"
+          checked={view.logarithmic}
+          onChange={(event) => replace(linkWith({ log: event.target.checked }))}
+        />
+        Log scale
+      </label>
+      {lastStep >= 20 && (
+        <a href={linkWith({ from: zoomed ? null : Math.floor(lastStep * 0.9), to: null })}>
+          {zoomed ? `Steps ${whole(view.from)} to ${whole(view.to ?? lastStep)}: show all` : "Zoom to the last tenth"}
+        </a>
+      )}
+      <span className="muted push wide-only">Drag across a chart to zoom</span>
+      {withMarks && <span className="key checkpoint">Checkpoint</span>}
+      {withMarks && <span className="key restart">Restart</span>}
+    </div>
+  );
+}
+
+export function ChartGrid({ runs, marks }: { runs: Run[]; marks?: Mark[] }): JSX.Element {
+  const view = useView();
+  const paths = runs
+    .map(({ id }) => withQuery(jobPath(id, "/curves"), { points: 400, from: view.from, to: view.to }))
+    .join(" ");
+  const resource = useLoaded(
+    useCallback(
+      (signal: AbortSignal) => Promise.all(paths.split(" ").map((path) => get<Curves>(path, signal))),
+      [paths],
+    ),
+  );
+
+  function chartOf(metric: (typeof metrics)[number], all: Curves[]): JSX.Element {
+    const series = all.map((curves, at) => ({ label: runs[at]?.label ?? "", curve: curves[metric.field] }));
+    const lastStep = Math.max(view.from + 1, ...all.map((curves) => curves.loss.step.at(-1) ?? 0));
+    const peak = Math.max(...series.flatMap(({ curve }) => curve.max));
+    const { format, noisy, fromZero } = metric;
+    const look = {
+      format,
+      fromZero,
+      range: [view.from, view.to ?? lastStep] as [number, number],
+      smoothing: noisy ? view.smoothing / 100 : 0,
+      logarithmic: view.logarithmic && !fromZero,
+      dots: metric.field === "eval_loss",
+    };
+    const hint =
+      metric.field === "eval_loss"
+        ? "None here. A job needs data.eval or data.eval_fraction for this."
+        : "No steps here yet.";
+    return (
+      <Card
+        key={metric.field}
+        title={metric.title}
+        aside={series.length === 1 && <span className="muted">{format(series[0]?.curve.mean.at(-1))}</span>}
+      >
+        {Number.isFinite(peak) ? (
+          <LineChart
+            description={`${metric.title} up to step ${whole(lastStep)}, at most ${format(peak)}`}
+            series={series}
+            marks={marks ?? []}
+            look={look}
+            onZoom={(from, to) => go(linkWith({ from, to }))}
+          />
+        ) : (
+          <p className="plot blank">{hint}</p>
+        )}
+      </Card>
+    );
+  }
+
+  return (
+    <>
+      <Controls view={view} lastStep={Math.max(...runs.map((run) => run.step))} withMarks={marks !== undefined} />
+      <Loaded resource={resource}>
+        {(all) => <div className="charts">{metrics.map((metric) => chartOf(metric, all))}</div>}
+      </Loaded>
+    </>
+  );
+}

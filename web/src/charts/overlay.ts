@@ -1,0 +1,52 @@
+// What a chart draws over its lines: marks at steps, the pointer's hairline, and a range being dragged out.
+
+import type { Chart, Plugin } from "chart.js";
+import { colour } from "../lib/theme";
+
+export type Mark = { step: number; kind: "checkpoint" | "restart" };
+export type Overlay = { marks: Mark[]; drag?: { from: number; to: number } };
+
+function drawRule(chart: Chart, x: number, stroke: string, dash: number[]): void {
+  const { ctx, chartArea } = chart;
+  ctx.beginPath();
+  ctx.setLineDash(dash);
+  ctx.strokeStyle = stroke;
+  ctx.lineWidth = 1;
+  ctx.moveTo(x, chartArea.top);
+  ctx.lineTo(x, chartArea.bottom);
+  ctx.stroke();
+}
+
+function drawMark(chart: Chart, { step, kind }: Mark): void {
+  const { ctx, chartArea } = chart;
+  const x = chart.scales.x?.getPixelForValue(step) ?? -1;
+  if (x < chartArea.left - 1 || x > chartArea.right + 1) return;
+  if (kind === "restart") {
+    drawRule(chart, x, colour("bad"), [4, 3]);
+    return;
+  }
+  ctx.beginPath();
+  ctx.fillStyle = colour("good");
+  ctx.moveTo(x, chartArea.bottom - 7);
+  ctx.lineTo(x + 4, chartArea.bottom);
+  ctx.lineTo(x - 4, chartArea.bottom);
+  ctx.fill();
+}
+
+export function overlayPlugin(overlay: Overlay): Plugin<"line"> {
+  return {
+    id: "overlay",
+    afterDatasetsDraw(chart: Chart): void {
+      const { ctx, chartArea } = chart;
+      ctx.save();
+      for (const mark of overlay.marks) drawMark(chart, mark);
+      const pointed = chart.getActiveElements()[0];
+      if (pointed) drawRule(chart, pointed.element.x, colour("faint"), []);
+      if (overlay.drag) {
+        ctx.fillStyle = `${colour("series-0")}30`;
+        ctx.fillRect(overlay.drag.from, chartArea.top, overlay.drag.to - overlay.drag.from, chartArea.height);
+      }
+      ctx.restore();
+    },
+  };
+}

@@ -1,0 +1,66 @@
+import type { ReactNode } from "react";
+import type { Evidence, JobFailure } from "../api/schema";
+import { sentence, whole, words } from "../lib/format";
+import { jobLink } from "../lib/route";
+import { Badge } from "./Badge";
+import { Ago } from "./Time";
+
+type Explained = { cause: string; fix: string | null; evidence?: Evidence };
+
+export function Explanation({
+  of: { cause, fix, evidence = [] },
+  open,
+}: {
+  of: Explained;
+  open?: boolean;
+}): JSX.Element {
+  return (
+    <>
+      <p className="cause">{sentence(cause)}</p>
+      {fix && <p className="fix">{sentence(fix)}</p>}
+      {evidence.length > 0 && (
+        <details open={open}>
+          <summary>Evidence</summary>
+          <div className="lines">
+            {evidence.map(({ line, text }) => (
+              <div key={`${line} ${text}`}>
+                <span className="gutter">{line || ""}</span>
+                <span>{text}</span>
+              </div>
+            ))}
+          </div>
+        </details>
+      )}
+    </>
+  );
+}
+
+export const ClassTag = ({ name }: { name: string }): JSX.Element => <span className="tag strong">{words(name)}</span>;
+
+type Props = { failure: JobFailure; withJob?: boolean; children?: ReactNode };
+
+export function FailureItem({ failure, withJob, children }: Props): JSX.Element {
+  const place = [
+    failure.attempt > 0 ? `attempt ${failure.attempt}, step ${whole(failure.step)}` : "preflight",
+    [failure.worker, failure.device].filter(Boolean).join(" "),
+    failure.first_rank !== null && `rank ${failure.first_rank}`,
+  ];
+  return (
+    <article className="item">
+      <div className="row">
+        <ClassTag name={failure.class} />
+        {withJob && <a href={jobLink(failure.job)}>{failure.job_name ?? failure.job}</a>}
+        <span className="muted">{place.filter(Boolean).join(" · ")}</span>
+        <span className="muted push">
+          <Ago time={failure.created_at} />
+        </span>
+      </div>
+      <Explanation of={failure} />
+      <div className="row">
+        <Badge status={failure.outcome} label={failure.outcome === "pending" ? "recovering" : undefined} />
+        <span className="muted">{sentence(failure.remedy)}</span>
+        {children}
+      </div>
+    </article>
+  );
+}

@@ -1,0 +1,21 @@
+import type { Support } from "../api/schema";
+import { sentence } from "../lib/format";
+import { Badge } from "./Badge";
+
+export function SupportList({ support }: { support: Support[] }): JSX.Element {
+  return (
+    <ul className="support-list">
+      {support.map(({ feature, title, status, reason, remedy }) => (
+        <li key={feature}>
+          <Badge status={status} />
+          <span>
+            <strong>{title}</strong>{" "}
+            <span className="muted">
+              {sentence(reason)} {sentence(remedy)}
+            </span>
+          </span>
+        </li>
+      ))}
+    </ul>
+  );
+}

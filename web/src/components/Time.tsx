@@ -1,0 +1,21 @@
+import { useNow } from "../lib/clock";
+import { duration } from "../lib/format";
+
+export function Ago({ time }: { time: number }): JSX.Element {
+  const seconds = useNow() - time;
+  const date = new Date(time * 1000);
+  return (
+    <time dateTime={date.toISOString()} title={date.toLocaleString()}>
+      {seconds < 5 ? "just now" : `${duration(seconds).split(" ")[0]} ago`}
+    </time>
+  );
+}
+
+export function Countdown({ to }: { to: number }): JSX.Element {
+  const seconds = to - useNow();
+  return (
+    <strong role="timer" className="countdown">
+      {seconds > 0 ? `Next try in ${duration(seconds)}` : "Trying again now"}
+    </strong>
+  );
+}

@@ -1,0 +1,32 @@
+import { Store, useStore } from "../lib/store";
+import { Icon } from "./Icon";
+
+type Toast = { id: number; text: string; failed: boolean };
+
+const toasts = new Store<Toast[]>([]);
+let lastId = 0;
+
+const dismiss = (id: number): void => toasts.set(toasts.get().filter((each) => each.id !== id));
+
+/** A failure stays until it is dismissed. */
+export function toast(text: string, failed = false): void {
+  const id = ++lastId;
+  toasts.set([...toasts.get().slice(-2), { id, text, failed }]);
+  if (!failed) setTimeout(() => dismiss(id), 4000);
+}
+
+export function Toasts(): JSX.Element {
+  return (
+    <div className="toasts" aria-live="polite">
+      {useStore(toasts).map(({ id, text, failed }) => (
+        <div key={id} className={`toast ${failed ? "bad" : "good"}`}>
+          <Icon name={failed ? "warning" : "check"} />
+          <span>{text}</span>
+          <button type="button" className="plain" aria-label="Dismiss" onClick={() => dismiss(id)}>
+            <Icon name="cross" />
+          </button>
+        </div>
+      ))}
+    </div>
+  );
+}

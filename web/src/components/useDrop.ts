@@ -1,0 +1,20 @@
+import { type DragEvent, type HTMLAttributes, useState } from "react";
+
+// A file dropped beside its target would otherwise replace the page, and whatever was typed there.
+for (const name of ["dragover", "drop"] as const) {
+  addEventListener(name, (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
+}
+
+/** Attributes that make an element take dropped files. */
+export function useDrop(take: (files: File[]) => void): HTMLAttributes<HTMLElement> & { "data-dragging": boolean } {
+  const [dragging, setDragging] = useState(false);
+  return {
+    "data-dragging": dragging,
+    onDragOver: (event: DragEvent) => setDragging(event.dataTransfer.types.includes("Files")),
+    onDragLeave: () => setDragging(false),
+    onDrop: (event: DragEvent) => {
+      setDragging(false);
+      if (event.dataTransfer.files.length > 0) take([...event.dataTransfer.files]);
+    },
+  };
+}

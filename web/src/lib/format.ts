@@ -1,0 +1,42 @@
+const absent = "–";
+type Maybe = number | null | undefined;
+
+const grouped = new Intl.NumberFormat("en");
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const whole = (value: Maybe): string => (value == null ? absent : grouped.format(Math.round(value)));
+export const short = (value: Maybe): string => (value == null ? absent : compact.format(value));
+export const counted = (count: number, noun: string): string => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** A metric, to four digits that matter. */
+export function figure(value: Maybe): string {
+  if (value == null) return absent;
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 0.01 || size >= 1e6)) return value.toExponential(2).replace(/\.?0*e/, "e");
+  return size >= 1000 ? whole(value) : value.toPrecision(4);
+}
+
+export function bytes(value: Maybe): string {
+  if (value == null) return absent;
+  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), 4);
+  return `${(value / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function duration(seconds: Maybe): string {
+  if (seconds == null) return absent;
+  if (seconds < 10 && !Number.isInteger(seconds)) return `${seconds.toFixed(1)}s`;
+  const all = Math.round(seconds);
+  if (all < 60) return `${all}s`;
+  if (all < 3600) return `${Math.floor(all / 60)}m ${all % 60}s`;
+  if (all < 86400) return `${Math.floor(all / 3600)}h ${Math.floor(all / 60) % 60}m`;
+  return `${Math.floor(all / 86400)}d ${Math.floor(all / 3600) % 24}h`;
+}
+
+/** The API gives causes and fixes with no capital and no full stop. A key or a library's name keeps its case. */
+export function sentence(text: string): string {
+  const opened =
+    /^[a-z]+[ ,]/.test(text) && !text.startsWith("hone") ? text.charAt(0).toUpperCase() + text.slice(1) : text;
+  return !text || /[.!?]$/.test(text) ? opened : `${opened}.`;
+}
+
+export const words = (name: string): string => name.replaceAll("_", " ");

@@ -1,0 +1,89 @@
+import type { Page } from "../../api/client";
+import { changes, readings } from "../../api/live";
+import type { Hardware, Worker } from "../../api/schema";
+import { useResource } from "../../api/useResource";
+import { Card, PageHeader } from "../../components/Card";
+import { Command } from "../../components/Copy";
+import { Empty, Loaded } from "../../components/States";
+import { counted } from "../../lib/format";
+import { link, useRoute, useTitle, withQuery } from "../../lib/route";
+import { Matrix, MatrixKey } from "./Matrix";
+import { WorkerCard } from "./WorkerCard";
+
+const onReadings = [changes, readings];
+const pageSize = 24;
+
+function NoWorkers(): JSX.Element {
+  return (
+    <Empty icon="chip" title="No workers yet">
+      <p>On each machine, set HONE_TOKEN and run:</p>
+      <Command text={`hone worker --server ${new URL(".", location.href).href}`} />
+    </Empty>
+  );
+}
+
+function Fleet(): JSX.Element {
+  const after = useRoute().query.get("after");
+  const resource = useResource<Page<Worker>>(withQuery("v1/workers", { after, limit: pageSize }), onReadings);
+  return (
+    <Loaded resource={resource}>
+      {({ data, has_more }) => (
+        <>
+          {data.length === 0 && (
+            <div className="card">
+              <NoWorkers />
+            </div>
+          )}
+          {data.map((worker) => (
+            <WorkerCard key={worker.id} worker={worker} />
+          ))}
+          {(after || has_more) && (
+            <div className="row end">
+              {after && (
+                <a className="button" href="#/hardware">
+                  First page
+                </a>
+              )}
+              {has_more && (
+                <a className="button" href={link("/hardware", { after: data.at(-1)?.id })}>
+                  Next {pageSize}
+                </a>
+              )}
+            </div>
+          )}
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+export function HardwarePage(): JSX.Element {
+  const hardware = useResource<Hardware>("v1/hardware");
+  const showsCatalog = useRoute().query.get("tab") === "catalog";
+  const devices = hardware.data?.fleet.reduce((sum, kind) => sum + kind.devices.length, 0);
+  useTitle("Hardware");
+  return (
+    <>
+      <PageHeader title="Hardware">
+        {devices !== undefined && <span className="muted">{counted(devices, "device")}</span>}
+      </PageHeader>
+      <nav className="tabs" aria-label="Sections">
+        <a href="#/hardware" aria-current={showsCatalog ? undefined : "true"}>
+          Your fleet
+        </a>
+        <a href="#/hardware?tab=catalog" aria-current={showsCatalog ? "true" : undefined}>
+          Other GPUs
+        </a>
+      </nav>
+      {showsCatalog && <Command text="hone check job.yaml --gpu A10 --set resources.devices=4" />}
+      {(showsCatalog || devices !== 0) && (
+        <Card title={showsCatalog ? "What to expect" : "Support"} aside={<MatrixKey />} flush>
+          <Loaded resource={hardware}>
+            {({ fleet, catalog }) => <Matrix kinds={showsCatalog ? catalog : fleet} />}
+          </Loaded>
+        </Card>
+      )}
+      {!showsCatalog && <Fleet />}
+    </>
+  );
+}

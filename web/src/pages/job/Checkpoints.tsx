@@ -1,0 +1,63 @@
+import { download, jobPath } from "../../api/client";
+import type { Checkpoint, Job } from "../../api/schema";
+import { Action } from "../../components/Action";
+import { Empty } from "../../components/States";
+import { Ago } from "../../components/Time";
+import { bytes, figure, whole } from "../../lib/format";
+import { ResumeDialog } from "./Resume";
+
+export function Checkpoints({ job, checkpoints }: { job: Job; checkpoints: Checkpoint[] }): JSX.Element {
+  const canResume = job.status !== "succeeded" && job.status !== "cancelled";
+  const best = Math.min(...checkpoints.map((checkpoint) => checkpoint.eval_loss ?? Infinity));
+  if (checkpoints.length === 0) {
+    return (
+      <Empty icon="download" title="No checkpoints">
+        {job.kind === "command"
+          ? "A supervised command keeps its own."
+          : "A running job saves one about every minute, and when you pause it."}
+      </Empty>
+    );
+  }
+  return (
+    <table>
+      <thead>
+        <tr>
+          {["Step", "Eval loss", "Size", "Attempt", "Saved"].map((heading) => (
+            <th key={heading}>{heading}</th>
+          ))}
+          <th>
+            <span className="unseen">Actions</span>
+          </th>
+        </tr>
+      </thead>
+      <tbody>
+        {checkpoints.map(({ id, step, eval_loss, bytes: size, attempt, created_at, path }) => (
+          <tr key={id}>
+            <td>
+              <strong>{whole(step)}</strong> {step === job.selected_step && <span className="tag">result</span>}
+            </td>
+            <td>
+              {figure(eval_loss)} {eval_loss === best && <span className="tag good">best</span>}
+            </td>
+            <td>{bytes(size)}</td>
+            <td>{attempt}</td>
+            <td className="muted">
+              <Ago time={created_at} />
+            </td>
+            <td>
+              <div className="row end unwrapped">
+                {canResume && <ResumeDialog job={job} step={step} />}
+                <Action
+                  icon="download"
+                  run={() => download(jobPath(job.id, `/artifacts/${path}.tar`), `${job.id}-step-${step}.tar`)}
+                >
+                  Download
+                </Action>
+              </div>
+            </td>
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}

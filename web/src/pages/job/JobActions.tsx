@@ -1,0 +1,55 @@
+import { download, jobPath, post, request } from "../../api/client";
+import type { Job } from "../../api/schema";
+import { Action } from "../../components/Action";
+import { Confirm } from "../../components/Dialog";
+import { Icon } from "../../components/Icon";
+import { go, link } from "../../lib/route";
+import { ResumeButton, ResumeDialog } from "./Resume";
+
+export function JobActions({ job }: { job: Job }): JSX.Element {
+  const isOurs = job.kind === "fine_tune";
+  const hasEnded = ["succeeded", "failed", "cancelled"].includes(job.status);
+  const remove = (): Promise<void> => request(jobPath(job.id), { method: "DELETE" }).then(() => go("#/jobs"));
+  return (
+    <>
+      {isOurs && job.status === "succeeded" && (
+        <Action
+          icon="download"
+          look="primary"
+          run={() => download(jobPath(job.id, "/artifacts/adapter.tar"), `${job.id}-adapter.tar`)}
+        >
+          Download adapter
+        </Action>
+      )}
+      <ResumeButton job={job} />
+      {job.resume_with && <ResumeDialog job={job} />}
+      {isOurs && !hasEnded && job.status !== "paused" && (
+        <Action icon="pause" run={() => post(jobPath(job.id, "/pause"))}>
+          {job.pause_requested ? "Pausing…" : "Pause"}
+        </Action>
+      )}
+      {isOurs && (
+        <a className="button" href={link("/submit", { clone: job.id })}>
+          <Icon name="copy" /> Clone
+        </a>
+      )}
+      {hasEnded ? (
+        <Confirm key="delete" label="Delete" title="Delete this job?" confirm="Delete the job" danger run={remove}>
+          <p>Its adapter, checkpoints, metrics and logs go with it, for good.</p>
+        </Confirm>
+      ) : (
+        <Confirm
+          key="cancel"
+          label="Cancel"
+          icon="cross"
+          title="Cancel this job?"
+          confirm="Cancel the job"
+          danger
+          run={() => post(jobPath(job.id, "/cancel"))}
+        >
+          <p>A cancelled job cannot be resumed. {isOurs && "To free its devices and go on later, pause it instead."}</p>
+        </Confirm>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,160 @@
+import { jobPath, type Page } from "../../api/client";
+import type { Checkpoint, Job, JobFailure } from "../../api/schema";
+import { useResource } from "../../api/useResource";
+import { ChartGrid } from "../../charts/ChartGrid";
+import type { Mark } from "../../charts/overlay";
+import { Badge, toneOf } from "../../components/Badge";
+import { Card, PageHeader, Stat } from "../../components/Card";
+import { Command } from "../../components/Copy";
+import { ClassTag, Explanation, FailureItem } from "../../components/Failure";
+import { Meter } from "../../components/Meter";
+import { Empty, Loaded, Notice } from "../../components/States";
+import { Ago, Countdown } from "../../components/Time";
+import { bytes, duration, figure, whole } from "../../lib/format";
+import { jobLink, link, useRoute, useTitle } from "../../lib/route";
+import { restartsOf, shareDone, subjectOf, titleOf } from "../jobs/job";
+import { Checkpoints } from "./Checkpoints";
+import { Details } from "./Details";
+import { JobActions } from "./JobActions";
+import { Logs } from "./Logs";
+import { Timeline } from "./Timeline";
+
+function Standing({ job }: { job: Job }): JSX.Element {
+  if (job.error) {
+    return (
+      <Notice tone="bad">
+        <ClassTag name={job.error.class} />
+        <Explanation of={job.error} open />
+        {job.resume_command && <Command text={job.resume_command} />}
+      </Notice>
+    );
+  }
+  const { download } = job;
+  return (
+    <div className="standing">
+      <div className="row">
+        <span>{job.reason}</span>
+        {job.phase && job.phase !== "training" && <span className="tag">{job.phase}</span>}
+        {download && (
+          <span className="muted">
+            {download.name}: {bytes(download.bytes)} {download.total_bytes > 0 && `of ${bytes(download.total_bytes)}`}
+          </span>
+        )}
+        {job.queue_position !== null && <span className="tag">no. {whole(job.queue_position)} in line</span>}
+        {job.next_try_at !== null && <Countdown to={job.next_try_at} />}
+      </div>
+      <Meter share={shareDone(job)} label="Progress" tone={toneOf(job.status)} />
+    </div>
+  );
+}
+
+function Figures({ job }: { job: Job }): JSX.Element {
+  const ended = job.finished_at !== null;
+  const exact = job.attempts.every((attempt) => attempt.exact) ? "resumed exactly" : "rounding differs";
+  return (
+    <dl className="stats card">
+      <Stat label="Step" value={whole(job.step)} note={job.total_steps !== null && `of ${whole(job.total_steps)}`} />
+      <Stat label="Loss" value={figure(job.loss)} />
+      <Stat
+        label="Eval loss"
+        value={figure(job.eval_loss)}
+        note={job.first_eval_loss !== null && `from ${figure(job.first_eval_loss)}`}
+      />
+      <Stat label="Tokens/s" value={whole(job.tokens_per_second)} />
+      <Stat
+        label={ended ? "Took" : "Time left"}
+        value={duration(ended ? (job.finished_at ?? 0) - job.created_at : job.seconds_left)}
+      />
+      <Stat label="Restarts" value={restartsOf(job)} note={restartsOf(job) > 0 && job.kind === "fine_tune" && exact} />
+    </dl>
+  );
+}
+
+function Overview({ job, checkpoints }: { job: Job; checkpoints: Checkpoint[] }): JSX.Element {
+  const failures = useResource<Page<JobFailure>>(jobPath(job.id, "/failures?order=desc&limit=20"));
+  const marks: Mark[] = [
+    ...checkpoints.map(({ step }) => ({ step, kind: "checkpoint" as const })),
+    ...job.attempts.slice(1).map(({ start_step }) => ({ step: start_step, kind: "restart" as const })),
+  ];
+  return (
+    <>
+      {job.kind === "fine_tune" && (
+        <ChartGrid runs={[{ id: job.id, label: titleOf(job).slice(0, 40), step: job.step }]} marks={marks} />
+      )}
+      <div className="columns">
+        <Timeline job={job} />
+        <Card title="Failures" flush>
+          <Loaded resource={failures}>
+            {({ data }) =>
+              data.length > 0 ? (
+                data.map((failure) => <FailureItem key={failure.id} failure={failure} />)
+              ) : (
+                <Empty icon="check" title="Nothing has failed" />
+              )
+            }
+          </Loaded>
+        </Card>
+      </div>
+    </>
+  );
+}
+
+export function JobPage({ id }: { id: string }): JSX.Element {
+  const resource = useResource<Job>(jobPath(id));
+  const saved = useResource<Page<Checkpoint>>(jobPath(id, "/checkpoints?order=desc"));
+  const tab = useRoute().query.get("tab");
+  useTitle(resource.data ? titleOf(resource.data) : id);
+
+  function contentOf(job: Job): JSX.Element {
+    if (tab === "logs") return <Logs job={job} />;
+    if (tab === "details") return <Details job={job} />;
+    if (tab !== "checkpoints") return <Overview job={job} checkpoints={saved.data?.data ?? []} />;
+    return (
+      <div className="card scrolls">
+        <Loaded resource={saved}>{({ data }) => <Checkpoints job={job} checkpoints={data} />}</Loaded>
+      </div>
+    );
+  }
+
+  return (
+    <Loaded resource={resource}>
+      {(job) => (
+        <>
+          <div>
+            <PageHeader
+              title={
+                <>
+                  <span>{titleOf(job)}</span> <Badge status={job.status} />
+                </>
+              }
+            >
+              <JobActions job={job} />
+            </PageHeader>
+            <p className="row muted byline">
+              <span>{subjectOf(job)}</span>
+              <span>{job.id}</span>
+              <span>
+                {job.owner}, <Ago time={job.created_at} />
+              </span>
+              {job.tags.map((tag) => (
+                <a key={tag} className="tag" href={link("/jobs", { tag })}>
+                  {tag}
+                </a>
+              ))}
+            </p>
+          </div>
+          <Standing job={job} />
+          <Figures job={job} />
+          <nav className="tabs" aria-label="Sections">
+            {[null, "logs", "checkpoints", "details"].map((name) => (
+              <a key={name} href={jobLink(id, { tab: name })} aria-current={tab === name ? "true" : undefined}>
+                {name ?? "overview"}
+              </a>
+            ))}
+          </nav>
+          {contentOf(job)}
+        </>
+      )}
+    </Loaded>
+  );
+}

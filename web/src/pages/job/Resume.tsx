@@ -1,0 +1,75 @@
+import { useState } from "react";
+import { parse } from "yaml";
+import { ApiError, get, jobPath, post } from "../../api/client";
+import type { Job } from "../../api/schema";
+import { Action } from "../../components/Action";
+import { Confirm } from "../../components/Dialog";
+import { whole } from "../../lib/format";
+
+/** Resumes at once, with whatever hone advises, which the button spells out. */
+export function ResumeButton({ job }: { job: Job }): JSX.Element | null {
+  const advice = job.resume_with;
+  if (!advice) return null;
+  const from =
+    advice.checkpoint === null ? "" : advice.checkpoint === 0 ? " afresh" : ` from step ${whole(advice.checkpoint)}`;
+  const settings = Object.entries(advice.set).map(([key, value]) => `${key} ${JSON.stringify(value)}`);
+  return (
+    <Action icon="play" look="primary" done="Queued again." run={() => post(jobPath(job.id, "/resume"), advice)}>
+      Resume{from}
+      {settings.length > 0 && ` with ${settings.join(", ")}`}
+    </Action>
+  );
+}
+
+function readSettings(text: string): unknown {
+  try {
+    return parse(text);
+  } catch (error) {
+    throw new ApiError(400, `The settings are not YAML: ${(error as Error).message.split("\n")[0]}`);
+  }
+}
+
+async function pauseAndWait(id: string): Promise<void> {
+  let job = await post<Job>(jobPath(id, "/pause"));
+  while (job.status === "running" && job.pause_requested) {
+    await new Promise((resolve) => setTimeout(resolve, 250));
+    job = await get<Job>(jobPath(id));
+  }
+}
+
+/** From a chosen checkpoint, or with none from the newest, and with changed settings. */
+export function ResumeDialog({ job, step }: { job: Job; step?: number }): JSX.Element {
+  const [settings, setSettings] = useState("");
+  const isRunning = job.status === "running";
+
+  async function resume(): Promise<void> {
+    const set = readSettings(settings);
+    if (isRunning) await pauseAndWait(job.id);
+    await post(jobPath(job.id, "/resume"), { checkpoint: step, set });
+  }
+
+  return (
+    <Confirm
+      label={step === undefined ? "Change and resume" : "Resume from here"}
+      title={step === undefined ? "Resume with other settings" : `Resume from step ${whole(step)}`}
+      confirm={isRunning ? "Pause, then resume" : "Resume"}
+      run={resume}
+    >
+      <p>
+        {step === undefined
+          ? "It goes on from its newest checkpoint."
+          : "Later steps and checkpoints are dropped once it trains again."}
+      </p>
+      <label className="field">
+        <span>Settings to change, one a line</span>
+        <textarea
+          className="code"
+          rows={3}
+          placeholder="train.learning_rate: 1e-4"
+          value={settings}
+          onChange={(event) => setSettings(event.target.value)}
+        />
+      </label>
+    </Confirm>
+  );
+}

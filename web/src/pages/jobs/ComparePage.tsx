@@ -1,0 +1,93 @@
+import { useCallback } from "react";
+import { get, jobPath } from "../../api/client";
+import type { Job } from "../../api/schema";
+import { useLoaded } from "../../api/useResource";
+import { ChartGrid } from "../../charts/ChartGrid";
+import { seriesColours } from "../../charts/config";
+import { Badge } from "../../components/Badge";
+import { PageHeader } from "../../components/Card";
+import { Empty, Loaded } from "../../components/States";
+import { counted, figure, whole } from "../../lib/format";
+import { jobLink, link, useRoute, useTitle } from "../../lib/route";
+import { flatSpec, titleOf } from "./job";
+
+/** The charts' legend, with a column for each setting that differs. */
+function Differences({ jobs }: { jobs: Job[] }): JSX.Element {
+  const specs = jobs.map(flatSpec);
+  const keys = [...new Set(specs.flatMap((spec) => [...spec.keys()]))].filter(
+    (key) => key !== "name" && key !== "tags" && new Set(specs.map((spec) => spec.get(key))).size > 1,
+  );
+  const best = Math.min(...jobs.map((job) => job.eval_loss ?? Infinity));
+  return (
+    <div className="card scrolls">
+      <table>
+        <thead>
+          <tr>
+            {["Job", "Status", "Steps", "Loss", "Eval loss", ...keys].map((heading) => (
+              <th key={heading}>{heading}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {jobs.map((job, at) => (
+            <tr key={job.id}>
+              <td>
+                <span className="swatch" style={{ background: `var(--series-${at})` }} />
+                <a className="name" href={jobLink(job.id)}>
+                  {titleOf(job)}
+                </a>
+              </td>
+              <td>
+                <Badge status={job.status} />
+              </td>
+              <td>{whole(job.step)}</td>
+              <td>{figure(job.loss)}</td>
+              <td>
+                {figure(job.eval_loss)} {job.eval_loss === best && <span className="tag good">best</span>}
+              </td>
+              {keys.map((key) => (
+                <td key={key}>
+                  <code>{specs[at]?.get(key)}</code>
+                </td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+export function ComparePage(): JSX.Element {
+  const chosen = useRoute().query.get("jobs") ?? "";
+  const load = useCallback(
+    (signal: AbortSignal) => {
+      const ids = [...new Set(chosen.split(","))].filter(Boolean).slice(0, seriesColours);
+      return Promise.all(ids.map((id) => get<Job>(jobPath(id), signal)));
+    },
+    [chosen],
+  );
+  const resource = useLoaded(load);
+  useTitle("Compare");
+  return (
+    <Loaded resource={resource}>
+      {(jobs) =>
+        jobs.length === 0 ? (
+          <Empty icon="chart" title="Nothing to compare">
+            <a href="#/jobs">Select jobs in the list</a>
+          </Empty>
+        ) : (
+          <>
+            <PageHeader title={`Comparing ${counted(jobs.length, "job")}`}>
+              <a className="button" href={link("/jobs", { chosen })}>
+                Change the selection
+              </a>
+            </PageHeader>
+            <Differences jobs={jobs} />
+            <ChartGrid runs={jobs.map((job) => ({ id: job.id, label: titleOf(job), step: job.step }))} />
+          </>
+        )
+      }
+    </Loaded>
+  );
+}

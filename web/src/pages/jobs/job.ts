@@ -1,0 +1,21 @@
+// What pages derive from a job.
+
+import type { Job } from "../../api/schema";
+
+export const titleOf = (job: Job): string => job.name ?? job.id;
+export const restartsOf = (job: Job): number => Math.max(job.attempts.length - 1, 0);
+export const shareDone = (job: Job): number =>
+  job.status === "succeeded" ? 1 : job.step / (job.total_steps || Infinity);
+export const subjectOf = (job: Job): string =>
+  Array.isArray(job.spec.command) ? job.spec.command.join(" ") : String(job.spec.model);
+
+/** A spec's values by dotted key. */
+export function flatSpec(job: Job): Map<string, string> {
+  const flat = new Map<string, string>();
+  const show = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
+  for (const [name, value] of Object.entries(job.spec)) {
+    if (value === null || typeof value !== "object" || Array.isArray(value)) flat.set(name, show(value));
+    else for (const [key, inner] of Object.entries(value)) flat.set(`${name}.${key}`, show(inner));
+  }
+  return flat;
+}

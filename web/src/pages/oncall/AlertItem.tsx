@@ -1,0 +1,83 @@
+import { jobPath, post } from "../../api/client";
+import type { Alert, Job } from "../../api/schema";
+import { onChanges, once, useResource } from "../../api/useResource";
+import { Action } from "../../components/Action";
+import { Badge } from "../../components/Badge";
+import { Command } from "../../components/Copy";
+import { ClassTag, Explanation } from "../../components/Failure";
+import { Ago, Countdown } from "../../components/Time";
+import { jobLink } from "../../lib/route";
+import { restore } from "../hardware/WorkerCard";
+import { ResumeButton } from "../job/Resume";
+
+export function RetryNow({ job }: { job?: Job }): JSX.Element | null {
+  if (job?.next_try_at == null) return null;
+  return (
+    <span className="row push">
+      <Countdown to={job.next_try_at} />
+      {job.kind === "fine_tune" && <Action run={() => post(jobPath(job.id, "/resume"))}>Try now</Action>}
+    </span>
+  );
+}
+
+function headlineOf(alert: Alert): string {
+  if (alert.kind === "device_quarantined") return `A device of ${alert.worker} is quarantined`;
+  return `${alert.job_name ?? alert.job} ${alert.kind === "job_failed" ? "failed" : "is stalled"}`;
+}
+
+function Remedies({ alert, job }: { alert: Alert; job?: Job }): JSX.Element {
+  const path = `v1/alerts/${alert.id}`;
+  return (
+    <div className="row">
+      {alert.kind === "job_failed" && job && <ResumeButton job={job} />}
+      {alert.kind === "device_quarantined" && (
+        <Action look="primary" done="Restored." run={() => restore(alert.worker ?? "", alert.device)}>
+          Restore device
+        </Action>
+      )}
+      {alert.kind === "job_stalled" && (
+        <a className="button primary" href="#/hardware">
+          See the hardware
+        </a>
+      )}
+      {alert.status === "firing" && (
+        <Action icon="check" run={() => post(`${path}/acknowledge`)}>
+          Acknowledge
+        </Action>
+      )}
+      {alert.kind !== "job_stalled" && <Action run={() => post(`${path}/resolve`)}>Close</Action>}
+      <a className="button" href={jobLink(alert.job, { tab: "logs" })}>
+        Logs
+      </a>
+      {alert.kind === "job_stalled" && <RetryNow job={job} />}
+    </div>
+  );
+}
+
+export function AlertItem({ alert }: { alert: Alert }): JSX.Element {
+  // Only a stalled job changes while its alert is open.
+  const job = useResource<Job>(jobPath(alert.job), alert.kind === "job_stalled" ? onChanges : once).data;
+  const isFiring = alert.status === "firing";
+  return (
+    <article className={`item alert ${isFiring && alert.severity === "critical" ? "bad" : "warn"}`}>
+      <div className="row">
+        <h3>
+          <a className="name" href={alert.kind === "device_quarantined" ? "#/hardware" : jobLink(alert.job)}>
+            {headlineOf(alert)}
+          </a>
+        </h3>
+        <Badge
+          status={isFiring ? alert.severity : alert.status}
+          label={isFiring ? undefined : `acknowledged by ${alert.acknowledged_by}`}
+        />
+        {alert.class && <ClassTag name={alert.class} />}
+        <span className="muted push">
+          {alert.owner}, <Ago time={alert.created_at} />
+        </span>
+      </div>
+      <Explanation of={(alert.kind === "job_failed" && job?.error) || alert} />
+      {alert.kind !== "job_stalled" && <Command text={alert.command} />}
+      <Remedies alert={alert} job={job} />
+    </article>
+  );
+}

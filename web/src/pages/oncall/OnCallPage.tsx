@@ -1,0 +1,118 @@
+import { type ReactNode, useState } from "react";
+import { jobPath, type Page } from "../../api/client";
+import type { Alert, FailureGroup, Job, JobFailure } from "../../api/schema";
+import { useResource } from "../../api/useResource";
+import { Card, PageHeader } from "../../components/Card";
+import { ClassTag, FailureItem } from "../../components/Failure";
+import { Empty, Loaded } from "../../components/States";
+import { Ago } from "../../components/Time";
+import { counted, sentence, words } from "../../lib/format";
+import { jobLink, useTitle } from "../../lib/route";
+import { AlertItem, RetryNow } from "./AlertItem";
+import { Diagnose } from "./Diagnose";
+
+type ListProps<T> = {
+  title: string;
+  path: string;
+  first: number;
+  empty: ReactNode;
+  children: (item: T) => JSX.Element;
+};
+
+function List<T>({ title, path, first, empty, children }: ListProps<T>): JSX.Element {
+  const [limit, setLimit] = useState(first);
+  const resource = useResource<Page<T>>(`${path}&limit=${limit}`);
+  return (
+    <Card title={title} flush>
+      <Loaded resource={resource}>
+        {({ data, has_more }) => (
+          <>
+            {data.length > 0 ? data.map(children) : empty}
+            {has_more && (
+              <button type="button" className="plain more" onClick={() => setLimit(limit + 20)}>
+                Show more
+              </button>
+            )}
+          </>
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+function Recovering({ failure }: { failure: JobFailure }): JSX.Element {
+  const job = useResource<Job>(jobPath(failure.job)).data;
+  return (
+    <FailureItem failure={failure} withJob>
+      {job?.next_try_at === null && <span className="muted">Now: {job.reason}</span>}
+      <RetryNow job={job} />
+    </FailureItem>
+  );
+}
+
+function GroupItem({ group }: { group: FailureGroup }): JSX.Element {
+  const shared = Object.entries(group.shared).map(([name, value]) => `${words(name)} ${value}`);
+  return (
+    <article className="item">
+      <div className="row">
+        <ClassTag name={group.class} />
+        <a href={jobLink(group.latest_job)}>
+          {counted(group.count, "time")} in {counted(group.jobs, "job")}
+        </a>
+        <span className="muted push">
+          <Ago time={group.last_seen_at} />
+        </span>
+      </div>
+      <p>{sentence(group.cause)}</p>
+      {group.count > 1 && shared.length > 0 && <small className="muted">All with {shared.join(", ")}.</small>}
+    </article>
+  );
+}
+
+export function OnCallPage(): JSX.Element {
+  useTitle("On-call");
+  const calm = (
+    <Empty icon="check" title="Nothing needs you">
+      A job that fails for good, a stall or a quarantined device would show here.
+    </Empty>
+  );
+  return (
+    <>
+      <PageHeader title="On-call" />
+      <div className="columns uneven">
+        <div className="stack">
+          <List<Alert> title="Needs a person" path="v1/alerts?status=open" first={10} empty={calm}>
+            {(alert) => <AlertItem key={alert.id} alert={alert} />}
+          </List>
+          <List<JobFailure>
+            title="Recovering now"
+            path="v1/failures?outcome=pending"
+            first={5}
+            empty={<p className="item muted">No job is waiting to restart.</p>}
+          >
+            {(failure) => <Recovering key={failure.id} failure={failure} />}
+          </List>
+          <List<JobFailure>
+            title="Healed itself"
+            path="v1/failures?outcome=recovered"
+            first={5}
+            empty={<p className="item muted">No job has had to recover yet.</p>}
+          >
+            {(failure) => <FailureItem key={failure.id} failure={failure} withJob />}
+          </List>
+        </div>
+        <div className="stack">
+          <Diagnose />
+          <List<FailureGroup>
+            title="Failures by kind"
+            path="v1/failures/groups?order=desc"
+            first={5}
+            empty={<p className="item muted">Nothing has failed yet.</p>}
+          >
+            {(group) => <GroupItem key={group.signature} group={group} />}
+          </List>
+        </div>
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,59 @@
+import { type ReactNode, useId, useState } from "react";
+import { sentence, words } from "../../lib/format";
+import { textOf } from "./draft";
+import type { Key } from "./keys";
+
+export type FieldProps = { of: Key; value: string; problem?: string; onChange: (text: string) => void };
+
+const labels: Record<string, string> = {
+  "data.train": "Training data",
+  "data.eval": "Evaluation data",
+  "train.min_lr_ratio": "Final learning rate, as a share",
+};
+
+export function Field({
+  of: key,
+  value,
+  problem,
+  onChange,
+  children,
+}: FieldProps & { children?: ReactNode }): JSX.Element {
+  const id = useId();
+  // While it has the focus it shows what was typed, which YAML would respell: "1." or "a, ".
+  const [typed, setTyped] = useState<{ text: string }>();
+  const shared = { id, name: key.path, "aria-invalid": problem !== undefined, "aria-describedby": `${id}-note` };
+  const fallback = textOf(key.fallback, key);
+  return (
+    <div className={children || key.path === "model" ? "field whole-row" : "field"}>
+      <label htmlFor={id}>{labels[key.path] ?? words(key.name).replace(/^./, (first) => first.toUpperCase())}</label>
+      {children}
+      {key.choices ? (
+        <select
+          {...shared}
+          value={value || fallback}
+          onChange={({ target }) => onChange(target.value === fallback ? "" : target.value)}
+        >
+          {[...new Set([...key.choices, value || fallback])].map((choice) => (
+            <option key={choice}>{choice}</option>
+          ))}
+        </select>
+      ) : (
+        <input
+          {...shared}
+          spellCheck={false}
+          autoCapitalize="off"
+          placeholder={children ? "Or a file's id, or a path on the workers" : fallback}
+          value={typed?.text ?? value}
+          onBlur={() => setTyped(undefined)}
+          onChange={({ target }) => {
+            setTyped({ text: target.value });
+            onChange(target.value);
+          }}
+        />
+      )}
+      <small id={`${id}-note`} className={problem ? "problem" : "muted"}>
+        {problem ? sentence(problem) : children ? "" : key.help}
+      </small>
+    </div>
+  );
+}

@@ -1,0 +1,65 @@
+import { useState } from "react";
+import { asApiError, upload } from "../../api/client";
+import type { File as Upload } from "../../api/schema";
+import { once, useResource } from "../../api/useResource";
+import { Icon } from "../../components/Icon";
+import { Meter } from "../../components/Meter";
+import { useDrop } from "../../components/useDrop";
+import { bytes } from "../../lib/format";
+import { Field, type FieldProps } from "./Field";
+
+function UploadName({ id }: { id: string }): JSX.Element {
+  const file = useResource<Upload>(`v1/files/${id}`, once).data;
+  return <strong>{file ? `${file.filename}, ${bytes(file.bytes)}` : id}</strong>;
+}
+
+export function FileField(props: FieldProps): JSX.Element {
+  const [progress, setProgress] = useState<number>();
+  const [refusal, setRefusal] = useState<string>();
+  const uploads = [...new Set(props.value.match(/\bfile-[0-9a-f]{24}\b/g))];
+
+  async function send(files: File[]): Promise<void> {
+    if (files.length === 0 || progress !== undefined) return;
+    setRefusal(undefined);
+    setProgress(0);
+    try {
+      const ids: string[] = [];
+      for (const file of files)
+        ids.push((await upload(file, (share) => setProgress((ids.length + share) / files.length))).id);
+      props.onChange(ids.join(", "));
+    } catch (error) {
+      setRefusal(asApiError(error).message);
+    }
+    setProgress(undefined);
+  }
+
+  return (
+    <Field {...props} problem={refusal ?? props.problem}>
+      <label className="drop" {...useDrop(send)}>
+        <input
+          type="file"
+          multiple
+          className="unseen"
+          aria-label={`Upload for ${props.of.path}`}
+          onChange={({ target }) => {
+            send([...(target.files ?? [])]);
+            target.value = ""; // So that the same file can be chosen again once it is mended.
+          }}
+        />
+        <Icon name={uploads.length > 0 ? "check" : "upload"} />
+        {uploads.map((id) => (
+          <UploadName key={id} id={id} />
+        ))}
+        {progress === undefined ? (
+          <span className="muted">
+            {uploads.length > 0
+              ? "Drop another to replace it"
+              : "Drop JSON Lines, JSON, CSV or TSV here, or click to choose"}
+          </span>
+        ) : (
+          <Meter share={progress} label="Upload" />
+        )}
+      </label>
+    </Field>
+  );
+}

@@ -1,0 +1,73 @@
+import type { DataCounts, Preflight } from "../../api/schema";
+import { Facts } from "../../components/Card";
+import { Meter } from "../../components/Meter";
+import { Notice } from "../../components/States";
+import { SupportList } from "../../components/Support";
+import { bytes, counted, sentence, short, whole } from "../../lib/format";
+
+const describe = (counts: DataCounts): string =>
+  `${counted(counts.rows, "row")}, ${short(counts.tokens)} tokens, ${Math.round((100 * counts.supervised_tokens) / Math.max(counts.tokens, 1))}% learned`;
+
+function Forecast({ report }: { report: Preflight }): JSX.Element {
+  const room = report.device_memory_bytes;
+  return (
+    <div className="standing">
+      <div className="spread">
+        <strong>Memory on each device</strong>
+        <span>
+          {bytes(report.memory_bytes)} {room > 0 && <span className="muted">of {bytes(room)}</span>}
+        </span>
+      </div>
+      {room > 0 && (
+        <Meter share={report.memory_bytes / room} label="Memory forecast" tone={report.shortage ? "bad" : "good"} />
+      )}
+      <small className="muted">
+        {room > 0 ? `On ${report.device}.` : "No worker has such a device yet."} At its most frugal it needs{" "}
+        {bytes(report.least_memory_bytes)}.
+      </small>
+    </div>
+  );
+}
+
+function Sample({ sample }: { sample: Preflight["samples"][number] }): JSX.Element {
+  const pieces =
+    sample.pieces.length > 0
+      ? sample.pieces.map((text, at) => ({ at, text, learned: at % 2 === 1 }))
+      : sample.input_ids.map((id, at) => ({ at, text: `${id} `, learned: at > 0 && sample.labels[at] !== -100 }));
+  return (
+    <pre className="sample">
+      {pieces.map(({ at, text, learned }) => (learned ? <mark key={at}>{text}</mark> : text))}
+    </pre>
+  );
+}
+
+export function Report({ report }: { report: Preflight }): JSX.Element {
+  const samples = report.samples.map((sample, row) => ({ sample, row }));
+  return (
+    <div className="stack">
+      {report.warnings.map((warning) => (
+        <Notice key={warning} tone={warning === report.shortage ? "bad" : "warn"}>
+          {sentence(warning)}
+        </Notice>
+      ))}
+      <Facts
+        facts={{
+          Model: `${report.model_type}, ${short(report.parameters)} parameters, ${short(report.trainable_parameters)} trained`,
+          Training: describe(report),
+          Evaluation: report.eval && describe(report.eval),
+          Plan: `${counted(report.total_steps, "step")} in ${report.precision}, up to ${whole(report.micro_batch_tokens)} tokens a pass${report.recompute ? ", recomputing" : ""}`,
+        }}
+      />
+      <Forecast report={report} />
+      <SupportList support={report.support} />
+      {samples.length > 0 && (
+        <p>
+          <strong>The first rows,</strong> with <mark>what is learned</mark> highlighted:
+        </p>
+      )}
+      {samples.map(({ sample, row }) => (
+        <Sample key={row} sample={sample} />
+      ))}
+    </div>
+  );
+}

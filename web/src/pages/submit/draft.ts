@@ -1,0 +1,79 @@
+// A spec being written. Its YAML is the only state: the form edits that in place, so comments and order survive.
+
+import { Document, isCollection, isMap, isNode, isScalar, parseDocument } from "yaml";
+import type { Key } from "./keys";
+
+export const firstDraft = "model: HuggingFaceTB/SmolLM2-135M-Instruct\ndata:\n  eval_fraction: 0.1\n";
+
+const style = { lineWidth: 0 };
+
+/** Why the form cannot follow this text, if so. */
+export function syntaxError(document: Document): string | undefined {
+  if (document.errors[0]) return document.errors[0].message.split("\n")[0]?.replace(/:$/, ".");
+  const isBlank = document.contents === null || (isScalar(document.contents) && document.contents.value === null);
+  return isBlank || isMap(document.contents)
+    ? undefined
+    : "A spec is a mapping of keys to values, such as model: gpt2.";
+}
+
+export function textOf(value: unknown, key: Key): string {
+  if (value == null) return "";
+  if (key.kind === "texts" && Array.isArray(value)) return value.join(", ");
+  return typeof value === "object" ? JSON.stringify(value) : String(value);
+}
+
+/** What the form shows for a key. */
+export function read(document: Document, key: Key): string {
+  const node = document.getIn(key.path.split("."), true);
+  if (isScalar(node) && typeof node.value === "number" && node.source) return node.source;
+  return textOf(isNode(node) ? node.toJSON() : node, key);
+}
+
+function nodeOf(document: Document, key: Key, text: string): unknown {
+  if (key.kind === "text") return text;
+  if (key.kind === "texts") {
+    const items = text
+      .split(",")
+      .map((item) => item.trim())
+      .filter(Boolean);
+    return items.length === 1 ? items[0] : document.createNode(items, { flow: true });
+  }
+  // What is not YAML yet stays a text, for the server to explain.
+  const typed = parseDocument(text);
+  return typed.errors.length === 0 && (isScalar(typed.contents) || isCollection(typed.contents))
+    ? typed.contents
+    : text;
+}
+
+/** The draft with one key set, or taken out if the text is blank. */
+export function write(draft: string, key: Key, text: string): string {
+  const document: Document = parseDocument(draft);
+  if (syntaxError(document)) return draft;
+  if (!isMap(document.contents)) document.contents = document.createNode({});
+  if (key.section && !isMap(document.get(key.section))) document.set(key.section, document.createNode({}));
+  if (text.trim()) document.setIn(key.path.split("."), nodeOf(document, key, text));
+  else document.deleteIn(key.path.split("."));
+  const section = key.section ? document.get(key.section) : undefined;
+  if (isMap(section) && section.items.length === 0) document.delete(key.section);
+  return isMap(document.contents) && document.contents.items.length === 0 ? "" : document.toString(style);
+}
+
+/** A job's spec without what it left at its defaults. */
+export function draftOf(spec: Record<string, unknown>, keys: Key[]): string {
+  const document = new Document({});
+  for (const key of keys) {
+    const value = ((key.section ? spec[key.section] : spec) as Record<string, unknown> | undefined)?.[key.name];
+    if (value === undefined || JSON.stringify(value) === JSON.stringify(key.fallback)) continue;
+    document.setIn(key.path.split("."), document.createNode(value, { flow: true }));
+  }
+  return document.toString(style);
+}
+
+/** The quoted delimiter keeps the shell from reading anything in the spec, and is no line of it. */
+export function curlOf(draft: string): string {
+  let end = "SPEC";
+  while (draft.includes(end)) end += "_";
+  const url = new URL("v1/jobs", location.href).href.replaceAll("'", "%27");
+  const body = draft.endsWith("\n") ? draft : `${draft}\n`;
+  return `curl --fail-with-body '${url}' \\\n  -H "Authorization: Bearer $HONE_TOKEN" --data-binary @- <<'${end}'\n${body}${end}\n`;
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "proto/hardware/device.hpp"
+
+namespace hone::agent {
+
+// Reads how busy this machine's cores have been since the last time, and its memory.
+class MachineMeter {
+ public:
+  Reading read();
+
+ private:
+  uint64_t all_ticks_ = 0;
+  uint64_t idle_ticks_ = 0;
+};
+
+}  // namespace hone::agent

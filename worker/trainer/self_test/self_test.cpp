@@ -1,0 +1,202 @@
+#include "worker/trainer/self_test/self_test.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "common/hash.hpp"
+#include "proto/hardware/support.hpp"
+#include "worker/trainer/parallel/collectives.hpp"
+#include "worker/trainer/self_test/references.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// Rows on both sides of a tile's edge.
+constexpr std::array<int32_t, 2> test_lengths{37, 70};
+constexpr int64_t test_tokens = test_lengths[0] + test_lengths[1];
+
+// Between -1 and 1, and exact in bf16.
+Values test_values(int64_t count) {
+  Values values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(mix(count, i) % 256) / 128 - 1;
+  return values;
+}
+
+// Runs operations of one type on a fresh back end, and throws Error(hardware_fault) for a wrong answer.
+class Exercise {
+ public:
+  Exercise(const Platform& platform, const Device& device, DType dtype)
+      : backend_(platform.open(device)), dtype_(dtype) {}
+
+  void multiply() {
+    constexpr int64_t inner = 96;
+    constexpr int64_t columns = 80;
+    const Values a = test_values(test_tokens * inner);
+    const Values b = test_values(columns * inner);
+    const Matmul op{
+        .a = put(a, inner), .b = put(b, inner), .transpose_b = true, .out = make(dtype_, test_tokens, columns)};
+    hold("a matrix product", op, op.out, plain_product(a, b, inner));
+  }
+
+  // Returns why it did not take the fastest path, if so.
+  std::optional<std::string> attend(int64_t head_size) {
+    const AttentionShape shape{
+        .heads = 2, .kv_heads = 1, .head_size = head_size, .scale = 1 / std::sqrt(static_cast<float>(head_size))};
+    const Values qkv = test_values(test_tokens * 4 * head_size);
+    const Values d_out = test_values(test_tokens * 2 * head_size);
+    const PlainAttentionResult expected = plain_attention(shape, test_lengths, qkv, d_out);
+    backend_->prepare({dtype_, {shape}, test_tokens, std::ssize(test_lengths), test_lengths.back()});
+    backend_->set_rows(test_lengths);
+    const AttentionForward forward{shape, put(qkv, 4 * head_size), make(dtype_, test_tokens, 2 * head_size),
+                                   make(DType::f32, test_tokens, shape.heads)};
+    const AttentionBackward backward{forward, put(d_out, 2 * head_size), make(dtype_, test_tokens, 4 * head_size)};
+    hold("attention", forward, forward.out, expected.out);
+    hold("attention's gradient", backward, backward.d_qkv, expected.d_qkv);
+    return backend_->attention_setback();
+  }
+
+  // Returns the library and its version.
+  std::string sum_alone(const Platform& platform, NoticeBoard& board) {
+    const Values values = test_values(64);
+    const Tensor tensor = put(values, std::ssize(values));
+    const auto collectives = platform.connect(*backend_, {.interface = "lo", .address = "127.0.0.1", .board = &board});
+    collectives->finish(collectives->start(AllReduce{tensor}));
+    require_close("a sum over one rank", get(tensor), values);
+    collectives->close();
+    return collectives->identity();
+  }
+
+  // The first operation that gave other bits the second time; empty if none did.
+  const std::string& unrepeatable() const { return unrepeatable_; }
+
+ private:
+  Tensor make(DType dtype, int64_t rows, int64_t cols) {
+    return {backend_->allocate(rows * cols * size_of(dtype)), dtype, rows, cols, cols};
+  }
+
+  Tensor put(const Values& values, int64_t cols) {
+    const Copy copy{make(DType::f32, std::ssize(values) / cols, cols), make(dtype_, std::ssize(values) / cols, cols)};
+    backend_->upload(values.data(), copy.from);
+    backend_->run(copy);
+    return copy.to;
+  }
+
+  Values get(const Tensor& tensor) {
+    const Copy copy{tensor, make(DType::f32, tensor.rows, tensor.cols)};
+    Values values(tensor.size());
+    backend_->run(copy);
+    backend_->download(copy.to, values.data());
+    return values;
+  }
+
+  template <class Op>
+  void hold(std::string_view what, const Op& op, const Tensor& result, const Values& expected) {
+    backend_->run(op);
+    const Values first = get(result);
+    require_close(what, first, expected);
+    backend_->zero(result);
+    backend_->run(op);
+    const Values second = get(result);
+    require_close(what, second, expected);
+    if (first != second && unrepeatable_.empty())
+      unrepeatable_ = fmt::format("{} gave other bits the second time", what);
+  }
+
+  // By the largest error, so that one bad value shows. Rounding stays under a fifth of either bound.
+  void require_close(std::string_view what, const Values& got, const Values& expected) const {
+    const auto size = [](float value) { return std::abs(value); };
+    const float bound = size(std::ranges::max(expected, {}, size)) * (dtype_ == DType::bf16 ? 0.04F : 1e-4F);
+    for (size_t i = 0; i < got.size(); ++i) {
+      if (size(got[i] - expected[i]) <= bound) continue;
+      throw Error(FailureClass::hardware_fault,
+                  fmt::format("{} gave {:.4g} in place of {:.4g}", what, got[i], expected[i]));
+    }
+  }
+
+  std::unique_ptr<Backend> backend_;
+  DType dtype_;
+  std::string unrepeatable_;
+};
+
+// For a rank that meets only itself.
+class OwnBoard final : public NoticeBoard {
+ public:
+  void post(const std::string& key, const std::string& value) override { notices_[key] = value; }
+  std::string await(const std::string& key) override { return notices_.at(key); }
+  void abandon(const Failure& /*failure*/, const std::function<void()>& /*release*/) override {}
+
+ private:
+  std::map<std::string, std::string> notices_;
+};
+
+class Examination {
+ public:
+  Examination(const Platform& platform, Device device) : platform_(platform), device_(std::move(device)) {}
+
+  Device run() && {
+    device_.trials.clear();
+    try_precision("fp32", DType::f32);
+    if (device_.defect()) return std::move(device_);
+    if (std::ranges::count(device_.precisions, "bf16") > 0) try_bf16();
+    device_.trials[resume_feature] = unrepeatable_;
+    try_collectives();
+    return std::move(device_);
+  }
+
+ private:
+  // Whether it worked. A lack of memory says nothing about the device.
+  bool attempt(const std::string& feature, DType dtype, const std::function<void(Exercise&)>& body) {
+    try {
+      Exercise exercise(platform_, device_, dtype);
+      body(exercise);
+      if (unrepeatable_.empty()) unrepeatable_ = exercise.unrepeatable();
+    } catch (const Error& error) {
+      if (error.failure_class() == FailureClass::gpu_oom || error.failure_class() == FailureClass::host_oom) throw;
+      if (feature == "fp32" && error.failure_class() == FailureClass::environment) throw;
+      device_.trials[feature] = error.cause();
+    }
+    return device_.trials[feature].empty();
+  }
+
+  bool try_precision(const std::string& name, DType dtype) {
+    return attempt(name, dtype, [&](Exercise& exercise) {
+      exercise.multiply();
+      if (dtype == DType::f32) exercise.attend(usual_head_sizes.front());
+    });
+  }
+
+  // Whichever path attention takes, a wrong answer from it rules the precision out.
+  void try_bf16() {
+    bool sound = try_precision("bf16", DType::bf16);
+    for (const int64_t size : usual_head_sizes) {
+      sound = sound && attempt("bf16", DType::bf16, [&](Exercise& exercise) {
+                const std::optional<std::string> setback = exercise.attend(size);
+                device_.trials[attention_feature(size)] = setback.value_or("");
+              });
+    }
+    if (!sound) std::erase(device_.precisions, "bf16");
+  }
+
+  void try_collectives() {
+    if (platform_.connect == nullptr) {
+      device_.trials[collectives_feature] = "this trainer was built without NCCL";
+      return;
+    }
+    OwnBoard board;
+    attempt(collectives_feature, DType::f32, [&](Exercise& exercise) {
+      const std::string library = exercise.sum_alone(platform_, board);
+      const size_t space = library.find(' ');
+      device_.libraries[library.substr(0, space)] = library.substr(space + 1);
+    });
+  }
+
+  const Platform& platform_;
+  Device device_;
+  std::string unrepeatable_;
+};
+
+}  // namespace
+
+Device self_test(const Platform& platform, Device device) { return Examination(platform, std::move(device)).run(); }
+
+}  // namespace hone::trainer
