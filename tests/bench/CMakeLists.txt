@@ -3,6 +3,6 @@ hone_configure(placement_bench LINKS hone_scheduler)
 set_target_properties(placement_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_executable(seed_store seed/seed_store.cpp)
-target_link_libraries(seed_store PRIVATE hone_store)
+target_link_libraries(seed_store PRIVATE hone_scheduler)
 target_precompile_headers(seed_store REUSE_FROM hone_precompiled)
 set_target_properties(seed_store PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -52,7 +52,7 @@ def test_a_7b_model_on_a_p100_is_told_what_would_fit_and_that_does(check_7b):
     refusal = check_7b("P100", "precision=bf16", code=1, as_json=False)
     assert "have no bf16 arithmetic" in refusal
     assert "precision to auto or fp32" in refusal
-    assert "name one of P100" in check_7b("Voodoo", code=2, as_json=False)
+    assert "Name one of P100" in check_7b("Voodoo", code=2, as_json=False)
 
 
 def test_doctor_verifies_what_it_has_tried(hone, emulated):
