@@ -148,6 +148,9 @@ def test_the_list_sorts_searches_and_compares_from_its_url(server, tab):
     tab.follow("Compare 2")
     expect(page.get_by_role("columnheader").last).to_have_text("train.learning_rate")
     expect(page.locator("canvas")).to_have_count(6)
+    chart = page.locator("canvas").first
+    chart.drag_to(chart, source_position={"x": 150, "y": 80}, target_position={"x": 240, "y": 80})
+    expect(page).to_have_url(re.compile(r"from=[1-3]&to=[4-6]"))
     tab.open("/jobs?status=failed")
     expect(page.get_by_text("No job matches")).to_be_visible()
 
@@ -189,7 +192,7 @@ def test_on_call_acknowledges_applies_the_remedy_and_diagnoses_a_pasted_log(serv
 
     page.get_by_label("Log to diagnose").fill(f"torch.OutOfMemoryError: CUDA out of memory. {MARKUP}\n")
     tab.press("Diagnose")
-    expect(tab.card("Diagnose any log").get_by_role("status")).to_contain_text(re.compile("gpu oom.*<img", re.DOTALL))
+    expect(tab.card("Diagnose any log").get_by_role("status")).to_contain_text(re.compile("gpu_oom.*<img", re.DOTALL))
 
 
 def test_a_job_that_backs_off_counts_down_and_can_be_tried_at_once(server, tab):

@@ -6,7 +6,7 @@ import type { Curves } from "../api/schema";
 import { useLoaded } from "../api/useResource";
 import { Card } from "../components/Card";
 import { Loaded } from "../components/States";
-import { bytes, figure, short, whole } from "../lib/format";
+import { bytes, figure, scientific, short, whole } from "../lib/format";
 import { go, linkWith, replace, useRoute, withQuery } from "../lib/route";
 import { LineChart } from "./LineChart";
 import type { Mark } from "./overlay";
@@ -14,7 +14,7 @@ import type { Mark } from "./overlay";
 const metrics = [
   { field: "loss", title: "Loss", format: figure, noisy: true, fromZero: false },
   { field: "eval_loss", title: "Evaluation loss", format: figure, noisy: false, fromZero: false },
-  { field: "learning_rate", title: "Learning rate", format: figure, noisy: false, fromZero: true },
+  { field: "learning_rate", title: "Learning rate", format: scientific, noisy: false, fromZero: true },
   { field: "grad_norm", title: "Gradient norm", format: figure, noisy: true, fromZero: false },
   { field: "tokens_per_second", title: "Tokens per second", format: short, noisy: true, fromZero: true },
   { field: "memory_bytes", title: "Memory", format: bytes, noisy: false, fromZero: true },
@@ -92,6 +92,7 @@ export function ChartGrid({ runs, marks }: { runs: Run[]; marks?: Mark[] }): JSX
       range: [view.from, view.to ?? lastStep] as [number, number],
       smoothing: noisy ? view.smoothing / 100 : 0,
       logarithmic: view.logarithmic && !fromZero,
+      tickStep: metric.field === "memory_bytes" ? 2 ** Math.ceil(Math.log2(Math.max(peak, 4) / 4)) : undefined,
       dots: metric.field === "eval_loss",
     };
     const hint =

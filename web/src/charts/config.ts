@@ -13,6 +13,7 @@ export type Look = {
   logarithmic: boolean;
   fromZero: boolean;
   dots: boolean;
+  tickStep?: number;
 };
 
 export const seriesColours = 8;
@@ -46,6 +47,7 @@ export function datasetsOf(series: Series[], look: Look): ChartDataset<"line">[]
         borderColor: tint,
         backgroundColor: tint,
         borderWidth: 1.75,
+        clip: 4,
         borderJoinStyle: "round" as const,
         pointRadius: curve.step.length === 1 || (look.dots && curve.step.length <= 40) ? 2.5 : 0,
       },
@@ -60,16 +62,13 @@ export function optionsOf(look: Look): ChartOptions<"line"> {
   const ticks = { color: colour("muted"), padding: 8, font: { size: 11, family: colour("font") } };
   const [min, max] = look.range;
   const stepLabel = max - min < max / 20 ? whole : short;
-  const valueLabel = (value: number): string =>
-    look
-      .format(value)
-      .replace(/(\.\d*?)0+$/, "$1")
-      .replace(/\.$/, "");
+  const valueLabel = (value: number): string => look.format(value).replace(/\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)/, "$1");
   return {
     animation: false,
     parsing: false,
     normalized: true,
     maintainAspectRatio: false,
+    layout: { padding: { top: 6 } },
     interaction: { mode: "nearest", axis: "x", intersect: false },
     scales: {
       x: {
@@ -79,7 +78,7 @@ export function optionsOf(look: Look): ChartOptions<"line"> {
         grid: { ...grid, display: false },
         ticks: {
           ...ticks,
-          maxTicksLimit: 6,
+          maxTicksLimit: 8,
           maxRotation: 0,
           precision: 0,
           includeBounds: false,
@@ -90,7 +89,7 @@ export function optionsOf(look: Look): ChartOptions<"line"> {
         type: look.logarithmic ? "logarithmic" : "linear",
         beginAtZero: look.fromZero,
         grid,
-        ticks: { ...ticks, maxTicksLimit: 6, callback: (value: number) => valueLabel(value) },
+        ticks: { ...ticks, maxTicksLimit: 6, stepSize: look.tickStep, callback: (value: number) => valueLabel(value) },
       } as never, // The library's types cannot take a scale whose kind is chosen at run time.
     },
     plugins: {

@@ -27,9 +27,9 @@ function drawMark(chart: Chart, { step, kind }: Mark): void {
   }
   ctx.beginPath();
   ctx.fillStyle = colour("good");
-  ctx.moveTo(x, chartArea.bottom - 7);
-  ctx.lineTo(x + 4, chartArea.bottom);
-  ctx.lineTo(x - 4, chartArea.bottom);
+  ctx.moveTo(x, chartArea.top - 1);
+  ctx.lineTo(x + 3.5, chartArea.top - 7);
+  ctx.lineTo(x - 3.5, chartArea.top - 7);
   ctx.fill();
 }
 

@@ -1,11 +1,11 @@
 import type { ReactNode } from "react";
 import type { Evidence, JobFailure } from "../api/schema";
-import { sentence, whole, words } from "../lib/format";
+import { sentence, whole } from "../lib/format";
 import { jobLink } from "../lib/route";
 import { Badge } from "./Badge";
 import { Ago } from "./Time";
 
-type Explained = { cause: string; fix: string | null; evidence?: Evidence };
+export type Explained = { cause: string; fix: string | null; evidence?: Evidence };
 
 export function Explanation({
   of: { cause, fix, evidence = [] },
@@ -35,7 +35,7 @@ export function Explanation({
   );
 }
 
-export const ClassTag = ({ name }: { name: string }): JSX.Element => <span className="tag strong">{words(name)}</span>;
+export const ClassTag = ({ name }: { name: string }): JSX.Element => <span className="tag strong">{name}</span>;
 
 type Props = { failure: JobFailure; withJob?: boolean; children?: ReactNode };
 
@@ -58,7 +58,7 @@ export function FailureItem({ failure, withJob, children }: Props): JSX.Element 
       <Explanation of={failure} />
       <div className="row">
         <Badge status={failure.outcome} label={failure.outcome === "pending" ? "recovering" : undefined} />
-        <span className="muted">{sentence(failure.remedy)}</span>
+        <span className="muted">Automatic action: {sentence(failure.remedy)}</span>
         {children}
       </div>
     </article>

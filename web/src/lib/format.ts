@@ -8,12 +8,15 @@ export const whole = (value: Maybe): string => (value == null ? absent : grouped
 export const short = (value: Maybe): string => (value == null ? absent : compact.format(value));
 export const counted = (count: number, noun: string): string => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** A metric, to four digits that matter. */
+export const scientific = (value: Maybe): string =>
+  value ? value.toExponential(2).replace(/\.?0*e/, "e") : whole(value);
+
+/** A loss or a norm, to about four digits. */
 export function figure(value: Maybe): string {
   if (value == null) return absent;
   const size = Math.abs(value);
-  if (size !== 0 && (size < 0.01 || size >= 1e6)) return value.toExponential(2).replace(/\.?0*e/, "e");
-  return size >= 1000 ? whole(value) : value.toPrecision(4);
+  if (size < 1e-4 || size >= 1e6) return scientific(value);
+  return size >= 1000 ? whole(value) : size < 1 ? value.toFixed(4) : value.toPrecision(4);
 }
 
 export function bytes(value: Maybe): string {

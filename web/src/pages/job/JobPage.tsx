@@ -24,7 +24,7 @@ function Standing({ job }: { job: Job }): JSX.Element {
     return (
       <Notice tone="bad">
         <ClassTag name={job.error.class} />
-        <Explanation of={job.error} open />
+        <Explanation of={job.error} />
         {job.resume_command && <Command text={job.resume_command} />}
       </Notice>
     );

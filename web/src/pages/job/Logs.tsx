@@ -1,7 +1,7 @@
 import { type ReactNode, useLayoutEffect, useMemo, useRef, useState } from "react";
 import { get, jobPath, type Page } from "../../api/client";
 import type { Job, LogLine } from "../../api/schema";
-import { useLoaded } from "../../api/useResource";
+import { onChanges, once, useLoaded } from "../../api/useResource";
 import { Search } from "../../components/Search";
 import { Empty, Loaded } from "../../components/States";
 import { linkWith, replace, useRoute, withQuery } from "../../lib/route";
@@ -60,7 +60,8 @@ export function Logs({ job }: { job: Job }): JSX.Element {
   const [count, setCount] = useState(batch);
   const [follow, setFollow] = useState(true);
   const path = withQuery(jobPath(job.id, "/logs"), { ...filters, limit: count });
-  const resource = useLoaded(useMemo(() => tailLoader(path, count), [path, count]));
+  const load = useMemo(() => tailLoader(path, count), [path, count]);
+  const resource = useLoaded(load, follow ? onChanges : once); // Lines hold still for whoever is reading them.
   const ranks = Math.max(1, ...job.attempts.map((attempt) => attempt.devices ?? 1));
   const view = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {

@@ -84,7 +84,13 @@ export function ComparePage(): JSX.Element {
               </a>
             </PageHeader>
             <Differences jobs={jobs} />
-            <ChartGrid runs={jobs.map((job) => ({ id: job.id, label: titleOf(job), step: job.step }))} />
+            <ChartGrid
+              runs={jobs.map((job) => ({
+                id: job.id,
+                label: [titleOf(job), ...job.tags].join(" ").slice(0, 48),
+                step: job.step,
+              }))}
+            />
           </>
         )
       }

@@ -4,7 +4,7 @@ import { onChanges, once, useResource } from "../../api/useResource";
 import { Action } from "../../components/Action";
 import { Badge } from "../../components/Badge";
 import { Command } from "../../components/Copy";
-import { ClassTag, Explanation } from "../../components/Failure";
+import { ClassTag, type Explained, Explanation } from "../../components/Failure";
 import { Ago, Countdown } from "../../components/Time";
 import { jobLink } from "../../lib/route";
 import { restore } from "../hardware/WorkerCard";
@@ -23,6 +23,12 @@ export function RetryNow({ job }: { job?: Job }): JSX.Element | null {
 function headlineOf(alert: Alert): string {
   if (alert.kind === "device_quarantined") return `A device of ${alert.worker} is quarantined`;
   return `${alert.job_name ?? alert.job} ${alert.kind === "job_failed" ? "failed" : "is stalled"}`;
+}
+
+// The job has the evidence, and the latest word on a stall.
+function explanationOf(alert: Alert, job?: Job): Explained {
+  if (alert.kind === "job_stalled" && job) return { cause: job.reason, fix: null };
+  return (alert.kind === "job_failed" && job?.error) || alert;
 }
 
 function Remedies({ alert, job }: { alert: Alert; job?: Job }): JSX.Element {
@@ -45,7 +51,7 @@ function Remedies({ alert, job }: { alert: Alert; job?: Job }): JSX.Element {
           Acknowledge
         </Action>
       )}
-      {alert.kind !== "job_stalled" && <Action run={() => post(`${path}/resolve`)}>Close</Action>}
+      {alert.kind !== "job_stalled" && <Action run={() => post(`${path}/resolve`)}>Resolve</Action>}
       <a className="button" href={jobLink(alert.job, { tab: "logs" })}>
         Logs
       </a>
@@ -75,7 +81,7 @@ export function AlertItem({ alert }: { alert: Alert }): JSX.Element {
           {alert.owner}, <Ago time={alert.created_at} />
         </span>
       </div>
-      <Explanation of={(alert.kind === "job_failed" && job?.error) || alert} />
+      <Explanation of={explanationOf(alert, job)} />
       {alert.kind !== "job_stalled" && <Command text={alert.command} />}
       <Remedies alert={alert} job={job} />
     </article>

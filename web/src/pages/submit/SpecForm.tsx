@@ -2,6 +2,7 @@ import { useState } from "react";
 import type { Document } from "yaml";
 import type { Problem } from "../../api/client";
 import { Card } from "../../components/Card";
+import { counted } from "../../lib/format";
 import { read } from "./draft";
 import { Field } from "./Field";
 import { FileField } from "./FileField";
@@ -39,7 +40,9 @@ function Section({ section, keys, document, problems, onChange }: Props & { sect
   const shown = expanded ? keys : standing;
   const toggle = standing.length < keys.length && (
     <button type="button" className="plain" aria-expanded={expanded} onClick={() => setExpanded(!expanded)}>
-      {expanded ? "Fewer settings" : `${keys.length - standing.length} more`}
+      {expanded
+        ? "Fewer settings"
+        : counted(keys.length - standing.length, standing.length > 0 ? "more setting" : "setting")}
     </button>
   );
 
