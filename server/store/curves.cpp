@@ -50,6 +50,7 @@ void Store::refresh_spans() {
       GROUP BY field, slot >> {0})",
                                                     span_bits, fields);
   for (const auto& [job, first_step] : std::exchange(outdated_spans_, {})) {
+    refresh_scores(job);
     for (int level = 1; level <= span_levels; ++level) {
       const int64_t slot = first_step >> (span_bits * level);
       database_.run(drop, job, level, slot);

@@ -7,31 +7,25 @@ namespace {
 
 struct JobSort {
   std::string_view name;
-  std::string_view key;  // Of a row of `jobs`.
+  std::string_view key;  // Of a row of `jobs` and `job_keys`.
 };
 
 constexpr std::array job_sort_table{
     JobSort{"created_at", "position"},
-    JobSort{"name", "(SELECT lower(spec ->> 'name') FROM job_documents WHERE job = jobs.id)"},
+    JobSort{"name", "name"},
     JobSort{"owner", "owner"},
     JobSort{"status", "instr('running queued validating paused failed succeeded cancelled', status)"},
-    JobSort{"progress", "(SELECT 1.0 * max(step) FROM metrics WHERE job = jobs.id AND kind = 'step') / total_steps"},
-    JobSort{"loss",
-            "(SELECT fields ->> 'loss' FROM metrics WHERE job = jobs.id AND kind = 'step' ORDER BY step DESC LIMIT 1)"},
-    JobSort{"eval_loss", R"((SELECT fields ->> 'eval_loss' FROM metrics
-        WHERE job = jobs.id AND kind = 'eval' AND step <= coalesce(selected_step, 1 << 62) ORDER BY step DESC LIMIT 1))"},
-    JobSort{
-        "restarts",
-        "(SELECT max(count(*) - 1, 0) FROM assignments WHERE job = jobs.id AND attempt > 0 AND status != 'queued')"},
+    JobSort{"progress", "1.0 * step / total_steps"},
+    JobSort{"loss", "loss"},
+    JobSort{"eval_loss", "eval_loss"},
+    JobSort{"restarts", "(SELECT max(coalesce(max(attempt), 0) - 1, 0) FROM assignments WHERE job = jobs.id)"},
 };
 
-constexpr const char* matching_jobs = R"(
-    SELECT * FROM jobs WHERE NOT dry_run AND NOT deleted AND status = coalesce(?1, status) AND owner = coalesce(?3, owner)
+constexpr const char* keyed_jobs = "jobs LEFT JOIN job_keys ON job_position = position";
+constexpr const char* job_matches = R"(
+    NOT dry_run AND NOT deleted AND status = coalesce(?1, status) AND owner = coalesce(?3, owner)
     AND (?2 IS NULL OR EXISTS (SELECT 1 FROM job_tags WHERE job = jobs.id AND tag = ?2))
-    AND (?4 IS NULL OR instr(lower(id || char(10) || owner), lower(?4))
-         OR EXISTS (SELECT 1 FROM job_tags WHERE job = jobs.id AND instr(lower(tag), lower(?4)))
-         OR (SELECT instr(lower(spec ->> 'name'), lower(?4)) OR instr(lower(spec ->> 'model'), lower(?4))
-             FROM job_documents WHERE job = jobs.id)))";
+    AND (?4 IS NULL OR instr(words, lower(?4))))";
 
 }  // namespace
 
@@ -41,8 +35,31 @@ std::vector<std::string_view> job_sorts() {
   return names;
 }
 
+void Store::refresh_words(const std::string& job) {
+  database_.run(R"(
+      INSERT INTO job_keys (job_position, name, words)
+      SELECT position, lower(spec ->> 'name'), lower((
+        SELECT group_concat(value, char(10)) FROM (
+          SELECT value FROM json_each(spec, '$.tags')
+          UNION ALL VALUES (jobs.id), (owner), (spec ->> 'name'), (spec ->> 'model'))))
+      FROM jobs JOIN job_documents ON job = id WHERE id = ?
+      ON CONFLICT DO UPDATE SET name = excluded.name, words = excluded.words)",
+                job);
+}
+
+void Store::refresh_scores(const std::string& job) {
+  database_.run(R"(
+      UPDATE job_keys SET
+        (step, loss) = (SELECT step, fields ->> 'loss' FROM metrics WHERE job = ?1 AND kind = 'step' ORDER BY step DESC LIMIT 1),
+        eval_loss = (SELECT fields ->> 'eval_loss' FROM metrics WHERE job = ?1 AND kind = 'eval'
+                     AND step <= (SELECT coalesce(selected_step, 1 << 62) FROM jobs WHERE id = ?1) ORDER BY step DESC LIMIT 1)
+      WHERE job_position = (SELECT position FROM jobs WHERE id = ?1))",
+                job);
+}
+
 Listing Store::jobs(const Page& page, const JobFilter& filter) {
   const std::vector<Json> arguments{Json(filter.status), Json(filter.tag), Json(filter.owner), Json(filter.text)};
+  const std::string matching_jobs = fmt::format("SELECT jobs.* FROM {} WHERE {}", keyed_jobs, job_matches);
   const Json cursor = position_in("jobs", page);
   const auto* const sort = std::ranges::find(job_sort_table, filter.sort, &JobSort::name);
   assert(sort != job_sort_table.end());
@@ -51,9 +68,9 @@ Listing Store::jobs(const Page& page, const JobFilter& filter) {
   // Jobs with no value come last in either direction: SQLite puts every number below every text, and that below a blob.
   const std::string key = fmt::format("coalesce({}, {})", sort->key, page.descending ? "-1e999" : "x'00'");
   const std::string sql = fmt::format(
-      "{0} AND (?5 IS NULL OR ({1}, position) {2} (SELECT {1}, position FROM jobs WHERE position = ?5)) "
+      "{0} AND (?5 IS NULL OR ({1}, position) {2} (SELECT {1}, position FROM {4} WHERE position = ?5)) "
       "ORDER BY {1} {3}, position {3} LIMIT ?6",
-      matching_jobs, key, page.descending ? '<' : '>', page.descending ? "DESC" : "ASC");
+      matching_jobs, key, page.descending ? '<' : '>', page.descending ? "DESC" : "ASC", keyed_jobs);
   return listing_of(database_.run(sql, arguments[0], arguments[1], arguments[2], arguments[3], cursor, page.limit + 1),
                     page);
 }

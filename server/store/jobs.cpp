@@ -12,10 +12,12 @@ void Store::add_job(const JobRow& job, const Json& spec, const std::set<std::str
   save(job);
   database_.run("INSERT INTO job_documents (job, spec, first_spec) VALUES (?1, ?2, ?2)", job.id, spec);
   link_files(job.id, spec, files);
+  refresh_words(job.id);
 }
 
 void Store::change_spec(const std::string& job, const Json& spec) {
   database_.run("UPDATE job_documents SET spec = ? WHERE job = ?", spec, job);
+  refresh_words(job);
 }
 
 void Store::link_files(const std::string& job, const Json& spec, const std::set<std::string>& files) {
@@ -31,10 +33,14 @@ void Store::delete_job(const std::string& id) {
                             "job_tags", "job_documents"}) {
     database_.run(fmt::format("DELETE FROM {} WHERE job = ?", table), id);
   }
+  database_.run("DELETE FROM job_keys WHERE job_position = (SELECT position FROM jobs WHERE id = ?)", id);
   database_.run("UPDATE jobs SET deleted = 1, idempotency_key = NULL, reason = '', error = NULL WHERE id = ?", id);
 }
 
-void Store::save(const JobRow& job) { database_.put("jobs", "id", job); }
+void Store::save(const JobRow& job) {
+  database_.put("jobs", "id", job);
+  if (job.selected_step) refresh_scores(job.id);
+}
 
 void Store::set_preflight(const std::string& job, const std::optional<Preflight>& report) {
   database_.run("UPDATE job_documents SET preflight = ? WHERE job = ?", report, job);

@@ -76,6 +76,15 @@ CREATE TABLE job_documents (
   first_spec JSON TEXT NOT NULL,  -- Before any repair or resume changed it.
   preflight JSON TEXT
 );
+-- Copies of what the list of jobs is searched and sorted by, which would otherwise take a seek for every job.
+CREATE TABLE job_keys (
+  job_position INTEGER PRIMARY KEY REFERENCES jobs (position) ON DELETE CASCADE,
+  name TEXT,
+  words TEXT,
+  step INTEGER,
+  loss REAL,
+  eval_loss REAL
+);
 CREATE TABLE job_tags (job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, tag TEXT NOT NULL, UNIQUE (job, tag));
 CREATE TABLE job_files (
   job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,

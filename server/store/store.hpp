@@ -245,6 +245,9 @@ class Store {
   // Spans are brought up to date as the outermost transaction ends, so that a batch of steps costs as much as one.
   void outdate_spans(const std::string& job, int64_t first_step);
   void refresh_spans();
+  // A job's row of job_keys.
+  void refresh_words(const std::string& job);
+  void refresh_scores(const std::string& job);
   std::optional<Caller> caller_of_session(std::string_view secret, bool is_link, Instant now);
   void drop_checkpoints(const std::string& job, int64_t first_step, int64_t last_step);
   void adopt(const IncomingBlob& blob);

@@ -100,6 +100,20 @@ TEST_CASE_FIXTURE(Shelf, "pages of a sorted list hold each job once, with ties b
   }
 }
 
+TEST_CASE_FIXTURE(Shelf, "a job is sorted by the evaluation that it shows, after a resume and after a choice of step") {
+  const auto best = [&] { return store.jobs({}, {.sort = "eval_loss"}).rows.at(0)["id"].get<std::string>(); };
+  add("a");
+  add("b");
+  store.add_metrics({.job = "b"}, EvalMetrics{1, 2}, {});
+  for (const EvalMetrics evaluation : {EvalMetrics{1, 1}, {2, 3}, {3, 1}})
+    store.add_metrics({.job = "a"}, evaluation, {});
+  CHECK(best() == "a");
+  store.supersede_after("a", 2);
+  CHECK(best() == "b");
+  store.save(JobRow{.id = "a", .selected_step = 1});
+  CHECK(best() == "a");
+}
+
 TEST_CASE_FIXTURE(Shelf, "a search takes its text literally") {
   add("a", "100% Llama");
   add("b", "it's_new");
@@ -110,6 +124,8 @@ TEST_CASE_FIXTURE(Shelf, "a search takes its text literally") {
     return ids;
   };
   CHECK(found("%") + found("LLAMA") + found("'s_") + found("tag-c") == "aabc");
+  store.change_spec("c", {{"name", "renamed"}, {"model", "org/other"}, {"tags", Json::array()}});
+  CHECK(found("renamed") + found("tag-c") == "c");
   CHECK(found("org/") == "abc");
   CHECK(found("' OR 1 --").empty());
   for (const std::string_view sort : job_sorts())

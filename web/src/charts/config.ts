@@ -33,7 +33,7 @@ export function datasetsOf(series: Series[], look: Look): ChartDataset<"line">[]
     const tint = colour(`series-${at % seriesColours}`);
     const pointsOf = (values: number[]) => values.map((y, point) => ({ x: curve.step[point] ?? 0, y }));
     const edge = {
-      borderColor: `${tint}45`,
+      borderColor: `${tint}66`,
       backgroundColor: `${tint}20`,
       borderWidth: 1,
       pointRadius: 0,
@@ -96,6 +96,8 @@ export function optionsOf(look: Look): ChartOptions<"line"> {
       tooltip: {
         filter: (item) => item.dataset.label !== undefined,
         boxPadding: 4,
+        titleFont: { family: colour("font") },
+        bodyFont: { family: colour("font") },
         callbacks: {
           title: (items) => `Step ${whole(items[0]?.parsed.x)}`,
           label: (item) => `${item.dataset.label}: ${look.format(item.parsed.y)}`,

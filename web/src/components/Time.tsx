@@ -1,11 +1,10 @@
 import { useNow } from "../lib/clock";
-import { duration } from "../lib/format";
+import { duration, localTime } from "../lib/format";
 
 export function Ago({ time }: { time: number }): JSX.Element {
   const seconds = useNow() - time;
-  const date = new Date(time * 1000);
   return (
-    <time dateTime={date.toISOString()} title={date.toLocaleString()}>
+    <time dateTime={new Date(time * 1000).toISOString()} title={localTime(time)}>
       {seconds < 5 ? "just now" : `${duration(seconds).split(" ")[0]} ago`}
     </time>
   );

@@ -43,3 +43,9 @@ export function sentence(text: string): string {
 }
 
 export const words = (name: string): string => name.replaceAll("_", " ");
+
+/** "2026-03-01 14:05:09", in the browser's zone. Intl would take longer to start than a page takes to draw. */
+export function localTime(seconds: number): string {
+  const shifted = seconds - new Date(seconds * 1000).getTimezoneOffset() * 60;
+  return new Date(shifted * 1000).toISOString().slice(0, 19).replace("T", " ");
+}

@@ -4,6 +4,7 @@ import type { Job, LogLine } from "../../api/schema";
 import { onChanges, once, useLoaded } from "../../api/useResource";
 import { Search } from "../../components/Search";
 import { Empty, Loaded } from "../../components/States";
+import { localTime } from "../../lib/format";
 import { linkWith, replace, useRoute, withQuery } from "../../lib/route";
 
 const batch = 500;
@@ -93,7 +94,7 @@ export function Logs({ job }: { job: Job }): JSX.Element {
       {has_more && count >= 10_000 && <p className="muted">For earlier lines, search, or run: hone logs {job.id}</p>}
       {data.map((line) => (
         <div key={line.id}>
-          <span className="gutter" title={new Date(line.created_at * 1000).toLocaleString()}>
+          <span className="gutter" title={localTime(line.created_at)}>
             {line.attempt === 0 ? "check" : `try ${line.attempt}`}
             {ranks > 1 && ` rank ${line.rank}`}
           </span>
