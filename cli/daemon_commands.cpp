@@ -70,6 +70,17 @@ void run_agents(const std::vector<agent::Worker*>& agents, const std::stop_token
   for (std::future<void>& run : runs) run.get();
 }
 
+// Others may read a log, so it gets a link only when there is no other way in yet.
+void point_to_dashboard(const http::ApiClient& server, bool is_first_start) {
+  try {
+    if (terminal_width() > 0 || (is_first_start && !variable("HONE_TOKEN")))
+      return spdlog::info("open the dashboard: {}", sign_in_link(server));
+  } catch (const Error& error) {
+    spdlog::warn("cannot make a sign-in link: {}", error.cause());
+  }
+  spdlog::info("`hone dashboard` prints a link that signs a browser in");
+}
+
 int serve(const Options& options, bool with_worker) {
   const StopSignals signals;
   allowed_paths(options);  // A mistake here or in the devices is reported before anything starts.
@@ -89,12 +100,7 @@ int serve(const Options& options, bool with_worker) {
   if (with_worker) agents.push_back(&worker.emplace(agent_options(options, client, std::move(devices))));
 
   spdlog::info("serving from {}; `hone token` prints the API's token", data_dir(options).string());
-  // Others may read a log, so it gets a link only when there is no other way in yet.
-  if (terminal_width() > 0 || (is_first_start && !variable("HONE_TOKEN"))) {
-    spdlog::info("open the dashboard: {}", sign_in_link(client));
-  } else {
-    spdlog::info("`hone dashboard` prints a link that signs a browser in");
-  }
+  point_to_dashboard(client, is_first_start);
   print_line(server.url());
   run_agents(agents, signals.token());
   return exit_done;

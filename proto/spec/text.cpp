@@ -70,12 +70,21 @@ class YamlConverter {
   size_t bytes_ = 0;
 };
 
+// Slips that cannot be seen, or that the parser reports somewhere else.
+std::string_view syntax_fix(std::string_view text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (text.starts_with("```")) return "remove the ``` lines around it";
+  if (has("\n\t")) return "indent with spaces, not tabs";
+  if (has(":\u00a0")) return "replace the no-break space after a colon with a plain one";
+  return has("\r") && !has("\n") ? "save it with LF or CRLF line ends" : "correct the syntax there";
+}
+
 Json read_yaml(std::string_view text) {
   try {
     return YamlConverter().convert(YAML::Load(std::string(text)));
   } catch (const YAML::Exception& error) {
-    throw text_error(fmt::format("line {}, column {}: not valid YAML or JSON ({}); correct the syntax there",
-                                 error.mark.line + 1, error.mark.column + 1, error.msg));
+    throw text_error(fmt::format("line {}, column {}: not valid YAML or JSON ({}); {}", error.mark.line + 1,
+                                 error.mark.column + 1, error.msg, syntax_fix(text)));
   }
 }
 

@@ -82,7 +82,8 @@ std::vector<Device> find_devices(std::string_view accelerator, const std::stop_t
       throw Error(FailureClass::unsupported_hardware, "cuda was asked for, but no GPU can be used: " + error.cause(),
                   error.fix());
     }
-    spdlog::debug("no GPU can be used: {}", error.what());
+    // With a driver installed, somebody meant a GPU to be used.
+    spdlog::log(has_nvml() ? spdlog::level::warn : spdlog::level::debug, "no GPU can be used: {}", error.what());
     return probe("cpu", stop);
   }
 }

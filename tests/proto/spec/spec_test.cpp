@@ -100,6 +100,10 @@ TEST_CASE("bad text names its line") {
   };
   check_text("model: m\ndata: [1,\nseed: }", {"line 3"});
   check_text("model: a\nmodel: b", {"line 2", "twice"});
+  check_text("model: m\ndata:\n\ttrain: t", {"not tabs"});
+  check_text("name:\u00a0n\nmodel: m", {"no-break space"});
+  check_text("name: n\rmodel: m\r", {"line ends"});
+  check_text("```yaml\nmodel: m\n```", {"remove the ```"});
   check_text("", {"a spec is a mapping"});
   check_text("a: &a [*a]", {"too large or too deeply nested"});
   std::string bomb = "a0: &a0 [x, x, x, x, x, x, x, x]\n";
