@@ -29,7 +29,8 @@ PAGES = {
 }
 # Notes the time of the frame after the one in which the page became whole.
 WATCH = """(function look() {
-  const isWhole = document.querySelector(new URLSearchParams(location.search).get("until")) && !document.querySelector(".loading");
+  const content = new URLSearchParams(location.search).get("until");
+  const isWhole = document.querySelector(content) && !document.querySelector(".loading");
   requestAnimationFrame(isWhole ? () => setTimeout(() => (window.readyAt = performance.now())) : look);
 })()"""
 
