@@ -57,7 +57,8 @@ def test_every_route_but_two_needs_the_token(api):
         assert reply.headers["WWW-Authenticate"] == "Bearer"
         for wrong in (api.token[:-1], api.token + "x", hashlib.sha256(api.token.encode()).hexdigest()):
             refusal(api.request(method, target, token=wrong), 401, "invalid_token")
-        assert api.request(method, target).status in (200, 400, 404, 409)
+        if path != "/v1/stream":  # It never ends.
+            assert api.request(method, target).status in (200, 201, 400, 404, 409)
     assert open_routes == {"/healthz", "/openapi.json"}
 
 
