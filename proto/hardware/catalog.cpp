@@ -1,5 +1,9 @@
 #include "proto/hardware/catalog.hpp"
 
+#include <fmt/format.h>
+
+#include <array>
+
 #include "common/words.hpp"
 
 namespace hone {

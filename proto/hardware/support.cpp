@@ -1,5 +1,9 @@
 #include "proto/hardware/support.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "proto/hardware/catalog.hpp"
 
 namespace hone {

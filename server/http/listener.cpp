@@ -199,12 +199,13 @@ class Connection {
     co_await write(
         "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-store\r\nX-Accel-Buffering: no\r\n"
         "X-Content-Type-Options: nosniff\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n");
+    if (head_only) co_return;
     std::optional<std::string> chunk;
     const Work ask = [&] {
       chunk = stream->next();
       if (chunk && !chunk->empty()) chunk = fmt::format("{:x}\r\n{}\r\n", chunk->size(), *chunk);
     };
-    while (!head_only) {
+    for (;;) {
       co_await offload(&pools_.requests, &ask);
       if (!chunk) co_return co_await write("0\r\n\r\n");
       co_await write(*chunk);

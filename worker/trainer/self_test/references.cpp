@@ -7,7 +7,7 @@ namespace hone::trainer {
 namespace {
 
 double dot(const float* a, const float* b, int64_t count) {
-  return std::inner_product(a, a + count, b, 0.0, std::plus(), std::multiplies<double>());
+  return std::inner_product(a, a + count, b, 0.0, std::plus(), [](double x, double y) { return x * y; });
 }
 
 void add_scaled(float* to, double factor, const float* from, int64_t count) {

@@ -1,7 +1,9 @@
 #include "worker/trainer/self_test/self_test.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "common/hash.hpp"
 #include "proto/hardware/support.hpp"
