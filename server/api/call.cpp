@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 #include "common/words.hpp"
 #include "server/http/limits.hpp"
 
@@ -21,10 +19,7 @@ Problem not_found(std::string_view noun, std::string_view id, std::string fix) {
 int64_t Call::number(std::string_view name, int64_t fallback, int64_t least, int64_t most) const {
   const std::optional<std::string> given = text(name);
   if (!given) return fallback;
-  int64_t value = 0;
-  const char* end = given->data() + given->size();
-  const auto [stop, error] = std::from_chars(given->data(), end, value);
-  if (error == std::errc() && stop == end && value >= least && value <= most) return value;
+  if (const auto value = parse_integer(*given); value && *value >= least && *value <= most) return *value;
   throw bad_parameter(name, *given, fmt::format("a whole number from {} to {}", least, most));
 }
 

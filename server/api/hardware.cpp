@@ -7,7 +7,7 @@ namespace hone::server {
 namespace {
 
 Json render_kind(const Device& device) {
-  const Generation* generation = device.accelerator == "cpu" ? nullptr : find_generation(device.capability);
+  const Generation* generation = find_generation(device.capability);
   return {{"name", device.name},
           {"accelerator", device.accelerator},
           {"capability", device.capability},
@@ -37,12 +37,19 @@ Json render_fleet(const std::vector<WorkerRow>& workers) {
   return fleet;
 }
 
+Json render_catalog() {
+  Json catalog = Json::array();
+  for (const Card& card : known_cards()) catalog.push_back(render_kind(describe_card(card)));
+  return catalog;
+}
+
 }  // namespace
 
 Reply get_hardware(const Call& call) {
   Json hardware = {{"object", "hardware"}};
   call.controller.read([&](Store& store) { hardware["fleet"] = render_fleet(store.all_workers()); });
-  for (const Card& card : known_cards()) hardware["catalog"].push_back(render_kind(describe_card(card)));
+  static const Json catalog = render_catalog();
+  hardware["catalog"] = catalog;
   return json_response(hardware);
 }
 

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 #include "proto/recovery/retention.hpp"
 #include "proto/spec/keys.hpp"
 #include "server/api/call.hpp"
@@ -44,10 +42,8 @@ std::optional<int64_t> checkpoint_named(const Json& value) {
   for (const std::string_view prefix : {"checkpoints/", "step-"}) {
     if (digits.starts_with(prefix)) digits.remove_prefix(prefix.size());
   }
-  int64_t step = -1;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), step);
-  if (step < 0 || end != digits.end())
-    throw bad_parameter("checkpoint", text, "a checkpoint's step, or 0 to start afresh");
+  const std::optional<int64_t> step = parse_integer(digits);
+  if (!step || *step < 0) throw bad_parameter("checkpoint", text, "a checkpoint's step, or 0 to start afresh");
   return step;
 }
 

@@ -80,8 +80,7 @@ Json render_offer(const Restart& offer) {
   Json settings = Json::object();
   for (const std::string& setting : offer.settings) {
     const size_t equals = setting.find('=');
-    const std::string value = setting.substr(equals + 1);
-    settings[setting.substr(0, equals)] = Json::accept(value) ? Json::parse(value) : Json(value);
+    settings[setting.substr(0, equals)] = read_spec_text(setting.substr(equals + 1));
   }
   return {{"checkpoint", offer.checkpoint}, {"set", settings}};
 }

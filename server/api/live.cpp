@@ -1,7 +1,5 @@
 // What a client needs to stay current: the totals, and word of every change.
 
-#include <charconv>
-
 #include "server/api/call.hpp"
 
 namespace hone::server {
@@ -53,15 +51,12 @@ class Feed {
   Stopwatch since_word_;
 };
 
-// The sum of a tally's rows for each of these statuses.
-Json totals_of(const std::vector<Json>& rows, std::initializer_list<const char*> statuses) {
-  Json totals;
-  for (const char* status : statuses) {
-    int64_t total = 0;
-    for (const Json& row : rows) total += row["status"] == status ? row["value"].get<int64_t>() : 0;
-    totals[status] = total;
+// Adds each row of a tally to the total for its status.
+void add_tally(Json& totals, const std::vector<Json>& rows) {
+  for (const Json& row : rows) {
+    Json& total = totals[row["status"].get<std::string>()];
+    total = total.get<int64_t>() + row["value"].get<int64_t>();
   }
-  return totals;
 }
 
 }  // namespace
@@ -69,10 +64,12 @@ Json totals_of(const std::vector<Json>& rows, std::initializer_list<const char*>
 Reply get_summary(const Call& call) {
   Json summary = {
       {"object", "summary"}, {"version", HONE_VERSION}, {"now", in_seconds(wall_clock().time_since_epoch())}};
+  for (int status = 0; status <= static_cast<int>(Status::cancelled); ++status)
+    summary["jobs"][std::string(to_string(static_cast<Status>(status)))] = 0;
+  summary["alerts"] = {{"firing", 0}, {"acknowledged", 0}};
   call.controller.read([&](Store& store) {
-    summary["jobs"] = totals_of(store.tally(Store::Tally::jobs),
-                                {"validating", "queued", "running", "paused", "succeeded", "failed", "cancelled"});
-    summary["alerts"] = totals_of(store.tally(Store::Tally::alerts), {"firing", "acknowledged"});
+    add_tally(summary["jobs"], store.tally(Store::Tally::jobs));
+    add_tally(summary["alerts"], store.tally(Store::Tally::alerts));
   });
   return json_response(summary);
 }
@@ -80,9 +77,9 @@ Reply get_summary(const Call& call) {
 Reply get_stream(const Call& call) {
   int64_t last_event = 0;
   if (const std::optional<std::string> given = find_field(call.request.headers, "last-event-id")) {
-    const char* const end = given->data() + given->size();
-    const auto [stop, error] = std::from_chars(given->data(), end, last_event);
-    if (error != std::errc() || stop != end) throw bad_parameter("Last-Event-ID", *given, "the id of an event");
+    const std::optional<int64_t> id = parse_integer(*given);
+    if (!id) throw bad_parameter("Last-Event-ID", *given, "the id of an event");
+    last_event = *id;
   } else {
     call.controller.read([&](Store& store) { last_event = store.last_event(); });
   }

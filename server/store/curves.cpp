@@ -32,7 +32,7 @@ CurveRange CurveRange::of(int64_t first_step, int64_t last_step, int64_t points)
 void Store::outdate_spans(const std::string& job, int64_t first_step) {
   int64_t& from = outdated_spans_.try_emplace(job, first_step).first->second;
   from = std::min(from, first_step);
-  if (depth_ == 0) refresh_spans();
+  if (database_.depth() == 0) refresh_spans();
 }
 
 void Store::refresh_spans() {

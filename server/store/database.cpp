@@ -121,6 +121,8 @@ void Database::put(std::string_view table, std::string_view key, const Json& row
       values);
 }
 
+int Database::depth() const { return connection_->depth; }
+
 int64_t Database::rows_changed() const { return sqlite3_total_changes64(connection_->database.getHandle()); }
 
 void Database::script(const std::string& sql) {

@@ -47,6 +47,9 @@ class Database {
   // All of `body` takes effect or, if it throws, none. Transactions nest; the outermost one ends with the data on disk.
   void transaction(const std::function<void()>& body);
 
+  // How many transactions are open, one inside the other.
+  int depth() const;
+
   // By this connection, since it was opened.
   int64_t rows_changed() const;
 

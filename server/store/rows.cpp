@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <span>
 
 namespace hone::server {
@@ -25,6 +26,12 @@ std::optional<Enum> find_named(std::span<const std::string_view> names, std::str
 Json unix_seconds(std::optional<Instant> time) {
   if (!time) return nullptr;
   return std::chrono::duration_cast<std::chrono::seconds>(time->time_since_epoch()).count();
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  int64_t value = 0;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && stop == text.end() ? std::optional(value) : std::nullopt;
 }
 
 void to_json(Json& json, const Role& value) { json = role_names.at(static_cast<size_t>(value)); }

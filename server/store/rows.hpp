@@ -25,6 +25,9 @@ namespace hone::server {
 // A time as the API gives it.
 Json unix_seconds(std::optional<Instant> time);
 
+// A decimal integer that is the whole of the text, as ids and steps are in a request.
+std::optional<int64_t> parse_integer(std::string_view text);
+
 // What a token may do. `anyone` needs no token.
 enum class Role { anyone, viewer, member, worker, admin };
 HONE_DECLARE_JSON(Role);

@@ -4,8 +4,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 namespace hone::server {
 namespace {
 
@@ -28,11 +26,9 @@ Store::Store(const fs::path& data_dir, Database::Access access)
 }
 
 void Store::transaction(const std::function<void()>& body) {
-  const auto leave = [](int* depth) { --*depth; };
-  const std::unique_ptr<int, decltype(leave)> finally(&++depth_, leave);
   database_.transaction([&] {
     body();
-    if (depth_ == 1) refresh_spans();
+    if (database_.depth() == 1) refresh_spans();
   });
 }
 
@@ -57,11 +53,9 @@ Listing Store::listing_of(std::vector<Json> rows, const Page& page) {
 
 Json Store::numeric_cursor(const Page& page) {
   if (!page.after) return nullptr;
-  int64_t id = 0;
-  const char* end = page.after->data() + page.after->size();
-  const auto [stop, error] = std::from_chars(page.after->data(), end, id);
-  if (error != std::errc() || stop != end) throw UnknownCursor();
-  return id;
+  const std::optional<int64_t> id = parse_integer(*page.after);
+  if (!id) throw UnknownCursor();
+  return *id;
 }
 
 Json Store::position_in(std::string_view table, const Page& page) {

@@ -270,7 +270,6 @@ class Store {
   Blobs blobs_;
   std::set<std::string> maybe_unused_;
   std::map<std::string, int64_t> outdated_spans_;  // By job, from which step.
-  int depth_ = 0;
 };
 
 }  // namespace hone::server

@@ -35,10 +35,11 @@ export function duration(seconds: Maybe): string {
   return `${Math.floor(all / 86400)}d ${Math.floor(all / 3600) % 24}h`;
 }
 
+export const capitalised = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
+
 /** The API gives causes and fixes with no capital and no full stop. A key or a library's name keeps its case. */
 export function sentence(text: string): string {
-  const opened =
-    /^[a-z]+[ ,]/.test(text) && !text.startsWith("hone") ? text.charAt(0).toUpperCase() + text.slice(1) : text;
+  const opened = /^[a-z]+[ ,]/.test(text) && !text.startsWith("hone") ? capitalised(text) : text;
   return !text || /[.!?]$/.test(text) ? opened : `${opened}.`;
 }
 

@@ -104,7 +104,7 @@ class Exercise {
       unrepeatable_ = fmt::format("{} gave other bits the second time", what);
   }
 
-  // By the largest error, so that one bad value shows. Rounding stays under a fifth of either bound.
+  // By the largest error, so that one bad value shows.
   void require_close(std::string_view what, const Values& got, const Values& expected) const {
     const auto size = [](float value) { return std::abs(value); };
     const float bound = size(std::ranges::max(expected, {}, size)) * (dtype_ == DType::bf16 ? 0.04F : 1e-4F);

@@ -4,9 +4,10 @@ import type { Hardware, Worker } from "../../api/schema";
 import { useResource } from "../../api/useResource";
 import { Card, PageHeader } from "../../components/Card";
 import { Command } from "../../components/Copy";
+import { Pager } from "../../components/Pager";
 import { Empty, Loaded } from "../../components/States";
 import { counted } from "../../lib/format";
-import { link, useRoute, useTitle, withQuery } from "../../lib/route";
+import { useRoute, useTitle, withQuery } from "../../lib/route";
 import { Matrix, MatrixKey } from "./Matrix";
 import { WorkerCard } from "./WorkerCard";
 
@@ -37,20 +38,7 @@ function Fleet(): JSX.Element {
           {data.map((worker) => (
             <WorkerCard key={worker.id} worker={worker} />
           ))}
-          {(after || has_more) && (
-            <div className="row end">
-              {after && (
-                <a className="button" href="#/hardware">
-                  First page
-                </a>
-              )}
-              {has_more && (
-                <a className="button" href={link("/hardware", { after: data.at(-1)?.id })}>
-                  Next {pageSize}
-                </a>
-              )}
-            </div>
-          )}
+          <Pager next={has_more ? data.at(-1)?.id : undefined} size={pageSize} />
         </>
       )}
     </Loaded>

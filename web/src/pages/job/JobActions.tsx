@@ -8,7 +8,7 @@ import { ResumeButton, ResumeDialog } from "./Resume";
 
 export function JobActions({ job }: { job: Job }): JSX.Element {
   const isOurs = job.kind === "fine_tune";
-  const hasEnded = ["succeeded", "failed", "cancelled"].includes(job.status);
+  const hasEnded = job.finished_at !== null;
   const remove = (): Promise<void> => request(jobPath(job.id), { method: "DELETE" }).then(() => go("#/jobs"));
   return (
     <>

@@ -5,6 +5,7 @@ import { seriesColours } from "../../charts/config";
 import { PageHeader } from "../../components/Card";
 import { Command } from "../../components/Copy";
 import { Icon } from "../../components/Icon";
+import { Pager } from "../../components/Pager";
 import { Search } from "../../components/Search";
 import { Empty, Loaded } from "../../components/States";
 import { toast } from "../../components/Toasts";
@@ -113,18 +114,7 @@ export function JobsPage({ counts }: { counts?: Summary["jobs"] }): JSX.Element 
           }
         </Loaded>
       </div>
-      <div className="row end">
-        {filters.after && (
-          <a className="button" href={linkWith({ after: null })}>
-            First page
-          </a>
-        )}
-        {last && (
-          <a className="button" href={linkWith({ after: last.id })} onClick={() => scrollTo(0, 0)}>
-            Next {pageSize}
-          </a>
-        )}
-      </div>
+      <Pager next={last?.id} size={pageSize} />
     </>
   );
 }

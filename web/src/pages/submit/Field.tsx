@@ -1,5 +1,5 @@
 import { type ReactNode, useId, useState } from "react";
-import { sentence, words } from "../../lib/format";
+import { capitalised, sentence, words } from "../../lib/format";
 import { textOf } from "./draft";
 import type { Key } from "./keys";
 
@@ -25,7 +25,7 @@ export function Field({
   const fallback = textOf(key.fallback, key);
   return (
     <div className={children || key.path === "model" ? "field whole-row" : "field"}>
-      <label htmlFor={id}>{labels[key.path] ?? words(key.name).replace(/^./, (first) => first.toUpperCase())}</label>
+      <label htmlFor={id}>{labels[key.path] ?? capitalised(words(key.name))}</label>
       {children}
       {key.choices ? (
         <select

@@ -2,7 +2,7 @@ import { useState } from "react";
 import type { Document } from "yaml";
 import type { Problem } from "../../api/client";
 import { Card } from "../../components/Card";
-import { counted } from "../../lib/format";
+import { capitalised, counted } from "../../lib/format";
 import { read } from "./draft";
 import { Field } from "./Field";
 import { FileField } from "./FileField";
@@ -56,7 +56,7 @@ function Section({ section, keys, document, problems, onChange }: Props & { sect
   }
 
   return (
-    <Card title={titles[section] ?? section.replace(/^./, (first) => first.toUpperCase())} aside={toggle} flush>
+    <Card title={titles[section] ?? capitalised(section)} aside={toggle} flush>
       {shown.length > 0 && <div className="card-body fields">{shown.map(fieldOf)}</div>}
     </Card>
   );
