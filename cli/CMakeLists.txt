@@ -1,3 +1,25 @@
 hone_program(hone LINKS hone_agent hone_server hone_web CLI11::CLI11)
 # CLI11 takes as long to compile as all the rest.
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# What `hone --version` says. Git's log of HEAD changes with every commit and checkout, and so brings CMake round again.
+set(commit unknown)
+set(git git -C ${PROJECT_SOURCE_DIR} rev-parse)
+execute_process(COMMAND ${git} --short=12 HEAD OUTPUT_VARIABLE head OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(head AND EXISTS ${PROJECT_SOURCE_DIR}/.git)
+  set(commit ${head})
+  execute_process(COMMAND ${git} --git-path logs/HEAD OUTPUT_VARIABLE head_log OUTPUT_STRIP_TRAILING_WHITESPACE)
+  cmake_path(ABSOLUTE_PATH head_log BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+  if(EXISTS ${head_log})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${head_log})
+  endif()
+endif()
+set(build "${CMAKE_BUILD_TYPE}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, ${CMAKE_SYSTEM_PROCESSOR}")
+set(cuda "not built")
+if(TARGET hone-trainer-cuda)
+  get_directory_property(toolkit DIRECTORY ${PROJECT_SOURCE_DIR}/worker/trainer/backend/cuda DEFINITION CUDAToolkit_VERSION)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  set(cuda "${toolkit}, for ${architectures}")
+endif()
+set_source_files_properties(version.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS "HONE_COMMIT=\"${commit}\";HONE_BUILD=\"${build}\";HONE_CUDA_BUILD=\"${cuda}\"")

@@ -52,7 +52,23 @@ struct Options {
   std::string name;
   std::string accelerator = "auto";
   int devices = 0;  // 0 for all.
+  std::string config;
+  std::string tls_certificate;
+  std::string tls_key;
+  std::string backup;
+
+  bool slurm = false;
+  bool no_slurm = false;
+  std::string slurm_dir;
+  std::vector<std::string> sbatch_options;
+  std::string allocation;
 };
+
+// Several lines: the release, the commit, and how it was built.
+std::string version_text();
+
+// hone's arguments for this very `hone train`, from any folder.
+std::vector<std::string> train_arguments(const Options& options);
 
 // With no server.
 int train_command(const Options& options);
@@ -61,11 +77,15 @@ int doctor_command(const Options& options);
 int fetch_command(const Options& options);
 int diagnose_command(const Options& options);
 int run_command(const Options& options);  // It reports to a server if there is one.
+int sbatch_command(const Options& options);
+int backup_command(const Options& options);
+int restore_backup_command(const Options& options);
 
 // Until a signal.
 int up_command(const Options& options);
 int server_command(const Options& options);
 int worker_command(const Options& options);
+int allocation_command(const Options& options);
 
 // Of a server's client.
 int submit_command(const Options& options);

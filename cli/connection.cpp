@@ -34,13 +34,16 @@ fs::path data_dir(const Options& options) {
 http::ApiClient connect(const Options& options) {
   std::optional<std::string> url = options.server.empty() ? variable("HONE_SERVER") : options.server;
   std::optional<std::string> token = variable("HONE_TOKEN");
+  std::string pin;
   // A second worker on the server's machine has a folder of its own, and finds the server in the usual one.
   for (const fs::path& folder : {data_dir(options), data_dir({})}) {
-    if (url && token) break;
+    if (url && token && !url->starts_with("https:")) break;
     const std::optional<std::string> local_url = read_first_line(folder / server::url_file_name);
     if (!local_url || (url && comparable_url(*url) != comparable_url(*local_url))) continue;
     url = local_url;
     if (!token) token = read_first_line(folder / server::token_file_name);
+    pin = read_first_line(folder / server::pin_file_name).value_or("");
+    break;
   }
   if (!url) {
     throw Error(FailureClass::environment, fmt::format("no server is running from {}", data_dir(options).string()),
@@ -50,7 +53,7 @@ http::ApiClient connect(const Options& options) {
     throw Error(FailureClass::bad_config, fmt::format("there is no token for {}", http::origin(comparable_url(*url))),
                 "set HONE_TOKEN to what `hone token` prints on the server's machine");
   }
-  return {*url, *token};
+  return {*url, *token, http::Route::as_configured, pin};
 }
 
 std::string item_path(std::string_view collection, const std::string& id, std::string_view rest) {
@@ -70,7 +73,7 @@ int dashboard_command(const Options& options) {
   const http::ApiClient server = connect(options);
   const std::string link = sign_in_link(server);
   // A server that advertises no address knows only its loopback one; the one that reached it is better.
-  const bool is_local = link.starts_with("http://127.0.0.1:") || link.starts_with("http://[::1]:");
+  const bool is_local = link.find("://127.0.0.1:") != std::string::npos || link.find("://[::1]:") != std::string::npos;
   print_line(is_local ? server.url() + link.substr(link.find("/#/")) : link);
   return exit_done;
 }

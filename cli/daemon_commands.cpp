@@ -28,27 +28,68 @@ std::vector<Device> offered_devices(const Options& options, const std::stop_toke
   return devices;
 }
 
-// People allow their whole home folder, which holds hone's own; a dry run's samples would show any file's text.
-AllowedPaths allowed_paths(const Options& options) {
-  std::vector<fs::path> secrets{agent::hub_token_file()};
-  for (const char* name : {server::token_file_name, "hone.db", "hone.db-wal", "hone.db-shm", "blobs", "incoming",
-                           "worker", "preflight", "tokens"}) {
-    for (const fs::path& folder : {data_dir(options), data_dir({})}) secrets.push_back(folder / name);
-  }
-  return AllowedPaths(std::vector<fs::path>(options.allowed_paths.begin(), options.allowed_paths.end()), secrets);
+fs::path slurm_dir(const Options& options) {
+  return options.slurm_dir.empty() ? data_dir(options) / "slurm" : fs::absolute(expand_home(options.slurm_dir));
 }
 
-// With no devices, this is the server's own agent.
-agent::WorkerOptions agent_options(const Options& options, http::ApiClient server, std::vector<Device> devices) {
-  const bool builtin = devices.empty();
-  return {.server = std::move(server),
-          .name = builtin                ? "hone-preflight"
-                  : options.name.empty() ? host_name()
-                                         : options.name,
+// People allow their whole home folder, which holds hone's own; a dry run's samples would show any file's text.
+std::vector<fs::path> secret_paths(const Options& options) {
+  std::vector<fs::path> secrets{agent::hub_token_file(), slurm_dir(options)};
+  if (!options.tls_key.empty()) secrets.push_back(fs::absolute(options.tls_key));
+  for (const char* name : {server::token_file_name, "hone.db", "hone.db-wal", "hone.db-shm", "blobs", "incoming",
+                           "worker", "preflight", "tokens", "slurm", "submitter"}) {
+    for (const fs::path& folder : {data_dir(options), data_dir({})}) secrets.push_back(folder / name);
+  }
+  return secrets;
+}
+
+AllowedPaths allowed_paths(const Options& options) {
+  return AllowedPaths(std::vector<fs::path>(options.allowed_paths.begin(), options.allowed_paths.end()),
+                      secret_paths(options));
+}
+
+// `server_url` is for the nodes, in case the server advertises none.
+agent::slurm::DispatchOptions dispatch_options(const Options& options, std::string server_url, std::string pin) {
+  agent::slurm::Terms terms{std::move(server_url), std::move(pin)};
+  for (const std::string& root : options.allowed_paths) terms.allowed_paths.push_back(fs::absolute(root));
+  for (const fs::path& secret : secret_paths(options)) terms.secret_paths.push_back(secret);
+  return {slurm_dir(options), program_path(), std::move(terms)};
+}
+
+// A server that listens on every address is known to other machines by its host's name.
+std::string url_for_others(const Options& options, const std::string& url) {
+  if (!options.listen.starts_with("0.0.0.0:") && !options.listen.starts_with("[::]:")) return url;
+  return url.substr(0, url.find("//") + 2) + host_name() + url.substr(url.rfind(':'));
+}
+
+agent::WorkerOptions worker_options(const Options& options, const http::ApiClient& server,
+                                    std::vector<Device> devices) {
+  return {.server = server,
+          .name = options.name.empty() ? host_name() : options.name,
           .devices = std::move(devices),
           .allowed = allowed_paths(options),
-          .folder = data_dir(options) / (builtin ? "preflight" : "worker"),
+          .folder = data_dir(options) / "worker",
           .token_cache = data_dir(options) / "tokens"};
+}
+
+agent::WorkerOptions builtin_options(const Options& options, const http::ApiClient& server) {
+  agent::WorkerOptions builtin = worker_options(options, server, {});
+  builtin.name = "hone-preflight";
+  builtin.folder = data_dir(options) / "preflight";
+  builtin.builtin = true;
+  if (!options.no_slurm && agent::slurm::is_installed())
+    builtin.dispatch = dispatch_options(options, url_for_others(options, server.url()), server.pin());
+  return builtin;
+}
+
+agent::WorkerOptions submitter_options(const Options& options, const http::ApiClient& server) {
+  if (!agent::slurm::is_installed())
+    throw Error(FailureClass::environment, "sbatch, squeue and scancel are not all on PATH",
+                "run this on a login node");
+  agent::WorkerOptions submitter = worker_options(options, server, {});
+  submitter.folder = data_dir(options) / "submitter";
+  submitter.dispatch = dispatch_options(options, server.url(), server.pin());
+  return submitter;
 }
 
 // Agents end first, so that the server is still there for their last checkpoints. One that fails ends the others.
@@ -92,12 +133,15 @@ int serve(const Options& options, bool with_worker) {
                                .worker_silence_seconds = options.worker_timeout,
                                .stall_seconds = options.stall_timeout,
                                .public_url = options.advertise_url,
+                               .tls_certificate = options.tls_certificate,
+                               .tls_key = options.tls_key,
+                               .sbatch_options = options.sbatch_options,
                                .pages = web::pages()});
-  const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct);
-  agent::Worker preflight(agent_options(options, client, {}));
+  const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct, server.pin());
+  agent::Worker preflight(builtin_options(options, client));
   std::vector agents{&preflight};
   std::optional<agent::Worker> worker;
-  if (with_worker) agents.push_back(&worker.emplace(agent_options(options, client, std::move(devices))));
+  if (with_worker) agents.push_back(&worker.emplace(worker_options(options, client, std::move(devices))));
 
   spdlog::info("serving from {}; `hone token` prints the API's token", data_dir(options).string());
   point_to_dashboard(client, is_first_start);
@@ -115,7 +159,9 @@ int server_command(const Options& options) { return serve(options, false); }
 int worker_command(const Options& options) {
   const StopSignals signals;
   const http::ApiClient server = connect(options);
-  agent::Worker(agent_options(options, server, offered_devices(options, signals.token()))).run(signals.token());
+  agent::Worker(options.slurm ? submitter_options(options, server)
+                              : worker_options(options, server, offered_devices(options, signals.token())))
+      .run(signals.token());
   return exit_done;
 }
 

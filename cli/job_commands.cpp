@@ -31,6 +31,18 @@ std::string joined(const Json& texts, std::string_view between = ", ") {
   return fmt::to_string(fmt::join(texts.get<std::vector<std::string>>(), between));
 }
 
+// "job 12, PENDING, Resources, as alice".
+std::string describe_slurm(const Json& slurm) {
+  std::vector<std::string> parts;
+  if (slurm.at("id").is_string()) parts.push_back("job " + text_of(slurm, "id"));
+  for (const char* key : {"state", "reason", "nodes"}) {
+    if (slurm.at(key).is_string()) parts.push_back(text_of(slurm, key));
+  }
+  if (const Json& by = slurm.at("submitted_by"); by.is_object())
+    parts.push_back(fmt::format("as {} by the {}'s agent", text_of(by, "user"), text_of(by, "agent")));
+  return joined(parts);
+}
+
 }  // namespace
 
 int jobs_command(const Options& options) {
@@ -64,6 +76,8 @@ int status_command(const Options& options) {
       {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
   if (const auto seconds = nullable<double>(job, "seconds_left"))
     table.push_back({"time left", format_duration(*seconds)});
+  if (job.value("slurm", Json()).is_object()) table.push_back({"slurm", describe_slurm(job.at("slurm"))});
+  if (job.value("output", Json()).is_string()) table.push_back({"output", text_of(job, "output")});
   if (job.at("queue_position").is_number()) table.push_back({"in the queue", text_of(job, "queue_position")});
   table.push_back({"time", job.at("time").get<TimeSpent>().describe()});
   if (job.at("error").is_object()) table.push_back({"error", text_of(job.at("error"), "message")});
@@ -108,6 +122,9 @@ int workers_command(const Options& options) {
   }
   Table table{{"NAME", "STATUS", "SEEN", "DEVICE", "JOB"}};
   for (const Json& worker : workers) {
+    if (worker.value("slurm", Json()) == "agent")
+      table.push_back({text_of(worker, "name"), text_of(worker, "status"), age_of(worker, "last_seen_at"),
+                       "submits to Slurm", "-"});
     for (const Json& device : worker.at("devices")) {
       table.push_back({text_of(worker, "name"), worker.at("draining") == true ? "draining" : text_of(worker, "status"),
                        age_of(worker, "last_seen_at"), describe_device(device.get<Device>()),

@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/commands.hpp"
+#include "cli/config_file.hpp"
 #include "cli/console.hpp"
+#include "common/environment.hpp"
 #include "proto/messages/records.hpp"
 #include "server/server.hpp"
 
@@ -15,10 +17,11 @@ using Handler = int (*)(const Options&);
 class Grammar {
  public:
   Grammar() {
-    app_.set_version_flag("--version", "hone " HONE_VERSION);
+    app_.set_version_flag("--version", version_text());
     app_.require_subcommand(0, 1);
     add_local_commands();
     add_daemons();
+    add_backup_commands();
     add_client_commands();
     add_job_changes();
     add_on_call_commands();
@@ -36,11 +39,38 @@ class Grammar {
       print_line(app_.help());
       return exit_bad_input;
     }
-    start_logging(action_ == up_command || action_ == server_command || action_ == worker_command);
+    const bool is_daemon = action_ == up_command || action_ == server_command || action_ == worker_command;
+    if (!options_.allocation.empty()) action_ = allocation_command;
+    if (is_daemon) fall_back(*app_.get_subcommands().front());
+    start_logging(is_daemon);
     return action_(options_);
   }
 
  private:
+  // Not CLI11's own, which would let the file win over a variable.
+  void fall_back(CLI::App& command) const {
+    std::vector<std::string> keys;
+    for (const CLI::Option* option : command.get_options()) {
+      const std::string& key = option->get_lnames().front();
+      if (key != "help" && key != "config" && key != "allocation") keys.push_back(key);
+    }
+    const ConfigFile file(options_.config.empty() ? variable("HONE_CONFIG").value_or("") : options_.config, keys);
+    for (const std::string& key : keys) {
+      CLI::Option& option = *command.get_option("--" + key);
+      const std::string shape = option.get_type_name();
+      const std::optional<Fallback> fallback =
+          option.count() > 0 ? std::nullopt
+                             : file.find(key, option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll,
+                                         shape == "FOLDER" || shape == "FILE");
+      if (!fallback || fallback->values.empty()) continue;
+      try {
+        option.add_result(fallback->values)->run_callback();
+      } catch (const CLI::ParseError& error) {
+        throw Error(FailureClass::bad_config, error.what(), "see --help").at(fallback->place);
+      }
+    }
+  }
+
   CLI::App& add(const char* name, const char* help, Handler action, CLI::App* parent = nullptr) {
     return *(parent != nullptr ? parent : &app_)->add_subcommand(name, help)->callback([this, action] {
       action_ = action;
@@ -76,6 +106,11 @@ class Grammar {
         ->check(named);
     add_checkpoint(train);
 
+    CLI::App& sbatch = add("sbatch", "Print a batch script that runs `hone train` under Slurm", sbatch_command);
+    add_spec(sbatch);
+    sbatch.add_option("--output", options_.output, "The folder for metrics, checkpoints and the adapter [JOB-output]")
+        ->check(named);
+
     CLI::App& check = add("check", "Read a job's model and data, and predict its memory", check_command);
     add_spec(check);
     add_json(check);
@@ -107,7 +142,8 @@ class Grammar {
   }
 
   void add_data_dir(CLI::App& command) {
-    command.add_option("--data-dir", options_.data_dir, "hone's own folder [HONE_DATA_DIR, or ~/.local/share/hone]");
+    command.add_option("--data-dir", options_.data_dir, "hone's own folder [HONE_DATA_DIR, or ~/.local/share/hone]")
+        ->type_name("FOLDER");
   }
 
   void add_server_address(CLI::App& command) {
@@ -116,9 +152,24 @@ class Grammar {
 
   CLI::App& add_daemon(const char* name, const char* help, Handler action) {
     CLI::App& command = add(name, help, action);
+    command.add_option("--config", options_.config, "YAML with these options; flags and HONE_* variables override it")
+        ->type_name("FILE");
     add_data_dir(command);
     add_repeatable(command, "--allow-path", options_.allowed_paths, "FOLDER", "Let jobs read it; may be repeated");
+    command
+        .add_option("--slurm-dir", options_.slurm_dir,
+                    "For scripts and logs; Slurm's nodes must see it [DATA-DIR/slurm]")
+        ->type_name("FOLDER");
     return command;
+  }
+
+  void add_backup_commands() {
+    CLI::App& backup = add("backup", "Copy a server's database and files, also while it runs", backup_command);
+    backup.add_option("FOLDER", options_.backup, "A new folder, or an earlier backup to bring up to date")->required();
+    add_data_dir(backup);
+    CLI::App& restore = add("restore-backup", "Fill a new data folder from a backup", restore_backup_command);
+    restore.add_option("FOLDER", options_.backup, "The backup")->required();
+    add_data_dir(restore);
   }
 
   void add_daemons() {
@@ -129,7 +180,14 @@ class Grammar {
     options_.worker_timeout = server::Options().worker_silence_seconds;
     options_.stall_timeout = server::Options().stall_seconds;
     for (CLI::App* command : {&up, &server}) {
-      command->add_option("--advertise-url", options_.advertise_url, "The server's URL as others reach it, for links");
+      command->add_option("--advertise-url", options_.advertise_url,
+                          "The server's URL for links and for Slurm's nodes");
+      command->add_option("--tls-certificate", options_.tls_certificate, "Serve HTTPS with this PEM chain")
+          ->type_name("FILE");
+      command->add_option("--tls-key", options_.tls_key, "Its private key")->type_name("FILE");
+      command->add_flag("--no-slurm", options_.no_slurm, "Never call sbatch from here, although it is installed");
+      add_repeatable(*command, "--allow-sbatch-option", options_.sbatch_options, "NAME",
+                     "Let resources.slurm.extra_args have it; may be repeated");
       command->add_option("--stall-timeout", options_.stall_timeout, "Seconds after which a stuck job raises an alert")
           ->capture_default_str()
           ->check(CLI::Range(0.5, 86400.0));
@@ -140,6 +198,9 @@ class Grammar {
           ->check(CLI::Range(0.5, 86400.0));
     }
     add_server_address(worker);
+    worker.add_flag("--slurm", options_.slurm,
+                    "On a login node: offer no devices, and submit your jobs to Slurm as you");
+    worker.add_option("--allocation", options_.allocation)->group("");  // For the scripts that such an agent writes.
     for (CLI::App* command : {&up, &worker}) {
       command->add_option("--name", options_.name, "The worker's name [the host's]");
       command->add_option("--accelerator", options_.accelerator, "auto takes the GPUs if there are any")

@@ -6,6 +6,7 @@
 #include "cli/connection.hpp"
 #include "cli/signals.hpp"
 #include "common/environment.hpp"
+#include "common/hash.hpp"
 #include "common/waiting.hpp"
 #include "worker/agent/command_runner.hpp"
 #include "worker/agent/service/run_record.hpp"
@@ -47,17 +48,26 @@ class Supervision {
   Supervision(const Options& options, const StopSignals& signals) : options_(options), signals_(signals) {
     std::optional<http::ApiClient> server = server_if_any(options);
     if (!server) return;
-    record_.emplace(std::move(*server), Json{{"command", without_secrets(options.command)},
-                                             {"host", host_name()},
-                                             {"name", options.name.empty() ? Json() : Json(options.name)},
-                                             {"tags", options.tags},
-                                             {"version", HONE_VERSION}});
+    record_.emplace(std::move(*server),
+                    Json{{"command", without_secrets(options.command)},
+                         {"host", host_name()},
+                         {"name", options.name.empty() ? Json() : Json(options.name)},
+                         {"tags", options.tags},
+                         {"version", HONE_VERSION}},
+                    agent::RunIdentity{.key = random_hex(16)});
     cancellation_ = record_->cancellation();
+  }
+
+  Supervision(const Supervision&) = delete;
+  Supervision& operator=(const Supervision&) = delete;
+
+  ~Supervision() {
+    if (record_) record_->flush();
   }
 
   void run() {
     while (true) {
-      report(wire::Began{});
+      report(wire::Began{.slurm_id = variable("SLURM_JOB_ID")});
       const agent::CommandEnd end = attempt();
       if (cancellation_.stop_requested()) throw Error(FailureClass::unknown, "the job was cancelled on the server");
       const std::optional<Verdict> verdict = decide(end);

@@ -12,14 +12,18 @@
 namespace hone {
 namespace {
 
-fs::path folder_under_home(const char* name, const char* fallback) {
-  if (const auto folder = variable(name)) return fs::absolute(*folder);
-  if (const auto home = variable("HOME")) return fs::absolute(*home) / fallback;
+std::optional<std::string> own_account(char* passwd::* field) {
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 4096> strings{};
   ::getpwuid_r(::getuid(), &entry, strings.data(), strings.size(), &found);
-  if (found != nullptr) return fs::path(entry.pw_dir) / fallback;
+  return found == nullptr ? std::nullopt : std::optional<std::string>(entry.*field);
+}
+
+fs::path folder_under_home(const char* name, const char* fallback) {
+  if (const auto folder = variable(name)) return fs::absolute(*folder);
+  if (const auto home = variable("HOME")) return fs::absolute(*home) / fallback;
+  if (const auto home = own_account(&passwd::pw_dir)) return fs::path(*home) / fallback;
   throw Error(FailureClass::environment, "this user has no home folder", fmt::format("set HOME or {}", name));
 }
 
@@ -43,6 +47,8 @@ std::string host_name() {
   std::array<char, 256> name{};
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
 }
+
+std::string user_name() { return own_account(&passwd::pw_name).value_or(std::to_string(::getuid())); }
 
 fs::path program_path() { return fs::read_symlink("/proc/self/exe"); }
 

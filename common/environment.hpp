@@ -17,6 +17,8 @@ std::filesystem::path data_home();
 std::filesystem::path expand_home(const std::string& path);
 
 std::string host_name();
+// The number, if the system has no name for it.
+std::string user_name();
 
 // The running program's own file.
 std::filesystem::path program_path();

@@ -416,9 +416,10 @@ paths:
   /v1/runs:
     post:
       operationId: createRun
-      summary: Opens the record of a job that the client runs itself, as `hone run` does
+      summary: Opens the record of a job that the client runs itself, as `hone run` and `hone train` do
       description: >-
-        The command is only ever shown. It takes an Idempotency-Key, as POST /v1/jobs does.
+        The command is only ever shown. It takes an Idempotency-Key, as POST /v1/jobs does. With `output` it is a run
+        of `hone train`, and the key continues its job, whatever the spec, until that has succeeded or been cancelled.
       x-role: member
       requestBody:
         required: true
@@ -434,6 +435,9 @@ paths:
                 name: {type: [string, "null"]}
                 tags: {type: array, items: {type: string}}
                 version: {type: [string, "null"]}
+                output: {type: [string, "null"], description: The output folder.}
+                spec: {type: object, description: "With `output`, in place of `name` and `tags`."}
+                requeued: {type: boolean, description: "Slurm started it again, so a cancelled job is returned as it is."}
       responses:
         "201": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
@@ -694,6 +698,9 @@ paths:
     get:
       operationId: connectWorker
       summary: For workers; opens the WebSocket that proto/messages/worker.hpp describes
+      description: >-
+        A member's token serves only `hone worker --slurm`, and the token of a Slurm allocation only that allocation's
+        workers. On the routes below, those two reach only the files of their own assignments.
       x-role: worker
       responses:
         "101": {description: The connection is now a WebSocket.}
@@ -804,17 +811,17 @@ components:
       required: [id, object, kind, name, tags, owner, status, reason, pause_requested, next_try_at, resume_command, time,
                  resume_with, queue_position, phase, download, step, total_steps, loss,
                  tokens_per_second, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
-                 finished_at, model_revision, attempts, preflight, error, spec]
+                 finished_at, model_revision, attempts, slurm, output, preflight, error, spec]
       properties:
         id: {type: string}
         object: {const: job}
-        kind: {type: string, enum: [fine_tune, command], description: "`command` is a job of `hone run`."}
+        kind: {type: string, enum: [fine_tune, command, train], description: "The server only records a `command` (of `hone run`) and a `train` (of `hone train`)."}
         name: {type: [string, "null"]}
         tags: {type: array, items: {type: string}}
         owner: {type: string}
         status: {$ref: "#/components/schemas/Status"}
         reason: {type: string, description: "What the job is doing or waiting for, or how it ended, in one sentence."}
-        queue_position: {type: [integer, "null"], description: "While queued: from 1, by priority and then by age."}
+        queue_position: {type: [integer, "null"], description: "While queued for hone's own workers: from 1, by priority and then by age."}
         pause_requested: {type: boolean, description: It is saving in order to pause.}
         next_try_at: {type: [integer, "null"], description: While it waits between restarts.}
         resume_command: {type: [string, "null"], description: "For a failed or paused job, with any change that hone advises."}
@@ -846,9 +853,34 @@ components:
         finished_at: {type: [integer, "null"]}
         model_revision: {type: [string, "null"], description: The hub commit that the model is pinned to.}
         attempts: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
+        slurm: {anyOf: [{$ref: "#/components/schemas/SlurmJob"}, {type: "null"}], description: "The latest, if it has had one."}
+        output: {type: [string, "null"], description: "For `train`: the folder with its checkpoints and adapter."}
         preflight: {anyOf: [{$ref: "#/components/schemas/Preflight"}, {type: "null"}]}
         error: {anyOf: [{$ref: "#/components/schemas/Failure"}, {type: "null"}], description: Why a failed job failed.}
         spec: {type: object, description: "The JobSpec with its defaults and repairs; for a command, its name, tags and words."}
+    SlurmJob:
+      type: object
+      description: Of a job that the server only records, just the id is known.
+      required: [id, state, reason, nodes, requeues, log, submitted_by, excluded_nodes]
+      properties:
+        id: {type: [string, "null"], description: Null until sbatch has taken it.}
+        state:
+          type: [string, "null"]
+          description: >-
+            Slurm's, in capitals; or `preparing` (for sbatch), `unsubmitted` (it ended before that), `unknown` (Slurm or
+            the agent cannot be asked) or `gone` (Slurm has forgotten it).
+        reason: {type: [string, "null"], description: "Why it is pending, in Slurm's words, or why its state is unknown."}
+        nodes: {type: [string, "null"], description: "In Slurm's form, such as `n[1-2]`."}
+        requeues: {type: integer}
+        log: {type: [string, "null"], description: The path of Slurm's output on the cluster.}
+        submitted_by:
+          type: [object, "null"]
+          required: [agent, user, host]
+          properties:
+            agent: {type: string, enum: [owner, server]}
+            user: {type: string, description: Whom Slurm bills.}
+            host: {type: string}
+        excluded_nodes: {type: array, items: {type: string}, description: Found faulty.}
     Time:
       type: object
       description: Seconds. A job's add up to its age.
@@ -1056,7 +1088,7 @@ components:
         id: {type: integer}
         created_at: {type: integer}
         level: {type: string, enum: [info, warn, error]}
-        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure` or `warning`."}
+        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure`, `slurm` or `warning`."}
         message: {type: string}
     LogLine:
       type: object
@@ -1088,7 +1120,7 @@ components:
         sha256: {type: string}
     Worker:
       type: object
-      required: [id, object, name, status, version, last_seen_at, draining, models, devices]
+      required: [id, object, name, status, version, last_seen_at, draining, slurm, models, devices]
       properties:
         id: {type: string, description: The same as `name`.}
         object: {const: worker}
@@ -1097,6 +1129,9 @@ components:
         version: {type: string}
         last_seen_at: {type: integer}
         draining: {type: boolean}
+        slurm:
+          enum: [agent, node, null]
+          description: "An `agent` submits jobs to Slurm. A `node` serves one of them, and is listed only while it does."
         models: {type: array, items: {type: string}, description: The hub ids in its cache.}
         devices: {type: array, items: {$ref: "#/components/schemas/Device"}}
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "common/folders.hpp"
 #include "server/alerts/courier.hpp"
 #include "server/alerts/payloads.hpp"
 #include "server/api/dashboard.hpp"
@@ -16,16 +17,10 @@
 namespace hone::server {
 namespace {
 
-// Makes the data folder private and this server's alone. The lock goes with the process, however that ends.
-File claim_folder(const fs::path& data_dir) {
-  make_folders(data_dir);
-  // One that has things in it may be shared, like /tmp, so it keeps its mode; the files are private anyway.
-  if (fs::is_empty(data_dir) && ::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
-  File lock = File::append(data_dir / "lock", 0600);
-  if (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno != EWOULDBLOCK) throw file_error("lock", lock.path(), errno);
-  throw Error(FailureClass::bad_config, fmt::format("another server is using {}", data_dir.string()),
-              "stop it, or give this one another --data-dir");
+const fs::path& not_a_backup(const fs::path& data_dir) {
+  if (!fs::exists(data_dir / backup_file_name)) return data_dir;
+  throw Error(FailureClass::bad_config, fmt::format("{} is a backup, which a server would change", data_dir.string()),
+              "copy it to a data folder with `hone restore-backup`");
 }
 
 std::string choose_admin_token(const Options& options) {
@@ -56,20 +51,42 @@ std::string checked_url(std::string url) {
   return url.erase(url.find_last_not_of('/') + 1);
 }
 
+std::optional<TlsFiles> tls_of(const Options& options) {
+  if (options.tls_certificate.empty() != options.tls_key.empty())
+    throw Error(FailureClass::bad_config, "TLS needs a certificate and its key",
+                "give both --tls-certificate and --tls-key");
+  return options.tls_key.empty() ? std::nullopt : std::optional<TlsFiles>({options.tls_certificate, options.tls_key});
+}
+
 }  // namespace
+
+File claim_data_dir(const fs::path& data_dir) {
+  make_folders(data_dir);
+  // One that has things in it may be shared, like /tmp, so it keeps its mode; the files are private anyway.
+  if (fs::is_empty(data_dir) && ::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
+  File lock = File::append(data_dir / "lock", 0600);
+  if (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) throw file_error("lock", lock.path(), errno);
+  throw Error(FailureClass::bad_config, fmt::format("another server is using {}", data_dir.string()),
+              "stop it, or give this one another --data-dir");
+}
 
 struct Server::Parts {
   explicit Parts(const Options& options)
       : url_file(options.data_dir / url_file_name),
         public_url(checked_url(options.public_url)),
-        lock(claim_folder(options.data_dir)),
+        lock(claim_data_dir(not_a_backup(options.data_dir))),
         admin_token(choose_admin_token(options)),
         dashboard(options.pages),
         controller(options.data_dir, patience_of(options)) {
     // Before any request, so that a token that was replaced is never honoured again.
-    controller.write([&](Store& store, Instant /*now*/) { store.set_token({"admin", Role::admin}, admin_token); });
+    controller.write([&](Store& store, Instant /*now*/) {
+      store.set_token({"admin", Role::admin}, admin_token);
+      store.set_setting(advertised_url_setting, public_url);
+      store.set_setting(sbatch_options_setting, dump_json(options.sbatch_options));
+    });
     write_file_atomically(options.data_dir / token_file_name, admin_token + '\n', 0600);
-    listener.emplace(options.listen, [this](const Request& request) {
+    listener.emplace(options.listen, tls_of(options), [this](const Request& request) {
       std::optional<Response> page = dashboard.answer(request);
       return page ? Reply(std::move(*page)) : dispatch(request, controller);
     });
@@ -105,12 +122,15 @@ struct Server::Parts {
 };
 
 Server::Server(const Options& options) : parts_(std::make_unique<Parts>(options)) {
+  const fs::path pin_file = options.data_dir / pin_file_name;
+  pin().empty() ? discard(pin_file) : write_file_atomically(pin_file, pin() + '\n');
   write_file_atomically(parts_->url_file, url() + '\n');
 }
 
 Server::~Server() = default;
 
 const std::string& Server::url() const { return parts_->listener->url(); }
+std::string Server::pin() const { return parts_->listener->pin(); }
 const std::string& Server::admin_token() const { return parts_->admin_token; }
 
 }  // namespace hone::server

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "common/environment.hpp"
 #include "common/hash.hpp"
 #include "common/http/retry.hpp"
 #include "common/words.hpp"
@@ -34,7 +35,8 @@ Error api_error(const Response& response) {
   }
 }
 
-ApiClient::ApiClient(std::string url, std::string token, Route route) : url_(std::move(url)), token_(std::move(token)) {
+ApiClient::ApiClient(std::string url, std::string token, Route route, std::string pin)
+    : url_(std::move(url)), token_(std::move(token)), pin_(std::move(pin)) {
   if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
   while (url_.ends_with('/')) url_.pop_back();
   direct_ = is_loopback(url_) || route == Route::direct;
@@ -42,7 +44,12 @@ ApiClient::ApiClient(std::string url, std::string token, Route route) : url_(std
 
 // Clusters often set http_proxy with no exception for loopback.
 Request ApiClient::request(std::string method, std::string_view path) const {
-  return {.method = std::move(method), .url = url_ + std::string(path), .token = token_, .bypass_proxy = direct_};
+  return {.method = std::move(method),
+          .url = url_ + std::string(path),
+          .token = token_,
+          .bypass_proxy = direct_,
+          .authority_file = variable("HONE_CA_FILE").value_or(""),
+          .pin = pin_};
 }
 
 Json ApiClient::call(const Request& request, int tries) {

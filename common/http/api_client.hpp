@@ -19,9 +19,10 @@ enum class Route { as_configured, direct };  // Through the proxy that the envir
 class ApiClient {
  public:
   // `url` may lack "http://". Throws Error(bad_config) if it is no address.
-  ApiClient(std::string url, std::string token, Route route = Route::as_configured);
+  ApiClient(std::string url, std::string token, Route route = Route::as_configured, std::string pin = {});
 
   const std::string& url() const { return url_; }
+  const std::string& pin() const { return pin_; }  // See Request::pin.
   Request request(std::string method, std::string_view path) const;
   Request posting(std::string_view path, const Json& body) const;
 
@@ -41,6 +42,7 @@ class ApiClient {
  private:
   std::string url_;
   std::string token_;
+  std::string pin_;
   bool direct_ = false;
 };
 

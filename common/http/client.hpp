@@ -25,6 +25,10 @@ struct Request {
   std::vector<std::string> headers;  // Each "Name: value".
   bool follow_redirects = false;
   bool bypass_proxy = false;
+  std::string authority_file;  // The certificates to trust, in place of the system's.
+  // "sha256//BASE64" of the server's public key, which then stands in for its certificate: on its own machine a server
+  // is reached by an address that no certificate names.
+  std::string pin;
 
   // At most one body: text, a file's bytes, or a multipart form with the file as its field `file`.
   std::string body;

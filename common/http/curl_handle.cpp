@@ -57,6 +57,12 @@ CurlHandle::CurlHandle(Request request) : request_(std::move(request)), handle_(
     if (const auto bundle = variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
   }
   if (const auto folder = variable("SSL_CERT_DIR")) set(CURLOPT_CAPATH, folder->c_str());
+  if (!request_.authority_file.empty()) set(CURLOPT_CAINFO, request_.authority_file.c_str());
+  if (!request_.pin.empty()) {
+    set(CURLOPT_PINNEDPUBLICKEY, request_.pin.c_str());
+    set(CURLOPT_SSL_VERIFYPEER, 0L);
+    set(CURLOPT_SSL_VERIFYHOST, 0L);
+  }
 }
 
 int CurlHandle::on_progress(void* self, curl_off_t, curl_off_t, curl_off_t upload_bytes, curl_off_t uploaded) {
@@ -86,7 +92,8 @@ void CurlHandle::perform() {
   const bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
   throw Error(FailureClass::network,
               fmt::format("no answer from {} ({})", place, detail_[0] != 0 ? detail_.data() : curl_easy_strerror(code)),
-              untrusted ? "set SSL_CERT_FILE to a file that holds the certificate of its authority"
+              untrusted ? "use a name that its certificate has, and set SSL_CERT_FILE (or, for hone's server alone, "
+                          "HONE_CA_FILE) to a file with its authority's certificate"
                         : "check that it is up, and the network and proxy settings");
 }
 

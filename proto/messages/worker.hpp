@@ -41,6 +41,7 @@
 #include "proto/hardware/device.hpp"
 #include "proto/messages/pipe.hpp"
 #include "proto/messages/records.hpp"
+#include "proto/messages/slurm.hpp"
 #include "proto/messages/tagged.hpp"
 #include "proto/recovery/recovery.hpp"
 
@@ -133,16 +134,23 @@ struct Done {
   static constexpr std::string_view type = "done";
 };
 
-// These two come only from a client that runs a job itself, as `hone run` does, and posts its reports to
-// /v1/runs/{id}/reports. They open and close an attempt, and the server only records them.
+// These two come only from a client that runs a job itself, as `hone run` and `hone train` do, and posts its reports to
+// /v1/runs/{id}/reports. They open and close an attempt, and the server only records them. A client's Checkpoint and
+// Finished list no files.
 struct Began {
   static constexpr std::string_view type = "began";
+  std::optional<std::string> host;  // If it has moved since the job was opened.
+  std::optional<std::string> slurm_id;
+  std::string accelerator = "unknown";
+  int devices = 0;  // 0 when unknown.
 };
+HONE_DECLARE_JSON(Began);
 
 struct Ended {
   static constexpr std::string_view type = "ended";
   std::optional<Verdict> verdict;  // Empty if it succeeded.
   int64_t step = 0;
+  bool requeued = false;  // Slurm will start the client again, so it is not missed meanwhile.
 };
 HONE_DECLARE_JSON(Ended);
 
@@ -198,6 +206,8 @@ struct Hello {
   // to an earlier instance, or was accepted, is lost.
   std::vector<std::string> holding;
   Holdings holdings;
+  std::optional<Submitter> submitter;  // See slurm.hpp for these two.
+  std::optional<Seat> seat;
 };
 HONE_DECLARE_JSON(Hello);
 
@@ -207,7 +217,7 @@ struct Reports {
 };
 HONE_DECLARE_JSON(Reports);
 
-using Up = std::variant<Hello, Heartbeat, Reports>;
+using Up = std::variant<Hello, Heartbeat, Reports, Sightings>;
 
 // Down.
 
@@ -264,7 +274,7 @@ struct Acknowledged {
 };
 HONE_DECLARE_JSON(Acknowledged);
 
-using Down = std::variant<Welcome, Refused, Heartbeat, Assignments, Acknowledged>;
+using Down = std::variant<Welcome, Refused, Heartbeat, Assignments, Acknowledged, Orders, Dismissed>;
 
 // Messages as text. The decoders give nothing for an unknown type, and throw Error(network) for a malformed message.
 std::string encode(const Up& message);

@@ -111,7 +111,8 @@ const std::vector<Key>& key_table() {
      .help = "What is split between devices: `zero2` splits gradients and optimizer state, and `zero3` the frozen layers too."},
     {.path = "resources.priority", .type = integer, .fallback = "0", .least = -1000, .most = 1000,
      .help = "Higher leaves the queue first."},
-    {.path = "resources.slurm", .type = mapping, .fallback = "null", .default_only = true, .help = "Options for sbatch."},
+    {.path = "resources.slurm", .type = mapping, .fallback = "null",
+     .help = "Runs the job through Slurm: any of `partition`, `account`, `qos`, `time`, `nodes`, `constraint` and `extra_args`."},
 
     {.path = "recovery.max_restarts", .type = integer, .fallback = "5", .most = 1000,
      .help = "How often in a row, without progress, a job is restarted after a failure that may pass; 0 turns every automatic resume off."},

@@ -97,6 +97,10 @@ void find_conflicts(const JobSpec& spec, Problems& problems) {
   if (spec.resources.min_devices > spec.resources.devices) {
     problems.push_back({"resources.min_devices", "is more than resources.devices; raise that, or lower this"});
   }
+  if (spec.resources.slurm && spec.resources.devices % spec.resources.slurm->nodes != 0) {
+    problems.push_back(
+        {"resources.slurm.nodes", "cannot share resources.devices evenly; make that a multiple of this"});
+  }
   if (spec.precision == "bf16" && spec.resources.accelerator == "cpu") {
     problems.push_back({"precision", "a CPU trains in fp32 only; use auto or fp32"});
   }
@@ -132,13 +136,20 @@ JobSpec typed_spec(const Json& document) {
                     learning_rate, schedule, warmup_ratio, warmup_steps, min_lr_ratio, betas, weight_decay,
                     max_grad_norm, eval_every_steps)
   HONE_SPEC_SECTION(spec.checkpoint, document["checkpoint"], every_seconds, every_steps, keep, select)
-  HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, min_devices, sharding, priority)
+  HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, min_devices, sharding, priority, slurm)
   HONE_SPEC_SECTION(spec.recovery, document["recovery"], max_restarts, hang_seconds)
   return spec;
 }
 
 Json& value_slot(Json& document, const Key& key) {
   return (key.section().empty() ? document : document[std::string(key.section())])[std::string(key.name())];
+}
+
+void check_slurm(Json& resources, Problems& problems) {
+  if (resources["slurm"].is_null()) return;
+  const SlurmSpec slurm = read_slurm_spec(resources["slurm"], problems);
+  resources["slurm"] = slurm;
+  if (resources["devices"] == 1) resources["devices"] = slurm.nodes;  // As with srun's tasks: one each.
 }
 
 }  // namespace
@@ -152,6 +163,7 @@ JobSpec parse_spec(const Json& document) {
   find_unknown_keys(document, "", problems);
   Json checked = Json::object();
   for (const Key& key : spec_keys()) value_slot(checked, key) = checked_value(key, find_value(document, key), problems);
+  check_slurm(checked["resources"], problems);
 
   JobSpec spec = typed_spec(checked);
   find_conflicts(spec, problems);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/json.hpp"
+#include "proto/spec/slurm.hpp"
 
 namespace hone {
 
@@ -65,6 +66,7 @@ struct ResourcesSpec {
   std::optional<int64_t> min_devices;
   std::string sharding;  // none, zero2 or zero3.
   int64_t priority = 0;
+  std::optional<SlurmSpec> slurm;
 };
 
 struct RecoverySpec {

@@ -55,6 +55,9 @@ Reply get_artifact(const Call& call) {
     const JobRow job = require_job(store, call.id());
     response = find_artifact(store, job, path);
     if (response) return;
+    if (job.client && job.client->output)
+      throw not_found("artifact", path,
+                      fmt::format("{} keeps them in {}", job.client->describe(), *job.client->output));
     const bool too_early = path.starts_with(result_folder) && job.status != Status::succeeded;
     throw not_found("artifact", path,
                     too_early ? fmt::format("a job has its adapter once it succeeds, and this one's status is {}",

@@ -46,6 +46,9 @@ Json FleetView::render(const WorkerRow& worker) const {
           {"version", worker.version},
           {"last_seen_at", unix_seconds(worker.last_seen_at)},
           {"draining", draining_.contains(worker.name)},
+          {"slurm", worker.submitter ? Json("agent")
+                    : worker.seat    ? Json("node")
+                                     : Json()},
           {"models", worker.holdings.models},
           {"devices", devices}};
 }

@@ -30,7 +30,7 @@ Problem already_ended(const JobRow& job, std::string fix = "") {
 
 void require_controlled_here(const JobRow& job) {
   if (!job.client) return;
-  throw Problem(409, "job_not_ours", fmt::format("{} is run by hone run on {}", job.id, job.client->host),
+  throw Problem(409, "job_not_ours", fmt::format("{} is run by {}", job.id, job.client->describe()),
                 "stop or start it there; from here it can only be cancelled");
 }
 
@@ -108,6 +108,7 @@ void resume(Store& store, JobRow& job, const Json& body, Instant now) {
 
   std::vector<SpecProblem> problems;
   const std::set<std::string> files = files_named(store, after.document, problems);
+  check_sbatch_options(store, after, problems);
   if (!problems.empty()) throw SpecError(std::move(problems));
   if (const auto from = store.newest_checkpoint(job.id, step ? step : job.resume_step))
     require_checkpoint_fits(store, *from, before, after);

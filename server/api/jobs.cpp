@@ -51,7 +51,7 @@ Json render_attempt(const AssignmentRow& attempt, Instant now) {
   return {{"number", attempt.attempt},
           {"status", attempt.status},
           {"workers", workers},
-          {"devices", attempt.by_client ? Json() : Json(attempt.ranks())},
+          {"devices", attempt.ranks() == 0 ? Json() : Json(attempt.ranks())},
           {"pids", pids},
           {"accelerator", attempt.device.accelerator},
           {"start_step", attempt.start_step()},
@@ -68,6 +68,27 @@ Json render_failure(const std::optional<Failure>& failure) {
   if (!failure) return nullptr;
   return {{"class", failure->failure_class}, {"cause", failure->cause},           {"fix", failure->fix},
           {"message", failure->message()},   {"first_rank", failure->first_rank}, {"evidence", failure->evidence}};
+}
+
+Json render_slurm(Store& store, const JobRow& job) {
+  const auto text = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
+  std::optional<AllocationRow> allocation = job.client ? std::nullopt : store.latest_allocation(job.id);
+  if (!allocation && !(job.client && job.client->slurm_id)) return nullptr;
+  // Of a client's Slurm job, only the id is known.
+  wire::Sighting seen = allocation ? allocation->seen : wire::Sighting{.slurm_id = job.client->slurm_id, .state = ""};
+  Json submitted_by;
+  if (allocation) {
+    submitted_by = allocation->submitter;
+    submitted_by["agent"] = allocation->agent == builtin_worker ? "server" : "owner";
+    if (!allocation->finished_at &&
+        store.worker(allocation->agent).value_or(WorkerRow()).status != WorkerStatus::online) {
+      seen.state = wire::unknown_state;
+      seen.reason = "its agent is away";
+    }
+  }
+  return {{"id", seen.slurm_id},          {"state", text(seen.state)},           {"reason", text(seen.reason)},
+          {"nodes", text(seen.nodes)},    {"requeues", seen.restarts},           {"log", text(seen.log)},
+          {"submitted_by", submitted_by}, {"excluded_nodes", job.excluded_nodes}};
 }
 
 std::optional<double> seconds_left(const JobRow& job, const Progress& progress) {
@@ -114,7 +135,9 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
   const bool can_resume = job.status == Status::failed || job.status == Status::paused;
   return {{"id", job.id},
           {"object", "job"},
-          {"kind", job.client ? "command" : "fine_tune"},
+          {"kind", !job.client          ? "fine_tune"
+                   : job.client->output ? "train"
+                                        : "command"},
           {"name", spec.at("name")},
           {"tags", spec.at("tags")},
           {"owner", job.owner},
@@ -123,7 +146,7 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"queue_position", positions.contains(job.id) ? Json(positions.at(job.id)) : Json()},
           {"pause_requested", job.pause_requested},
           {"next_try_at", is_waiting && job.not_before > now ? unix_seconds(job.not_before) : Json()},
-          {"resume_command", can_resume ? Json(resume_command(job, spec)) : Json()},
+          {"resume_command", can_resume ? Json(resume_command(job)) : Json()},
           {"resume_with", can_resume && !job.client ? render_offer(job.offer) : Json()},
           {"phase", open.phase},
           {"download", open.download},
@@ -141,6 +164,8 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"model_revision", job.model_revision},
           {"time", render_time(with_waiting(spent, job, now))},
           {"attempts", attempts},
+          {"slurm", render_slurm(store, job)},
+          {"output", job.client ? job.client->output : std::nullopt},
           {"preflight", store.preflight(job.id)},
           {"error", render_failure(job.error)},
           {"spec", spec}};

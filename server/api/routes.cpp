@@ -95,6 +95,8 @@ std::optional<Fields> match(std::string_view pattern, std::span<const std::strin
 }
 
 bool permits(Role held, Role needed) {
+  // Those routes hold these two to their own jobs.
+  if (needed == Role::worker && (held == Role::member || held == Role::allocation)) return true;
   return held == needed || held == Role::admin || (held == Role::member && needed == Role::viewer);
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "server/api/call.hpp"
 
@@ -15,18 +16,47 @@ Json texts_of(const Json& body, const char* key) {
   throw bad_parameter(key, dump_json(texts), "a list of texts");
 }
 
+// An output folder keeps its key, and so is one job however often it is run, until that has ended for good.
+JobRow continue_training(Store& store, const JobRow& job, const Json& spec, bool is_requeue, Instant now) {
+  std::optional<JobRow> earlier =
+      job.idempotency_key ? store.job_with_key(job.owner, *job.idempotency_key) : std::nullopt;
+  if (!earlier) return Lifecycle(store, now).open_client_job(job, spec);
+  if (!earlier->client || !earlier->client->output)
+    throw Problem(409, "idempotency_conflict", "this Idempotency-Key made " + earlier->id, "use a new key",
+                  "Idempotency-Key");
+  // A job that was cancelled while it waited in Slurm's queue stays so, and its client learns of it.
+  if (earlier->status == Status::succeeded || (earlier->status == Status::cancelled && !is_requeue)) {
+    earlier->idempotency_key.reset();
+    store.save(*earlier);
+    return Lifecycle(store, now).open_client_job(job, spec);
+  }
+  earlier->client->command = job.client->command;
+  earlier->client->output = job.client->output;
+  store.save(*earlier);
+  store.change_spec(earlier->id, spec);
+  store.link_files(earlier->id, spec, {});
+  return std::move(*earlier);
+}
+
 Reply open_run(Controller& controller, JobRow job, const Json& body) {
-  const Json spec = {
-      {"name", body_text(body, "name")}, {"tags", texts_of(body, "tags")}, {"command", texts_of(body, "command")}};
-  if (spec["command"].empty()) throw bad_parameter("command", "[]", "the words of the command");
-  job.client = {.host = body_text(body, "host").value_or(""), .version = body_text(body, "version").value_or("")};
+  job.client = {.host = body_text(body, "host").value_or(""),
+                .version = body_text(body, "version").value_or(""),
+                .output = body_text(body, "output", PATH_MAX),
+                .command = texts_of(body, "command")};
+  if (job.client->command.empty()) throw bad_parameter("command", "[]", "the words of the command");
   if (!wire::is_worker_name(job.client->host))
     throw bad_parameter("host", job.client->host, "up to 100 letters, digits, dots, dashes and underscores");
+  const Json spec =
+      job.client->output
+          ? parse_spec(body.value("spec", Json())).document
+          : Json{{"name", body_text(body, "name")}, {"tags", texts_of(body, "tags")}, {"command", job.client->command}};
 
   Json rendered;
   controller.write([&](Store& store, Instant now) {
-    const std::optional<JobRow> earlier = find_repeated(store, job, spec);
-    rendered = render_job(store, earlier ? *earlier : Lifecycle(store, now).open_client_job(job, spec));
+    const std::optional<JobRow> known =
+        job.client->output ? continue_training(store, job, spec, body.value("requeued", Json()) == true, now)
+                           : find_repeated(store, job, spec);
+    rendered = render_job(store, known ? *known : Lifecycle(store, now).open_client_job(job, spec));
   });
   return json_response(rendered, 201);
 }
@@ -54,7 +84,7 @@ Reply record_run(Controller& controller, const std::string& id, const Json& body
 
 Reply create_run(const Call& call) {
   const JobRow job{.owner = call.caller.name, .idempotency_key = idempotency_key(call)};
-  return with_json_body(call, {"command", "host", "name", "tags", "version"},
+  return with_json_body(call, {"command", "host", "name", "tags", "version", "spec", "output", "requeued"},
                         [job](Controller& controller, const Json& body) { return open_run(controller, job, body); });
 }
 

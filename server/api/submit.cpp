@@ -31,6 +31,7 @@ JobRow admit(Store& store, const JobRow& job, Submission submission, Instant now
   std::optional<JobRow> earlier = submission.spec ? find_repeated(store, job, submission.spec->document) : std::nullopt;
   if (earlier) return std::move(*earlier);
   const std::set<std::string> files = files_named(store, submission.document, submission.problems);
+  if (submission.spec) check_sbatch_options(store, *submission.spec, submission.problems);
   if (!submission.problems.empty()) throw SpecError(std::move(submission.problems));
 
   const int64_t most = job.dry_run ? limits::dry_runs : limits::waiting_jobs;

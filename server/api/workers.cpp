@@ -17,6 +17,10 @@ Reply change_worker(Controller& controller, const std::string& name,
     const std::optional<WorkerRow> worker = store.worker(name);
     if (!worker || worker->builtin)
       throw not_found("worker", name, "see `hone workers` or GET /v1/workers for the names");
+    if (worker->seat) {
+      throw Problem(409, "worker_not_ours", fmt::format("{} belongs to Slurm job {}", name, worker->seat->slurm_id),
+                    "drain or restore its node with scontrol");
+    }
     change(store, *worker, now);
     rendered = FleetView(store, controller.readings()).render(*worker);
   });
@@ -36,10 +40,29 @@ void restore_devices(Store& store, const WorkerRow& worker, const std::optional<
   if (!is_known) throw bad_parameter("device", *device, "one of the worker's, such as cuda:0, or a GPU's UUID");
 }
 
-void require_open(Store& store, const std::string& assignment) {
-  if (store.open_assignment(assignment)) return;
-  throw Problem(409, "stale_assignment", fmt::format("the assignment {} is no longer current", excerpt(assignment)),
-                "");
+AssignmentRow require_open(Store& store, const std::string& id) {
+  if (std::optional<AssignmentRow> assignment = store.open_assignment(id)) return std::move(*assignment);
+  throw Problem(409, "stale_assignment", fmt::format("the assignment {} is no longer current", excerpt(id)), "");
+}
+
+bool is_input_of(Store& store, const AssignmentRow& assignment, const std::string& hash) {
+  return std::ranges::count(store.files_of(assignment.job), hash, &FileRow::sha256) > 0 ||
+         (assignment.resume_from && std::ranges::count(assignment.resume_from->files, hash, &FileDigest::sha256) > 0);
+}
+
+// The token of a member or of an allocation reaches only what its own workers were given.
+void require_access(const Call& call, bool reads) {
+  call.controller.read([&](Store& store) {
+    const AssignmentRow assignment = require_open(store, call.id());
+    if (call.caller.role == Role::worker || call.caller.role == Role::admin) return;
+    const bool is_own = std::ranges::any_of(assignment.parts, [&](const Part& part) {
+      const WorkerRow worker = store.worker(part.worker).value_or(WorkerRow());
+      return worker.caller == call.caller.name && worker.seat.has_value() == (call.caller.role == Role::allocation);
+    });
+    if (is_own && (reads ? is_input_of(store, assignment, call.parameters.at("sha256")) : !assignment.is_preflight()))
+      return;
+    throw Problem(403, "forbidden", "this token reaches only the files of its own assignments", "use another token");
+  });
 }
 
 }  // namespace
@@ -72,8 +95,8 @@ Reply restore_worker(const Call& call) {
 }
 
 Reply connect_worker(const Call& call) {
-  const auto connect = [&controller = call.controller](Endpoint worker) {
-    const LinkId link = controller.connect({std::move(worker.send), std::move(worker.close)});
+  const auto connect = [&controller = call.controller, caller = call.caller](Endpoint worker) {
+    const LinkId link = controller.connect({std::move(worker.send), std::move(worker.close), caller});
     const auto receive = [&controller, link](const std::string& text) {
       if (std::optional<wire::Up> message = wire::decode_up(text)) controller.receive(link, std::move(*message));
     };
@@ -84,14 +107,14 @@ Reply connect_worker(const Call& call) {
 
 Reply get_blob(const Call& call) {
   const std::string& hash = call.parameters.at("sha256");
-  call.controller.read([&](Store& store) { require_open(store, call.id()); });
+  require_access(call, true);
   Response response = download_response(hash);
   response.body.emplace_back(require_blob(call.controller.blobs(), hash));
   return response;
 }
 
 Reply put_blob(const Call& call) {
-  call.controller.read([&](Store& store) { require_open(store, call.id()); });
+  require_access(call, false);
   const auto blob = std::make_shared<IncomingBlob>(call.controller.blobs().new_incoming_path());
   const auto finish = [&controller = call.controller, blob, id = call.id(), hash = call.parameters.at("sha256")] {
     blob->finish();

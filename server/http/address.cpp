@@ -22,12 +22,12 @@ Address parse_address(std::string_view text) {
               "write HOST:PORT, as in 127.0.0.1:8470 or 0.0.0.0:8470");
 }
 
-std::string local_url(const Address& address) {
+std::string local_url(const Address& address, bool with_tls) {
   std::string host = address.host;
   if (host == "0.0.0.0") host = "127.0.0.1";
   if (host == "::") host = "::1";
   if (host.find(':') != std::string::npos) host = fmt::format("[{}]", host);
-  return fmt::format("http://{}:{}", host, address.port);
+  return fmt::format("http{}://{}:{}", with_tls ? "s" : "", host, address.port);
 }
 
 }  // namespace hone::server

@@ -15,6 +15,6 @@ struct Address {
 Address parse_address(std::string_view text);
 
 // How a client on this machine reaches a listener on `address`.
-std::string local_url(const Address& address);
+std::string local_url(const Address& address, bool with_tls = false);
 
 }  // namespace hone::server

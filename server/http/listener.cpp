@@ -1,4 +1,4 @@
-// The server's only file with Beast in it, since that is slow to compile.
+// Beast is slow to compile, so only this file has its HTTP and WebSockets.
 //
 // GCC 12 mishandles lambdas and aggregates that are temporaries of a co_await expression, so these are all named.
 
@@ -24,8 +24,20 @@
 #include "common/words.hpp"
 #include "server/http/address.hpp"
 #include "server/http/limits.hpp"
+#include "server/http/transport.hpp"
 
 namespace hone::server {
+
+// How Beast ends a WebSocket's transport. Both ends have said goodbye by then, so nothing is left to wait for.
+void beast_close_socket(Transport& transport) { transport.close(); }
+
+template <class Handler>
+void async_teardown(boost::beast::role_type /*role*/, Transport& transport, Handler&& handler) {
+  transport.close();
+  boost::asio::post(transport.get_executor(),
+                    boost::beast::bind_front_handler(std::forward<Handler>(handler), boost::beast::error_code()));
+}
+
 namespace {
 
 namespace asio = boost::asio;
@@ -67,10 +79,10 @@ void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 
 class WebSocket : public std::enable_shared_from_this<WebSocket> {
  public:
-  explicit WebSocket(beast::tcp_stream stream) : stream_(std::move(stream)) {}
+  explicit WebSocket(Transport stream) : stream_(std::move(stream)) {}
 
   awaitable<void> serve(Parser* parser, Upgrade* upgrade, asio::thread_pool* pool) {
-    stream_.next_layer().expires_never();
+    stream_.next_layer().expires_after(std::nullopt);
     const beast::websocket::stream_base::timeout timeouts{limits::drain_time, limits::stall_time, false};
     stream_.set_option(timeouts);
     stream_.read_message_max(upgrade->message_bytes_max);
@@ -120,7 +132,7 @@ class WebSocket : public std::enable_shared_from_this<WebSocket> {
     }
   }
 
-  beast::websocket::stream<beast::tcp_stream, false> stream_;
+  beast::websocket::stream<Transport, false> stream_;
   std::deque<std::optional<std::string>> outbox_;  // An empty entry closes.
 };
 
@@ -160,6 +172,17 @@ class Connection {
  public:
   Connection(tcp::socket socket, const Application& application, Pools& pools)
       : stream_(std::move(socket)), application_(application), pools_(pools) {}
+
+  // Returns whether requests may follow.
+  awaitable<bool> secure(const Tls* tls) {
+    stream_.expires_after(limits::header_time);
+    if (co_await stream_.secure(tls)) co_return true;
+    const Response refusal = error_response(Problem(400, "bad_request", "this server speaks only TLS", "use https://"));
+    const std::string text = format_head(refusal, false) + std::get<std::string>(refusal.body.front());
+    co_await write(text);
+    co_await drain();
+    co_return false;
+  }
 
   // Answers one request. Returns whether another may follow.
   awaitable<bool> exchange() {
@@ -287,7 +310,7 @@ class Connection {
 
   // Closing with bytes unread would reset the connection, and the client might never see why it was refused.
   awaitable<void> drain() {
-    stream_.socket().shutdown(tcp::socket::shutdown_send);
+    stream_.stop_sending();
     stream_.expires_after(limits::drain_time);
     std::string ignored(piece_bytes, '\0');
     for (beast::error_code error; !error;) {
@@ -295,7 +318,7 @@ class Connection {
     }
   }
 
-  beast::tcp_stream stream_;
+  Transport stream_;
   beast::flat_buffer buffer_{piece_bytes};
   const Application& application_;
   Pools& pools_;
@@ -309,7 +332,9 @@ struct Listener::Machinery {
     try {
       socket.set_option(tcp::no_delay(true));
       Connection connection(std::move(socket), application, pools);
-      for (bool more = true; more;) more = co_await connection.exchange();
+      bool more = true;
+      if (tls) more = co_await connection.secure(&*tls);
+      while (more) more = co_await connection.exchange();
     } catch (const std::exception& error) {
       spdlog::debug("a connection ended: {}", error.what());
     }
@@ -330,6 +355,7 @@ struct Listener::Machinery {
   }
 
   Application application;
+  std::optional<Tls> tls;
   int connections = 0;
   asio::io_context io{1};
   Pools pools;
@@ -338,7 +364,9 @@ struct Listener::Machinery {
   std::thread thread;
 };
 
-Listener::Listener(const std::string& address, Application application) : machinery_(std::make_unique<Machinery>()) {
+Listener::Listener(const std::string& address, const std::optional<TlsFiles>& tls, Application application)
+    : machinery_(std::make_unique<Machinery>()) {
+  if (tls) machinery_->tls.emplace(tls->certificate, tls->key);
   const Address where = parse_address(address);
   tcp::acceptor& acceptor = machinery_->acceptor;
   try {
@@ -349,7 +377,7 @@ Listener::Listener(const std::string& address, Application application) : machin
     acceptor.set_option(tcp::acceptor::reuse_address(true));
     acceptor.bind(endpoint);
     acceptor.listen();
-    machinery_->url = local_url({endpoint.address().to_string(), acceptor.local_endpoint().port()});
+    machinery_->url = local_url({endpoint.address().to_string(), acceptor.local_endpoint().port()}, tls.has_value());
   } catch (const boost::system::system_error& error) {
     throw Error(FailureClass::bad_config, fmt::format("cannot listen on {}: {}", address, error.code().message()),
                 "stop what is using that address, or choose another with --listen");
@@ -362,6 +390,8 @@ Listener::Listener(const std::string& address, Application application) : machin
 Listener::~Listener() { stop(); }
 
 const std::string& Listener::url() const { return machinery_->url; }
+
+std::string Listener::pin() const { return machinery_->tls ? machinery_->tls->pin() : ""; }
 
 void Listener::stop() {
   if (!machinery_->thread.joinable()) return;

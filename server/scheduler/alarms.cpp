@@ -21,10 +21,10 @@ std::string title_of(const AlertRow& alert) {
 
 }  // namespace
 
-std::string resume_command(const JobRow& job, const Json& spec) {
+std::string resume_command(const JobRow& job) {
   if (!job.client) return fmt::format("hone resume {}{}", job.id, job.offer.arguments());
-  std::string command = "hone run --";
-  for (const Json& word : spec.at("command")) command += ' ' + shell_word(word.get<std::string>());
+  std::string command = job.client->output ? "hone" : "hone run --";
+  for (const std::string& word : job.client->command) command += ' ' + shell_word(word);
   return command;
 }
 
@@ -38,7 +38,7 @@ AlertRow Alarms::about(const JobRow& job, std::string_view kind, std::string sub
           .job = job.id,
           .job_name = spec.at("name").get<std::optional<std::string>>(),
           .owner = job.owner,
-          .command = resume_command(job, spec),
+          .command = resume_command(job),
           .created_at = now_};
 }
 

@@ -34,6 +34,6 @@ class Alarms {
 };
 
 // What a person runs to carry on with a job.
-std::string resume_command(const JobRow& job, const Json& spec);
+std::string resume_command(const JobRow& job);
 
 }  // namespace hone::server

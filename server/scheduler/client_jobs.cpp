@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "common/words.hpp"
 #include "server/scheduler/lifecycle.hpp"
 
@@ -16,80 +18,124 @@ JobRow Lifecycle::open_client_job(JobRow job, const Json& spec) {
 
 void Lifecycle::hear_client(JobRow& job, std::span<const wire::NumberedReport> reports) {
   job.client->heard_at = now_;
-  // No client gives this class, so the server did, when it fell silent.
-  if (job.error && job.error->failure_class == FailureClass::worker_lost) revive_client_job(job);
+  if (job.client->was_lost) revive_client_job(job);
   for (const wire::NumberedReport& numbered : reports) {
     if (numbered.number <= job.client->last_report) continue;
     job.client->last_report = numbered.number;
-    if (has_ended(job.status) || !numbered.report) continue;
+    if (!numbered.report) continue;
     report_seconds_ = numbered.seconds;
-    std::optional<AssignmentRow> attempt = open_assignment_of(job);
-    if (!attempt) {
-      if (std::holds_alternative<wire::Began>(*numbered.report)) begin_client_attempt(job);
-      continue;
+    // `hone train` may be run again after it has failed, as a job may be resumed.
+    if (has_ended(job.status) && !(job.status == Status::failed && job.client->output)) continue;
+    if (const auto* began = std::get_if<wire::Began>(&*numbered.report)) {
+      begin_client_attempt(job, *began);
+    } else if (std::optional<AssignmentRow> attempt = open_assignment_of(job)) {
+      hear_attempt(job, *attempt, *numbered.report);
+      store_.save(*attempt);
     }
-    sender_ = &attempt->parts.front();
-    std::visit(Overloaded{[&](const wire::Log& log) { on(*attempt, log); },
-                          [&](const wire::Spawned& spawned) { on(*attempt, spawned); },
-                          [&](const wire::Ended& ended) { end_client_attempt(job, *attempt, ended); },
-                          [](const auto& /*of_workers_only*/) {}},
-               *numbered.report);
-    store_.save(*attempt);
   }
   store_.save(job);
 }
 
-void Lifecycle::begin_client_attempt(JobRow& job) {
-  const int64_t number = std::ssize(store_.assignments_of(job.id)) + 1;
-  store_.save(AssignmentRow{.id = fmt::format("{}-{}", job.id, random_hex(6)),
-                            .job = job.id,
-                            .attempt = number,
-                            .status = Status::running,
-                            .worker = job.client->host,
-                            .device = {.accelerator = "unknown"},
-                            .parts = {{job.client->host}},
-                            .sheet = {.clock = report_seconds_, .phase = "training"},
-                            .by_client = true,
-                            .created_at = now_});
-  enter(job, Status::running, fmt::format("Running on {}, under hone run.", job.client->host));
+void Lifecycle::hear_attempt(JobRow& job, AssignmentRow& attempt, const wire::Report& report) {
+  sender_ = &attempt.parts.front();
+  const auto note_start = [&](const piped::Started& started) {
+    on(attempt, started);
+    attempt.resume_from = wire::Checkpoint{started.step};
+    attempt.sheet.step = started.step;
+    job.total_steps = started.total_steps;
+  };
+  const auto note_checkpoint = [&](const wire::Checkpoint& checkpoint) {
+    store_.add_event(job.id, "info", "checkpoint", fmt::format("Saved a checkpoint at step {}.", checkpoint.step),
+                     now_);
+  };
+  std::visit(Overloaded{[&](const wire::Log& log) { on(attempt, log); },
+                        [&](const wire::Spawned& spawned) { on(attempt, spawned); },
+                        [&](const piped::Phase& phase) { on(attempt, phase); },
+                        [&](const piped::Stepped& stepped) { on(attempt, stepped); },
+                        [&](const piped::Evaluated& evaluated) { on(attempt, evaluated); },
+                        [&](const wire::Finished& finished) { job.selected_step = finished.selected_step; },
+                        [&](const wire::Ended& ended) { end_client_attempt(job, attempt, ended); }, note_start,
+                        note_checkpoint, [](const auto& /*of_workers_only*/) {}},
+             report);
+}
+
+void Lifecycle::begin_client_attempt(JobRow& job, const wire::Began& began) {
+  if (std::optional<AssignmentRow> unended = open_assignment_of(job)) {
+    const Failure failure{FailureClass::worker_lost, job.client->describe() + " ended without a word",
+                          "check that machine"};
+    end(*unended, Status::failed);
+    record_failure(*unended, place_of(job, *unended, failure), failure, {Action::resume, failure});
+  }
+  Client& client = *job.client;
+  if (began.host && wire::is_worker_name(*began.host)) client.host = *began.host;
+  client.slurm_id = began.slurm_id;
+  client.away = false;
+  const std::vector<AssignmentRow> earlier = store_.assignments_of(job.id);
+  AssignmentRow attempt{
+      .id = fmt::format("{}-{}", job.id, random_hex(6)),
+      .job = job.id,
+      .attempt = std::ssize(earlier) + 1,
+      .status = Status::running,
+      .worker = client.host,
+      .device = {.accelerator = began.accelerator},
+      .parts = {{.worker = client.host, .slots = std::vector<int>(std::clamp(began.devices, 0, 1024))}},
+      .sheet = {.clock = report_seconds_, .phase = client.output ? "loading" : "training"},
+      .by_client = true,
+      .created_at = now_};
+  if (client.output && !earlier.empty())
+    attempt.sheet.known_step = std::max(earlier.back().sheet.step, earlier.back().sheet.known_step);
+  store_.save(attempt);
+  enter(job, Status::running, fmt::format("Running under {}.", client.describe()));
 }
 
 void Lifecycle::end_client_attempt(JobRow& job, AssignmentRow& attempt, const wire::Ended& ended) {
+  Client& client = *job.client;
   attempt.sheet.finish_step(ended.step, report_seconds_);
   if (!ended.verdict) {
     end(attempt, Status::succeeded);
-    return enter(job, Status::succeeded, "The command finished.");
+    return enter(job, Status::succeeded,
+                 client.output ? fmt::format("Finished, with the adapter in {}/adapter.", *client.output)
+                               : "The command finished.");
   }
   const Verdict& verdict = *ended.verdict;
   // Its scheduler or its owner stopped it, and will start it again if they want to: nobody need be woken.
   if (verdict.action == Action::stop && verdict.failure.failure_class == FailureClass::preempted &&
       verdict.failure.from_outside) {
-    end(attempt, Status::cancelled);
-    return enter(job, Status::cancelled, fmt::format("Stopped by a signal on {}.", job.client->host));
+    const Status status = client.output ? Status::paused : Status::cancelled;
+    client.away = true;
+    end(attempt, status);
+    return enter(job, status, fmt::format("Stopped by a signal on {}.", client.host));
   }
   end(attempt, Status::failed);
-  record_failure(job, attempt, verdict.failure, verdict);
+  record_failure(attempt, place_of(job, attempt, verdict.failure), verdict.failure, verdict);
   if (verdict.action == Action::stop) return fail_job(job, verdict.failure);
+  client.away = ended.requeued;
   job.not_before = now_ + std::chrono::seconds(std::clamp<int64_t>(verdict.delay_seconds, 0, 86'400));
-  enter(job, Status::queued, verdict.reason());
+  enter(job, Status::queued,
+        ended.requeued ? fmt::format("Back in Slurm's queue because {}.", first_line(verdict.failure.cause))
+                       : verdict.reason());
 }
 
 void Lifecycle::lose_client(JobRow job, double silent_seconds) {
   const Failure failure{
       FailureClass::worker_lost,
-      fmt::format("hone run on {} was silent for {}", job.client->host, format_duration(silent_seconds)),
-      "check that machine; if only the network is down, the job comes back by itself"};
+      fmt::format("{} was silent for {}", job.client->describe(), format_duration(silent_seconds)),
+      job.client->slurm_id
+          ? "see squeue; if Slurm has requeued it, or only the network is down, the job comes back by itself"
+          : "check that machine; if only the network is down, the job comes back by itself"};
   if (std::optional<AssignmentRow> attempt = open_assignment_of(job)) {
     attempt->sheet.book(attempt->clock_at(now_));
     end(*attempt, Status::failed);
     attempt->stop_by = now_;  // Marks it as one that its client may still be running.
     store_.save(*attempt);
-    record_failure(job, *attempt, failure, {.failure = failure});
+    record_failure(*attempt, place_of(job, *attempt, failure), failure, {.failure = failure});
   }
+  job.client->was_lost = true;
   fail_job(job, failure);
 }
 
 void Lifecycle::revive_client_job(JobRow& job) {
+  job.client->was_lost = false;
   std::vector<AssignmentRow> attempts = store_.assignments_of(job.id);
   const bool was_running = !attempts.empty() && attempts.back().stop_by;
   if (was_running) {
@@ -101,7 +147,7 @@ void Lifecycle::revive_client_job(JobRow& job) {
   }
   job.status_since = now_;  // It was never paused.
   enter(job, was_running ? Status::running : Status::queued,
-        fmt::format("Back in touch with hone run on {}.", job.client->host));
+        fmt::format("Back in touch with {}.", job.client->describe()));
 }
 
 }  // namespace hone::server

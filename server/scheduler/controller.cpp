@@ -64,8 +64,11 @@ void Controller::receive(LinkId link, wire::Up message) {
   enqueue(
       [this, link, message = std::move(message)](Instant now) {
         // What still arrives on a link that was closed may follow reports that were rolled back.
-        if (const std::lock_guard lock(mutex_); !links_.contains(link)) return;
-        fleet_->receive(link, message, now);
+        std::unique_lock lock(mutex_);
+        if (!links_.contains(link)) return;
+        const Caller caller = links_.at(link).caller;
+        lock.unlock();
+        fleet_->receive(link, caller, message, now);
       },
       true);
 }
@@ -142,7 +145,9 @@ void Controller::publish() {
   Readings news = fleet_->take_readings();
   const std::lock_guard lock(mutex_);
   revisions_ = {store_.rows_changed(), revisions_.readings + std::ssize(news)};
-  for (auto& [worker, readings] : news) readings_[worker] = std::move(readings);
+  for (auto& [worker, readings] : news) {
+    readings.empty() ? void(readings_.erase(worker)) : void(readings_[worker] = std::move(readings));
+  }
 }
 
 Readings Controller::readings() {

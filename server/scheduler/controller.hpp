@@ -13,10 +13,11 @@
 
 namespace hone::server {
 
-// How the controller reaches a worker. Neither function blocks.
+// How the controller reaches a worker. Neither function blocks. `caller` is whose token it showed.
 struct Link {
   std::function<void(std::string)> send;
   std::function<void()> close;
+  Caller caller;
 };
 
 // The one writer: a thread that owns the store and the fleet. It takes whatever has piled up, applies it in one
@@ -39,7 +40,7 @@ class Controller {
   void read(const std::function<void(Store&)>& query);
   const Blobs& blobs() const { return store_.blobs(); }
 
-  // The latest of each worker, even of one that has since gone.
+  // The latest of each worker, even of one that has since gone, unless it was Slurm's.
   Readings readings();
 
   // Each grows once a change of its kind can be read.

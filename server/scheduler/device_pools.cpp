@@ -51,6 +51,7 @@ Node& DevicePools::node_of(const WorkerRow& worker, const Device& device) {
 }
 
 void DevicePools::add_worker(const WorkerRow& worker, bool is_absent, const Snapshot& snapshot) {
+  if (!worker.serves_all()) return;
   const std::set<int>& busy = busy_[worker.name];
   std::vector<Node*>& usable = usable_by_slot_[worker.name];
   usable.resize(worker.devices.size());

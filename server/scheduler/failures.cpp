@@ -18,6 +18,7 @@ constexpr int64_t preflight_restarts_max = 3;
 bool has_other_model(std::span<const WorkerRow> workers, const Device& failed, const JobRow& job) {
   std::map<std::string, int> counts;
   for (const WorkerRow& worker : workers) {
+    if (!worker.serves_all() || job.needs.slurm_nodes > 0) continue;
     for (const Device& device : worker.devices) {
       const bool is_untried = worker.status == WorkerStatus::online && device.accelerator == failed.accelerator &&
                               device.name != failed.name &&
@@ -61,10 +62,11 @@ void Lifecycle::fail(AssignmentRow& assignment, const Failure& failure) {
   end(assignment, Status::failed);
   JobRow job = job_of(assignment);
   const Verdict verdict = decide_recovery(incident_of(job, assignment, failure), job.recovery);
-  record_failure(job, assignment, failure, verdict);
+  const FailurePlace place = place_of(job, assignment, failure);
+  record_failure(assignment, place, failure, verdict);
   // Also when this job gives up, since the next would meet the same device.
   if (failure.failure_class == FailureClass::hardware_fault)
-    quarantine(job, place_of(job, assignment, failure), failure);
+    job.needs.slurm_nodes > 0 ? exclude_node(job, place.worker) : quarantine(job, place, failure);
   if (verdict.action != Action::stop) return go_on(job, assignment, verdict);
   job.offer = verdict.restart;
   fail_job(job, verdict.failure);
@@ -93,17 +95,19 @@ Incident Lifecycle::incident_of(const JobRow& job, const AssignmentRow& assignme
           .learning_rate = spec.at("train").at("learning_rate")};
 }
 
-void Lifecycle::record_failure(const JobRow& job, const AssignmentRow& assignment, const Failure& failure,
+void Lifecycle::record_failure(const AssignmentRow& assignment, const FailurePlace& place, const Failure& failure,
                                const Verdict& verdict) {
-  store_.add_failure(assignment, place_of(job, assignment, failure), failure, verdict, now_);
-  store_.add_event(job.id, verdict.action == Action::stop ? "error" : "warn", "failure", failure.message(), now_);
+  store_.add_failure(assignment, place, failure, verdict, now_);
+  store_.add_event(assignment.job, verdict.action == Action::stop ? "error" : "warn", "failure", failure.message(),
+                   now_);
 }
 
 FailurePlace Lifecycle::place_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure) {
   if (job.client) return {job.client->host, job.client->version};
   const Part& part = assignment.part_with(failure.first_rank);
   const WorkerRow worker = store_.worker(part.worker).value_or(WorkerRow());
-  FailurePlace place{part.worker, worker.version};
+  // By its node, so that the failures of different jobs there are seen to have it in common.
+  FailurePlace place{worker.seat ? worker.seat->node : part.worker, worker.version};
   if (part.slots.empty()) return place;
   const auto slot = static_cast<size_t>(
       part.slots[std::clamp<int64_t>(failure.first_rank.value_or(0) - part.first_rank, 0, std::ssize(part.slots) - 1)]);

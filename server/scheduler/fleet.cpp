@@ -30,7 +30,7 @@ Fleet::Fleet(Store& store, Patience patience, Instant now)
   const std::vector<AssignmentRow> open = store_.open_assignments();
   for (WorkerRow& row : store_.all_workers()) {
     const auto is_on_it = [&](const AssignmentRow& assignment) { return assignment.live_part_on(row.name) != nullptr; };
-    if (row.status == WorkerStatus::offline && std::ranges::none_of(open, is_on_it)) continue;
+    if (row.status == WorkerStatus::offline && !row.seat && std::ranges::none_of(open, is_on_it)) continue;
     row.status = WorkerStatus::offline;
     store_.save(row);
     members_[row.name] = {.row = row, .heard_at = now};
@@ -42,7 +42,7 @@ Fleet::Member* Fleet::member_on(LinkId link) {
   return found == members_.end() ? nullptr : &found->second;
 }
 
-void Fleet::receive(LinkId link, const wire::Up& message, Instant now) {
+void Fleet::receive(LinkId link, const Caller& caller, const wire::Up& message, Instant now) {
   Member* member = member_on(link);
   const auto* hello = std::get_if<wire::Hello>(&message);
   if ((member == nullptr) != (hello != nullptr)) {  // Hello comes first, and once.
@@ -50,11 +50,12 @@ void Fleet::receive(LinkId link, const wire::Up& message, Instant now) {
     outgoing_.push_back({link, std::nullopt});
     return;
   }
-  if (hello != nullptr) return greet(link, *hello, now);
+  if (hello != nullptr) return greet(link, caller, *hello, now);
   member->heard_at = now;
   if (member->row.status == WorkerStatus::silent) set_status(*member, WorkerStatus::online);
   if (const auto* heartbeat = std::get_if<wire::Heartbeat>(&message)) beat(*member, *heartbeat, now);
   if (const auto* reports = std::get_if<wire::Reports>(&message)) record(*member, *reports, now);
+  if (const auto* sightings = std::get_if<wire::Sightings>(&message)) record(*member, *sightings, now);
 }
 
 std::optional<wire::Refused> Fleet::find_objection(const wire::Hello& hello, const std::string& name) const {
@@ -81,17 +82,20 @@ std::optional<wire::Refused> Fleet::find_objection(const wire::Hello& hello, con
   return std::nullopt;
 }
 
-void Fleet::greet(LinkId link, const wire::Hello& hello, Instant now) {
-  const std::string name = hello.builtin ? std::string(builtin_worker) : hello.name;
-  if (const std::optional<wire::Refused> refused = find_objection(hello, name)) {
-    outgoing_.push_back({link, *refused});
+void Fleet::greet(LinkId link, const Caller& caller, const wire::Hello& hello, Instant now) {
+  const auto turn_away = [&](wire::Down message) {
+    outgoing_.push_back({link, std::move(message)});
     outgoing_.push_back({link, std::nullopt});
-    return;
-  }
+  };
+  const std::variant<std::string, wire::Down> identity = identify(caller, hello);
+  if (const auto* answer = std::get_if<wire::Down>(&identity)) return turn_away(*answer);
+  const auto& name = std::get<std::string>(identity);
+  if (hello.seat) take_seat(caller.name, *hello.seat, now);
+  if (const std::optional<wire::Refused> refused = find_objection(hello, name)) return turn_away(*refused);
   Member& member = members_[name];
   close_link(member);
   member = {.row = {name, hello.instance, hello.version, hello.builtin, WorkerStatus::online, now, hello.devices,
-                    hello.holdings},
+                    hello.holdings, caller.name, hello.submitter, hello.seat},
             .heard_at = now,
             .link = link};
   store_.save(member.row);
@@ -179,6 +183,11 @@ void Fleet::remove(const std::string& name, const std::string& cause, Instant no
   for (AssignmentRow& assignment : store_.open_assignments()) {
     if (assignment.live_part_on(name) != nullptr) Lifecycle(store_, now).lose(assignment, name, lost_worker(cause));
   }
+  // Slurm's workers never come back, and would fill the list.
+  if (members_.at(name).row.seat) {
+    store_.delete_worker(name);
+    readings_[name] = {};
+  }
   members_.erase(name);
 }
 
@@ -215,6 +224,7 @@ void Fleet::settle(Instant now) {
   review_at_ = now + review_period;
   expire_overdue(now);
   place_waiting(now);
+  review_allocations(now);
   Alarms(store_, now).review_stalls(now - patience_.stall);
   tell_workers();
 }
@@ -238,7 +248,8 @@ void Fleet::expire_overdue(Instant now) {
   }
   for (JobRow& job : store_.unfinished_client_jobs()) {
     const auto silence = now - std::max(job.client->heard_at, listening_since_);
-    if (silence > patience_.stall) Lifecycle(store_, now).lose_client(std::move(job), in_seconds(silence));
+    if (silence > patience_.stall && !job.client->away)
+      Lifecycle(store_, now).lose_client(std::move(job), in_seconds(silence));
   }
 }
 
@@ -246,7 +257,8 @@ void Fleet::place_waiting(Instant now) {
   Snapshot snapshot{.waiting = store_.waiting_jobs(),
                     .open = store_.open_assignments(),
                     .quarantines = store_.quarantines(),
-                    .draining = store_.draining()};
+                    .draining = store_.draining(),
+                    .allocations = store_.open_allocations()};
   if (snapshot.waiting.empty()) return;
   // A review reads every waiting job, so with a long queue many changes share one and writes stay quick.
   rest_until_ = now + std::chrono::milliseconds(std::ssize(snapshot.waiting) / jobs_per_rest_millisecond);

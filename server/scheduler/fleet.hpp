@@ -32,7 +32,8 @@ class Fleet {
   // Workers that an earlier server knew get their whole time of silence from now to come back for their attempts.
   Fleet(Store& store, Patience patience, Instant now);
 
-  void receive(LinkId link, const wire::Up& message, Instant now);
+  // `caller` is whose token opened the link.
+  void receive(LinkId link, const Caller& caller, const wire::Up& message, Instant now);
   void disconnect(LinkId link, Instant now);
 
   // Says that jobs were changed from outside.
@@ -44,7 +45,8 @@ class Fleet {
 
   std::vector<Outgoing> take_outgoing() { return std::exchange(outgoing_, {}); }
 
-  // Those that have come since the last call. They are too many and too fleeting for the store.
+  // Those that have come since the last call. They are too many and too fleeting for the store. A worker that is
+  // forgotten has an empty list.
   Readings take_readings() { return std::exchange(readings_, {}); }
 
   // After a rollback the store may not know what was said on a link, so every worker starts over with its Hello.
@@ -65,11 +67,13 @@ class Fleet {
     Instant heard_at;
     std::optional<LinkId> link;
     std::optional<std::vector<Gist>> told;  // Of the last Assignments on this link.
+    std::string told_orders;                // Likewise, as JSON.
+    bool dismissed = false;
   };
 
   Member* member_on(LinkId link);
   std::optional<wire::Refused> find_objection(const wire::Hello& hello, const std::string& name) const;
-  void greet(LinkId link, const wire::Hello& hello, Instant now);
+  void greet(LinkId link, const Caller& caller, const wire::Hello& hello, Instant now);
   void reclaim(const WorkerRow& worker, const std::vector<std::string>& holding, Instant now);
   void beat(Member& member, const wire::Heartbeat& heartbeat, Instant now);
   void record(Member& member, const wire::Reports& reports, Instant now);
@@ -81,6 +85,17 @@ class Fleet {
   void place_waiting(Instant now);
   void tell_workers();
   wire::Assignment describe(const AssignmentRow& row, const Part& part);
+
+  // In slurm_fleet.cpp.
+  // The name that a worker goes by, or why its token does not let it in.
+  std::variant<std::string, wire::Down> identify(const Caller& caller, const wire::Hello& hello);
+  void take_seat(const std::string& tag, const wire::Seat& seat, Instant now);
+  void record(const Member& agent, const wire::Sightings& sightings, Instant now);
+  // Ends the membership of an allocation's workers from before that restart.
+  void unseat(const std::string& tag, int restarts, const std::string& cause, Instant now);
+  void review_allocations(Instant now);
+  void watch_seats(AllocationRow& allocation, int seated, Instant now);
+  wire::Order describe(const AllocationRow& allocation, int seated, Instant now);
 
   Store& store_;
   Patience patience_;

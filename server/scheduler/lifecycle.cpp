@@ -22,7 +22,8 @@ Needs needs_of(const JobSpec& spec) {
           .priority = resources.priority,
           .devices = static_cast<int>(resources.devices),
           .min_devices = static_cast<int>(resources.min_devices.value_or(resources.devices)),
-          .model = spec.model.substr(0, spec.model.find('@'))};
+          .model = spec.model.substr(0, spec.model.find('@')),
+          .slurm_nodes = resources.slurm ? resources.slurm->nodes : 0};
 }
 
 JobRow Lifecycle::submit(JobRow job, const JobSpec& spec, const std::set<std::string>& files) {
@@ -43,7 +44,7 @@ void Lifecycle::add(JobRow& job, const Json& spec, const std::set<std::string>& 
 void Lifecycle::carry_out(JobRow job, const Placement& placement) {
   std::visit(Overloaded{[&](const Assign& where) { assign(job, where); },
                         [&](const Refuse& refuse) { fail_job(job, refuse.failure); },
-                        [&](const Wait& wait) { hold(job, wait); }},
+                        [&](const Submit& submit) { book(job, submit); }, [&](const Wait& wait) { hold(job, wait); }},
              placement);
 }
 
@@ -62,6 +63,10 @@ void Lifecycle::enter(JobRow& job, Status status, std::string reason) {
   store_.add_event(job.id, status == Status::failed ? "error" : "info", to_string(status), job.reason, now_);
   if (!job.dry_run) spdlog::debug("{} is {}: {}", job.id, to_string(status), job.reason);
 
+  if (status != Status::queued && status != Status::running && was != status) {
+    const bool came_to_its_end = status == Status::succeeded || status == Status::failed;
+    release(job, {job.reason, status == Status::failed}, !came_to_its_end);
+  }
   if (has_ended(status)) {
     store_.settle_failures(job.id, status == Status::succeeded ? "recovered"
                                    : status == Status::failed  ? "failed_again"

@@ -14,6 +14,9 @@ inline constexpr std::chrono::minutes stop_time_max{10};
 
 Needs needs_of(const JobSpec& spec);
 
+// Adds a problem for each of the spec's options for sbatch that this server's admin has not listed.
+void check_sbatch_options(Store& store, const JobSpec& spec, std::vector<SpecProblem>& problems);
+
 // Every change of a job's state, each with its event. The caller holds the transaction.
 //
 //   validating ──▶ queued ──▶ running ──▶ succeeded
@@ -38,7 +41,12 @@ class Lifecycle {
   // It gets no more work. With `move`, its attempts save and resume elsewhere.
   void drain(const std::string& worker, bool move);
 
-  // Jobs that a client runs, in client_jobs.cpp. `spec` has the name, the tags and the command.
+  // Slurm's allocations, in allocations.cpp. One that has ended must have no workers left.
+  void sight(AllocationRow& allocation, const wire::Sighting& sighting, bool server_was_away);
+  // Gives up one that Slurm keeps running although it lacks a worker.
+  void abandon(AllocationRow& allocation);
+
+  // Jobs that a client runs, in client_jobs.cpp. `spec` has at least the name and the tags.
   JobRow open_client_job(JobRow job, const Json& spec);
   void hear_client(JobRow& job, std::span<const wire::NumberedReport> reports);
   void lose_client(JobRow job, double silent_seconds);
@@ -67,7 +75,7 @@ class Lifecycle {
   void fail(AssignmentRow& assignment, const Failure& failure);
   void fail_job(JobRow& job, const Failure& failure);
   Incident incident_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
-  void record_failure(const JobRow& job, const AssignmentRow& assignment, const Failure& failure,
+  void record_failure(const AssignmentRow& assignment, const FailurePlace& place, const Failure& failure,
                       const Verdict& verdict);
   FailurePlace place_of(const JobRow& job, const AssignmentRow& assignment, const Failure& failure);
   void quarantine(const JobRow& job, const FailurePlace& place, const Failure& failure);
@@ -75,7 +83,15 @@ class Lifecycle {
   void end_stopped(AssignmentRow& assignment);
   void enter_paused(JobRow& job);
 
-  void begin_client_attempt(JobRow& job);
+  void book(JobRow& job, const Submit& submit);
+  // Lets go of the job's allocation, if it has one: its workers are sent home, or Slurm is told to cancel it.
+  void release(const JobRow& job, wire::Dismissed dismissal, bool cancel);
+  void end_allocation(const AllocationRow& allocation, bool server_was_away);
+  void fail_allocation(JobRow& job, const AllocationRow& allocation, const Failure& failure);
+  void exclude_node(JobRow& job, const std::string& node);
+
+  void begin_client_attempt(JobRow& job, const wire::Began& began);
+  void hear_attempt(JobRow& job, AssignmentRow& attempt, const wire::Report& report);
   void end_client_attempt(JobRow& job, AssignmentRow& attempt, const wire::Ended& ended);
   void revive_client_job(JobRow& job);
 

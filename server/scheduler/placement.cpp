@@ -9,6 +9,7 @@
 
 #include "common/words.hpp"
 #include "server/scheduler/device_pools.hpp"
+#include "server/scheduler/slurm_placement.hpp"
 
 namespace hone::server {
 namespace {
@@ -44,7 +45,7 @@ class Placer {
  public:
   Placer(const Snapshot& snapshot, Instant now) : now_(now), pools_(snapshot) {
     for (const WorkerRow& worker : snapshot.workers) {
-      if (worker.status == WorkerStatus::leaving) continue;
+      if (worker.status == WorkerStatus::leaving || !worker.serves_all()) continue;
       workers_[worker.name] = &worker;
       any_device_ |= !worker.devices.empty();
       if (worker.status == WorkerStatus::online && !snapshot.draining.contains(worker.name))
@@ -57,8 +58,6 @@ class Placer {
   }
 
   Placement place_job(const JobRow& job) {
-    // The reason that came with the delay says what failed.
-    if (now_ < job.not_before) return Wait{job.reason, job.id};
     return job.status == Status::validating ? place_preflight(job) : place_attempt(job);
   }
 
@@ -96,11 +95,7 @@ class Placer {
         if (fits && (best == nullptr || merit(*pool->example) > merit(*best))) best = pool->example;
       }
     }
-    if (best != nullptr) return *best;
-    if (needs.accelerator == "cuda" || needs.precision == "bf16") {
-      return {.accelerator = "cuda", .name = "any GPU", .precisions = {"bf16", "fp32"}};
-    }
-    return {.name = "any CPU", .precisions = {"fp32"}};
+    return best != nullptr ? *best : plain_device(needs);
   }
 
   Placement place_preflight(const JobRow& job) {
@@ -304,14 +299,28 @@ class Placer {
 
 }  // namespace
 
+Device plain_device(const Needs& needs) {
+  if (needs.accelerator == "cuda" || needs.precision == "bf16")
+    return {.accelerator = "cuda", .name = "any GPU", .precisions = {"bf16", "fp32"}};
+  return {.name = "any CPU", .precisions = {"fp32"}};
+}
+
 std::vector<Placement> place(const Snapshot& snapshot, Instant now) {
   std::vector<size_t> order(snapshot.waiting.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t at) { return std::pair(-snapshot.waiting[at].needs.priority, at); });
 
   Placer placer(snapshot, now);
+  SlurmPlacer slurm_placer(snapshot);
   std::vector<Placement> placements(order.size());
-  for (const size_t at : order) placements[at] = placer.place_job(snapshot.waiting[at]);
+  for (const size_t at : order) {
+    const JobRow& job = snapshot.waiting[at];
+    if (now < job.not_before) {
+      placements[at] = Wait{job.reason, job.id};  // The reason that came with the delay says what failed.
+    } else {
+      placements[at] = job.needs.slurm_nodes > 0 ? slurm_placer.place_job(job) : placer.place_job(job);
+    }
+  }
   return placements;
 }
 

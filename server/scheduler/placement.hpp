@@ -22,7 +22,8 @@ struct Snapshot {
   std::vector<AssignmentRow> open;  // Assignments that have not ended.
   std::vector<QuarantineRow> quarantines;
   std::set<std::string> draining;
-  std::vector<WorkerRow> absent;  // Known, but gone for some time.
+  std::vector<WorkerRow> absent;           // Known, but gone for some time.
+  std::vector<AllocationRow> allocations;  // Those that are open.
 };
 
 // A preflight for a validating job, an attempt for a queued one.
@@ -44,7 +45,16 @@ struct Refuse {
   Failure failure;
 };
 
-using Placement = std::variant<Assign, Wait, Refuse>;
+// A queued job needs an allocation from Slurm.
+struct Submit {
+  std::string agent;
+  wire::Submitter submitter;
+};
+
+using Placement = std::variant<Assign, Wait, Refuse, Submit>;
+
+// What a preflight plans for when no such device is known.
+Device plain_device(const Needs& needs);
 
 // One placement for each waiting job, in the snapshot's order.
 //

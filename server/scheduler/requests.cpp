@@ -50,6 +50,7 @@ void Lifecycle::resume(JobRow& job, const std::optional<JobSpec>& spec, std::opt
   job.offer = {};
   job.not_before = {};
   job.avoid_worker.reset();
+  job.excluded_nodes.clear();
   job.declines.clear();
   if (spec) {
     const Json before = store_.spec(job.id);

@@ -1,8 +1,11 @@
 #include "server/store/blobs.hpp"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
+#include <sys/file.h>
 
 #include <cassert>
+#include <cerrno>
 
 namespace hone::server {
 namespace {
@@ -69,6 +72,13 @@ std::optional<File> Blobs::open(const std::string& sha256) const {
     if (size(sha256)) throw;
     return std::nullopt;
   }
+}
+
+// On the folder itself: a lock file that root's backup had made would keep the server out.
+std::optional<Descriptor> Blobs::hold(bool wait) const {
+  Descriptor folder(::open(kept_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (::flock(folder.number(), wait ? LOCK_SH : LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return std::nullopt;
+  return folder;
 }
 
 std::vector<std::string> Blobs::list() const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/descriptor.hpp"
 #include "common/files.hpp"
 #include "common/hash.hpp"
 
@@ -50,6 +51,10 @@ class Blobs {
   // An open blob stays readable even if it is removed.
   std::optional<File> open(const std::string& sha256) const;
   std::vector<std::string> list() const;
+
+  // A backup, in another process, holds this so that no blob goes while it copies; the writer takes it to remove any.
+  // Without `wait`, it is empty while the other has it.
+  std::optional<Descriptor> hold(bool wait) const;
 
  private:
   fs::path kept_;

@@ -33,6 +33,7 @@ void Store::delete_job(const std::string& id) {
                             "job_tags", "job_documents"}) {
     database_.run(fmt::format("DELETE FROM {} WHERE job = ?", table), id);
   }
+  database_.run("DELETE FROM allocations WHERE job = ? AND finished_at IS NOT NULL", id);
   database_.run("DELETE FROM job_keys WHERE job_position = (SELECT position FROM jobs WHERE id = ?)", id);
   database_.run("UPDATE jobs SET deleted = 1, idempotency_key = NULL, reason = '', error = NULL WHERE id = ?", id);
 }
@@ -99,7 +100,7 @@ std::map<std::string, int64_t> Store::queue_positions(const std::optional<std::s
   for (const Json& row : database_.run(R"(
       SELECT * FROM (
         SELECT id, row_number() OVER (ORDER BY needs ->> 'priority' DESC, position) AS place
-        FROM jobs WHERE status = 'queued' AND client IS NULL
+        FROM jobs WHERE status = 'queued' AND client IS NULL AND needs ->> 'slurm_nodes' = 0
       ) WHERE id = coalesce(?, id))",
                                        only)) {
     positions[row["id"]] = row["place"];
@@ -160,6 +161,8 @@ void Store::save(const WorkerRow& worker) { database_.put("workers", "name", wor
 std::optional<WorkerRow> Store::worker(const std::string& name) {
   return first<WorkerRow>(database_.run("SELECT * FROM workers WHERE name = ?", name));
 }
+
+void Store::delete_worker(const std::string& name) { database_.run("DELETE FROM workers WHERE name = ?", name); }
 
 std::vector<WorkerRow> Store::all_workers() { return all<WorkerRow>(database_.run("SELECT * FROM workers")); }
 

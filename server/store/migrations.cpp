@@ -59,13 +59,15 @@ CREATE TABLE jobs (
   client JSON TEXT,
   not_before INTEGER NOT NULL,
   avoid_worker TEXT,
+  excluded_nodes JSON TEXT NOT NULL,
   declines JSON TEXT NOT NULL,
   error JSON TEXT,
   deleted BOOLEAN NOT NULL DEFAULT 0,  -- As for a file; all that belonged to it is gone.
   UNIQUE (owner, idempotency_key)
 );
 CREATE INDEX jobs_by_status ON jobs (status);
-CREATE INDEX queue ON jobs (needs ->> 'priority' DESC, position) WHERE status = 'queued' AND client IS NULL;
+CREATE INDEX queue ON jobs (needs ->> 'priority' DESC, position)
+  WHERE status = 'queued' AND client IS NULL AND needs ->> 'slurm_nodes' = 0;
 CREATE INDEX stuck_jobs ON jobs (stuck_on) WHERE stuck_on IS NOT NULL;
 CREATE INDEX client_jobs ON jobs (id) WHERE client IS NOT NULL AND finished_at IS NULL;
 
@@ -101,9 +103,36 @@ CREATE TABLE workers (
   status TEXT NOT NULL,
   last_seen_at INTEGER NOT NULL,
   devices JSON TEXT NOT NULL,
-  holdings JSON TEXT NOT NULL
+  holdings JSON TEXT NOT NULL,
+  caller TEXT NOT NULL,
+  submitter JSON TEXT,
+  seat JSON TEXT
 );
 CREATE TABLE drains (worker TEXT PRIMARY KEY);
+
+-- An open one outlives the deletion of its job, since Slurm must still be told.
+CREATE TABLE allocations (
+  position INTEGER PRIMARY KEY AUTOINCREMENT,
+  tag TEXT NOT NULL UNIQUE,
+  job TEXT NOT NULL REFERENCES jobs (id),
+  agent TEXT NOT NULL,
+  submitter JSON TEXT NOT NULL,
+  booking JSON TEXT NOT NULL,
+  model TEXT NOT NULL,
+  token_sha256 TEXT NOT NULL,
+  seen JSON TEXT NOT NULL,
+  was_reached BOOLEAN NOT NULL,
+  start_step INTEGER NOT NULL,
+  short_since INTEGER,
+  dismissal JSON TEXT,
+  dismiss_at INTEGER,
+  cancel_at INTEGER,
+  created_at INTEGER NOT NULL,
+  finished_at INTEGER
+);
+CREATE INDEX allocations_by_job ON allocations (job, position);
+CREATE UNIQUE INDEX open_allocations ON allocations (job) WHERE finished_at IS NULL;
+CREATE INDEX allocations_by_token ON allocations (token_sha256) WHERE finished_at IS NULL;
 
 CREATE TABLE quarantines (
   worker TEXT NOT NULL,

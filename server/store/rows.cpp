@@ -10,7 +10,8 @@
 namespace hone::server {
 namespace {
 
-constexpr auto role_names = std::to_array<std::string_view>({"anyone", "viewer", "member", "worker", "admin"});
+constexpr auto role_names =
+    std::to_array<std::string_view>({"anyone", "viewer", "member", "worker", "admin", "allocation"});
 constexpr auto status_names =
     std::to_array<std::string_view>({"validating", "queued", "running", "paused", "succeeded", "failed", "cancelled"});
 constexpr auto worker_status_names = std::to_array<std::string_view>({"online", "leaving", "offline", "silent"});
@@ -51,6 +52,11 @@ std::string describe_worker(std::string_view name) {
   return name == builtin_worker ? "the server" : fmt::format("worker {}", name);
 }
 
+std::string AllocationRow::describe_submitter() const {
+  return fmt::format("as {} on {}, by {}", submitter.user, submitter.host,
+                     agent == builtin_worker ? "the server's agent" : "its owner's agent");
+}
+
 const Part& AssignmentRow::part_with(std::optional<int> rank) const {
   const auto found = std::ranges::find_if(parts, [&](const Part& part) {
     return rank >= part.first_rank && rank < part.first_rank + std::ssize(part.slots);
@@ -66,19 +72,22 @@ const Part* AssignmentRow::live_part_on(std::string_view name) const {
 HONE_DEFINE_JSON(Caller, name, role);
 HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at);
 HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes, shrunk_memory_bytes,
-                 devices, min_devices, model);
+                 devices, min_devices, model, slurm_nodes);
 HONE_DEFINE_JSON(Decline, worker, instance, at, failure);
-HONE_DEFINE_JSON(Client, host, version, last_report, heard_at);
+HONE_DEFINE_JSON(Client, host, version, output, command, slurm_id, last_report, heard_at, away, was_lost);
 HONE_DEFINE_JSON(JobRow, id, owner, idempotency_key, dry_run, samples, status, reason, created_at, started_at,
                  finished_at, needs, model_revision, total_steps, selected_step, recovery, resume_step, offer,
                  pause_requested, status_since, paused_seconds, stuck_on, stuck_since, client, not_before, avoid_worker,
-                 declines, error);
+                 excluded_nodes, declines, error);
 HONE_DEFINE_JSON(Part, worker, instance, slots, first_rank, last_report, accepted, done, echo, pids);
 HONE_DEFINE_JSON(Standing, priority, submitted_at, backfilled);
 HONE_DEFINE_JSON(AssignmentRow, id, job, attempt, status, worker, device, parts, standing, notices, blame_at,
                  stop_reason, resume_from, phase, download, started, footprint, sheet, stop_by, by_client, created_at,
                  finished_at);
-HONE_DEFINE_JSON(WorkerRow, name, instance, version, builtin, status, last_seen_at, devices, holdings);
+HONE_DEFINE_JSON(WorkerRow, name, instance, version, builtin, status, last_seen_at, devices, holdings, caller,
+                 submitter, seat);
+HONE_DEFINE_JSON(AllocationRow, tag, job, agent, submitter, booking, model, token_sha256, seen, was_reached, start_step,
+                 short_since, dismissal, dismiss_at, cancel_at, created_at, finished_at);
 HONE_DEFINE_JSON(QuarantineRow, worker, device_key, device, created_at, job, cause);
 HONE_DEFINE_JSON(AlertRow, id, kind, subject, severity, status, job, job_name, owner, worker, summary, failure, command,
                  created_at, acknowledged_at, acknowledged_by, resolved_at);

@@ -28,8 +28,8 @@ Json unix_seconds(std::optional<Instant> time);
 // A decimal integer that is the whole of the text, as ids and steps are in a request.
 std::optional<int64_t> parse_integer(std::string_view text);
 
-// What a token may do. `anyone` needs no token.
-enum class Role { anyone, viewer, member, worker, admin };
+// What a token may do. `anyone` needs no token. `allocation` is a worker for one job only, and its name is the tag.
+enum class Role { anyone, viewer, member, worker, admin, allocation };
 HONE_DECLARE_JSON(Role);
 
 struct Caller {
@@ -68,7 +68,8 @@ struct Needs {
   uint64_t shrunk_memory_bytes = 0;
   int devices = 1;
   int min_devices = 1;
-  std::string model;  // Without its revision.
+  std::string model;    // Without its revision.
+  int slurm_nodes = 0;  // 0 for a job of hone's own workers.
 };
 HONE_DECLARE_JSON(Needs);
 
@@ -85,8 +86,16 @@ HONE_DECLARE_JSON(Decline);
 struct Client {
   std::string host;
   std::string version;
+  std::optional<std::string> output;  // The folder of `hone train`; `hone run` has none.
+  std::vector<std::string> command;   // What `hone run` supervises, or the arguments of `hone train`.
+  std::optional<std::string> slurm_id;
   int64_t last_report = 0;
   Instant heard_at;
+  bool away = false;      // It has said that it is ending and may be started again, so its silence means nothing.
+  bool was_lost = false;  // Its job has failed only because it fell silent.
+
+  // "hone run on gpu-3".
+  std::string describe() const { return (output ? "hone train on " : "hone run on ") + host; }
 };
 HONE_DECLARE_JSON(Client);
 
@@ -116,6 +125,7 @@ struct JobRow {
   std::optional<Client> client;
   Instant not_before;
   std::optional<std::string> avoid_worker;
+  std::vector<std::string> excluded_nodes;  // Of Slurm's, found faulty.
   std::vector<Decline> declines;
   std::optional<Failure> error;
 
@@ -207,8 +217,41 @@ struct WorkerRow {
   Instant last_seen_at;
   std::vector<Device> devices;
   wire::Holdings holdings;
+  std::string caller;  // Its token's name: for a submitter, whose jobs it takes; for a seat, its allocation's tag.
+  std::optional<wire::Submitter> submitter;
+  std::optional<wire::Seat> seat;
+
+  // Whether any job may be given to it.
+  bool serves_all() const { return builtin || (!submitter && !seat); }
 };
 HONE_DECLARE_JSON(WorkerRow);
+
+// One Slurm job, from before sbatch until Slurm has ended it, through any number of requeues.
+struct AllocationRow {
+  std::string tag;
+  std::string job;
+  std::string agent;  // The worker that submits and watches it.
+  wire::Submitter submitter;
+  wire::Booking booking;
+  std::string model;
+  std::string token_sha256;
+  wire::Sighting seen;  // The latest.
+  bool was_reached = false;
+  int64_t start_step = 0;              // The job's furthest checkpoint when it was made.
+  std::optional<Instant> short_since;  // It is running, and lacks a worker.
+  // These three are set once its job has no more use for it.
+  std::optional<wire::Dismissed> dismissal;
+  std::optional<Instant> dismiss_at;
+  std::optional<Instant> cancel_at;
+  Instant created_at;
+  std::optional<Instant> finished_at;
+
+  // "Slurm job 12".
+  std::string describe() const { return seen.slurm_id ? "Slurm job " + *seen.slurm_id : "its Slurm job"; }
+  // "as alice on login1, by the server's agent".
+  std::string describe_submitter() const;
+};
+HONE_DECLARE_JSON(AllocationRow);
 
 // A device that gets no work until a person restores it.
 struct QuarantineRow {

@@ -107,7 +107,20 @@ void Store::release(const std::vector<Json>& rows) {
   for (const Json& row : rows) maybe_unused_.insert(row.at("sha256").get<std::string>());
 }
 
+void Store::copy_database(const fs::path& data_dir) {
+  database_.run("VACUUM INTO ?", private_database(data_dir).string());
+}
+
+std::set<std::string> Store::blobs_in_use() {
+  std::set<std::string> hashes;
+  for (const Json& row : database_.run("SELECT sha256 FROM files WHERE NOT deleted UNION SELECT sha256 FROM artifacts"))
+    hashes.insert(row.front().get<std::string>());
+  return hashes;
+}
+
 void Store::collect_blobs() {
+  const std::optional<Descriptor> held = maybe_unused_.empty() ? std::nullopt : blobs_.hold(false);
+  if (!held) return;
   for (const std::string& hash : std::exchange(maybe_unused_, {})) {
     const Json used = database_.value(R"(
         SELECT 1 FROM files WHERE sha256 = ?1 AND NOT deleted

@@ -98,6 +98,10 @@ struct Progress {
   std::optional<double> eval_loss;  // Of the selected step, if there is one.
 };
 
+// Settings that the server writes as it starts: --advertise-url, and --allow-sbatch-option as a JSON list.
+inline constexpr const char* advertised_url_setting = "advertised_url";
+inline constexpr const char* sbatch_options_setting = "sbatch_options";
+
 inline constexpr const char* result_folder = "adapter";
 inline constexpr int64_t log_lines_max = 100'000;  // For each job; the oldest go first.
 inline constexpr size_t log_line_bytes_max = 4096;
@@ -115,6 +119,9 @@ class Store {
   // Removes the blobs that lost their last reference. Call it outside a transaction.
   void collect_blobs();
   const Blobs& blobs() const { return blobs_; }
+  // For backups. The first writes one snapshot as the database of another folder; call it outside a transaction.
+  void copy_database(const fs::path& data_dir);
+  std::set<std::string> blobs_in_use();  // Without those that are only staged.
 
   void set_setting(std::string_view name, std::string_view value);
   std::string setting(std::string_view name);  // Empty if it was never set.
@@ -179,6 +186,13 @@ class Store {
   std::vector<QuarantineRow> quarantines();
   void set_draining(const std::string& worker, bool draining);
   std::set<std::string> draining();
+  void delete_worker(const std::string& name);
+
+  // Slurm's allocations. A job has one open at most.
+  void save(const AllocationRow& allocation);
+  std::optional<AllocationRow> open_allocation(const std::string& tag);
+  std::vector<AllocationRow> open_allocations();
+  std::optional<AllocationRow> latest_allocation(const std::string& job);
 
   // History. A metric replaces an earlier one of its step.
   void add_event(const std::string& job, std::string_view level, std::string_view type, std::string_view message,

@@ -21,6 +21,11 @@ std::optional<Caller> Store::authenticate(std::string_view token, Instant now) {
       caller = row.get<Caller>();
     }
   }
+  if (!caller) {
+    caller = first<Caller>(database_.run(
+        "SELECT tag AS name, 'allocation' AS role FROM allocations WHERE token_sha256 = ? AND finished_at IS NULL",
+        hash));
+  }
   return caller ? caller : caller_of_session(token, false, now);
 }
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from api_contract import hold_to_contract
+from cluster import TWO_NODES, Cluster, is_installed
 from harness import BUILD, LONG, SOURCE, Hone
 
 
@@ -59,6 +60,20 @@ def api(server):
     return hold_to_contract(server)
 
 
+@pytest.fixture
+def slurm(hone):
+    """A real Slurm of this test's own, which `hone` then uses."""
+    if not is_installed():
+        pytest.skip("Slurm, because slurmctld, slurmd, slurm-client or munge is not installed")
+    cluster = Cluster()
+    hone.env["SLURM_CONF"] = cluster.env["SLURM_CONF"]
+    yield cluster
+    print(cluster.jobs() if not cluster.is_silenced else "")
+    cluster.end()
+    for log in [*hone.folder.rglob("hone-job-*.log"), *hone.folder.glob("*output.log")]:
+        print(f"{log}:\n{log.read_text()[-5000:]}")  # Shown if the test failed.
+
+
 @pytest.fixture(scope="session")
 def reference_run(tmp_path_factory, tiny_model):
     """The output folder of `hone.spec(LONG)`, trained without interruption."""
@@ -68,11 +83,20 @@ def reference_run(tmp_path_factory, tiny_model):
 
 
 @pytest.fixture(scope="session")
+def two_rank_run(tmp_path_factory, tiny_model):
+    """The same for `TWO_NODES`, with both ranks on this machine and no Slurm."""
+    program = Hone(tmp_path_factory.mktemp("two-ranks"), tiny_model)
+    program.run("train", program.spec_file(TWO_NODES), "--output", "out")
+    return program.folder / "out"
+
+
+@pytest.fixture(scope="session")
 def tls(tmp_path_factory):
-    """A TLS server's `context` for 127.0.0.1, and the `env` that makes hone trust it."""
+    """A TLS server's `context` for 127.0.0.1, its `files` as flags, and the `env` that makes hone trust it."""
     folder = tmp_path_factory.mktemp("tls")
     request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-keyout", "key", "-out", "certificate"], cwd=folder, check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "certificate", folder / "key")
-    return SimpleNamespace(context=context, env={"SSL_CERT_FILE": str(folder / "certificate")})
+    files = ["--tls-certificate", folder / "certificate", "--tls-key", folder / "key"]
+    return SimpleNamespace(context=context, files=files, env={"SSL_CERT_FILE": str(folder / "certificate")})

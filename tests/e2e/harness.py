@@ -24,12 +24,12 @@ ENDLESS = {"train.steps": 1_000_000}
 DIVERGING = {"train.steps": 60, "train.learning_rate": 10, "train.weight_decay": 1, "train.schedule": "constant"}
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, period=0.01, seconds=TIMEOUT):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.01)
+        time.sleep(period)
     return value
 
 
@@ -144,10 +144,11 @@ class Server:
         self.hone, self.data_dir, self.env = hone, data_dir, env
         self.arguments = [command, "--data-dir", data_dir, "--allow-path", hone.model, *arguments]
         self.url = f"http://{host}:0"
+        self.period = 0.01  # Between looks at a job.
         self.start()
 
     def start(self):
-        self.process = self.hone.start(*self.arguments, "--listen", self.url.removeprefix("http://"), env=self.env)
+        self.process = self.hone.start(*self.arguments, "--listen", self.url.partition("://")[2], env=self.env)
         self.process.until(lambda: self.process.stdout.endswith("\n"), "the server prints its address")
         self.url = self.process.stdout.strip()
         self.token = (self.data_dir / "admin-token").read_text().strip()
@@ -217,7 +218,7 @@ class Server:
             assert reached or job["finished_at"] is None, f"{job['status']}: {job['reason']}"
             return reached and job
 
-        return wait_until(check, f"{job_id} is {status} at step {step}")
+        return wait_until(check, f"{job_id} is {status} at step {step}", period=self.period)
 
     def trainer(self, job_id, attempt=1, step=1, rank=0):
         """The trainer's process, once that attempt has done `step` steps and one of its own."""

@@ -1,1 +1,1 @@
-hone_library(hone_agent FOLDERS . hub service LINKS hone_diagnosis hone_http PRIVATE_LINKS OpenSSL::Crypto ${CMAKE_DL_LIBS})
+hone_library(hone_agent FOLDERS . hub service slurm LINKS hone_diagnosis hone_http PRIVATE_LINKS OpenSSL::Crypto ${CMAKE_DL_LIBS})

@@ -9,6 +9,7 @@
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/nvml.hpp"
 #include "worker/agent/output_folder.hpp"
+#include "worker/agent/slurm/own_job.hpp"
 #include "worker/agent/task_group.hpp"
 
 namespace hone::agent {
@@ -41,19 +42,26 @@ std::vector<Device> order_devices(std::vector<Device> found, int count, const La
   return take_devices(std::move(found), count);
 }
 
+MustMove must_move(const Failure& failure, TaskGroup* group, int ranks_each) {
+  if (failure.failure_class != FailureClass::hardware_fault) return {failure, std::nullopt};
+  const int task = failure.first_rank.value_or(0) / ranks_each;
+  return {failure, group == nullptr || task == 0 ? slurm::node_name() : group->node_of(task)};
+}
+
 // Passes this task's notices to the others, and everything else to a watcher.
 class Follower : private Sink {
  public:
   Follower(TaskGroup& group, Sink& watcher) : group_(group), watcher_(watcher) {}
 
-  void run(const LocalRun& run, int ranks_here, const std::stop_token& stop) {
+  void run(const LocalRun& run, std::span<const Device> devices, const std::stop_token& stop) {
+    const auto ranks_here = static_cast<int>(devices.size());
     piped::Train request{.job = run.job,
                          .rank = run.launch.task * ranks_here,
                          .ranks = run.launch.tasks * ranks_here,
-                         .host = host_name()};
+                         .host = slurm::node_name()};
     while (Ties* ties = group_.join_attempt(request, stop)) {
       try {
-        run_ranks(request, run.devices, *this,
+        run_ranks(request, devices, *this,
                   {.stop = stop,
                    .kill = ties->kill.get_token(),
                    .hang_seconds = parse_spec(request.job.spec).recovery.hang_seconds,
@@ -75,8 +83,10 @@ class Follower : private Sink {
 class LocalController : private Sink {
  public:
   // `group` is null if there are no other tasks.
-  LocalController(LocalRun run, int ranks_here, TaskGroup* group, Sink& watcher, std::stop_token stop)
+  LocalController(LocalRun run, std::vector<Device> devices, int ranks_here, TaskGroup* group, Watcher& watcher,
+                  std::stop_token stop)
       : run_(std::move(run)),
+        devices_(std::move(devices)),
         ranks_here_(ranks_here),
         group_(group),
         spec_(parse_spec(run_.job.spec)),
@@ -97,24 +107,25 @@ class LocalController : private Sink {
  private:
   LocalResult attempt() {
     sheet_ = {.clock = watch_.seconds(), .known_step = std::max(sheet_.step, sheet_.known_step)};
-    incident_ = {.device_model = run_.devices.front().name,
+    incident_ = {.device_model = devices_.front().name,
                  .max_restarts = spec_.recovery.max_restarts,
                  .learning_rate = spec_.train.learning_rate};
     run_.job.spec = spec_.document;
-    run_.job.device = run_.devices.front();
+    run_.job.device = devices_.front();
+    watcher_.on_attempt(devices_.front(), run_.launch.tasks * ranks_here_);
     folder_.emplace(run_.output, ModelPin{spec_.model, run_.job.model_revision}, spec_.checkpoint.keep,
                     run_.checkpoint);
     sheet_.step = incident_.resumed_from = folder_->resumed_step().value_or(0);
     piped::Train request = folder_->request(run_.job);
     request.ranks = run_.launch.tasks * ranks_here_;
-    request.host = host_name();
+    request.host = slurm::node_name();
     Controls controls{.stop = stop_, .hang_seconds = spec_.recovery.hang_seconds};
     if (group_ != nullptr) {
       Ties& ties = group_->open_attempt(request);
       controls.kill = ties.kill.get_token();
       controls.notices = &ties.notices;
     }
-    const piped::Up last = run_ranks(request, std::span(run_.devices).first(ranks_here_), *this, controls);
+    const piped::Up last = run_ranks(request, std::span(devices_).first(ranks_here_), *this, controls);
     folder_->settle();
     if (const auto* stopped = std::get_if<piped::Stopped>(&last)) {
       if (stopped->step == 0) throw interruption();
@@ -123,7 +134,7 @@ class LocalController : private Sink {
     }
     const auto& finished = std::get<piped::Finished>(last);
     LocalResult result{folder_->publish(finished), eval_loss_at(folder_->evaluations(), 0),
-                       eval_loss_at(folder_->evaluations(), finished.selected_step), time_};
+                       eval_loss_at(folder_->evaluations(), finished.selected_step), time_, finished.selected_step};
     sheet_.book(watch_.seconds());
     result.time += sheet_.spent;
     return result;
@@ -138,13 +149,20 @@ class LocalController : private Sink {
       failure.raise();
 
     Verdict verdict = decide(failure);
-    if (group_ != nullptr && group_->is_incomplete()) verdict = {.failure = failure};
-    record(failure, verdict.action);
+    const bool lacks_task = group_ != nullptr && group_->is_incomplete();
+    const bool lacks_device = failure.failure_class == FailureClass::hardware_fault && !incident_.has_other_device;
+    if (run_.can_move && (lacks_device || (lacks_task && verdict.action != Action::stop)))
+      throw must_move(failure, group_, ranks_here_);
+    if (lacks_task) verdict = {.failure = failure};
+    const bool is_here = failure.first_rank < ranks_here_;
+    record_failure(run_.output, {verdict.action, failure}, sheet_.step,
+                   is_here ? std::optional(devices_.at(failure.first_rank.value_or(0)).label()) : std::nullopt);
     if (verdict.action == Action::stop) {
       if (verdict.restart.checkpoint) verdict.failure.fix += fmt::format(", by adding{}", verdict.restart.arguments());
       verdict.failure.raise();
     }
     spdlog::warn("{}", verdict.reason());
+    watcher_.on_retry(verdict);
     apply(verdict);
     failure.failure_class == FailureClass::hang ? sheet_.book_as_detection(watch_.seconds())
                                                 : sheet_.book(watch_.seconds());
@@ -160,7 +178,7 @@ class LocalController : private Sink {
     if (!incident_.checkpoints.empty()) state_.note_progress(incident_.checkpoints.back());
     const bool any_model = failure.failure_class != FailureClass::unsupported_hardware;
     const auto usable = std::ranges::count_if(
-        run_.devices, [&](const Device& device) { return any_model || device.name != incident_.device_model; });
+        devices_, [&](const Device& device) { return any_model || device.name != incident_.device_model; });
     // With no spare one, a job may still go on with fewer; but not across tasks, which must have equally many.
     const int64_t least = group_ != nullptr ? ranks_here_ : spec_.resources.min_devices.value_or(ranks_here_);
     incident_.has_other_device = usable - (any_model ? 1 : 0) >= least;
@@ -168,33 +186,18 @@ class LocalController : private Sink {
   }
 
   void apply(const Verdict& verdict) {
-    if (verdict.action == Action::quarantine)
-      run_.devices.erase(run_.devices.begin() + verdict.failure.first_rank.value_or(0));
+    if (verdict.action == Action::quarantine) devices_.erase(devices_.begin() + verdict.failure.first_rank.value_or(0));
     if (verdict.action == Action::move) {
-      std::erase_if(run_.devices, [&](const Device& device) { return device.name == incident_.device_model; });
+      std::erase_if(devices_, [&](const Device& device) { return device.name == incident_.device_model; });
     }
-    ranks_here_ = std::min(ranks_here_, static_cast<int>(run_.devices.size()));
+    ranks_here_ = std::min(ranks_here_, static_cast<int>(devices_.size()));
     if (verdict.restart.checkpoint) run_.checkpoint = verdict.restart.checkpoint;
     Json document = spec_.document;
     for (const std::string& setting : verdict.restart.settings) apply_override(document, setting);
     spec_ = parse_spec(document);
   }
 
-  void record(const Failure& failure, Action action) const {
-    Json line = {
-        {"created_at", std::chrono::floor<std::chrono::seconds>(wall_clock()).time_since_epoch().count()},
-        {"step", sheet_.step},
-        {"device",
-         failure.first_rank < ranks_here_ ? Json(run_.devices.at(failure.first_rank.value_or(0)).label()) : Json()},
-        {"action", action}};
-    line.update(Json(failure));
-    try {
-      File::append(run_.output / "failures.jsonl").write(dump_json(line) + '\n');
-    } catch (const Error& error) {
-      spdlog::debug("the failure is not recorded: {}", error.what());  // A full disk may be the failure.
-    }
-  }
-
+  void on_spawn(const std::vector<int64_t>& pids) override { watcher_.on_spawn(pids); }
   void on_log(int rank, std::string_view line) override { watcher_.on_log(rank, line); }
 
   void on_message(const piped::Up& message) override {
@@ -212,10 +215,11 @@ class LocalController : private Sink {
   }
 
   LocalRun run_;
+  std::vector<Device> devices_;
   int ranks_here_;
   TaskGroup* group_;
   JobSpec spec_;
-  Sink& watcher_;
+  Watcher& watcher_;
   std::stop_token stop_;
   RecoveryState state_;
   Stopwatch watch_;
@@ -226,19 +230,29 @@ class LocalController : private Sink {
   Timesheet sheet_;
 };
 
-LocalResult take_part(LocalRun run, TaskGroup* group, Sink& watcher, const std::stop_token& stop) {
+LocalResult take_part(LocalRun run, TaskGroup* group, Watcher& watcher, const std::stop_token& stop) {
   const int ranks_here = ranks_of_each_task(parse_spec(run.job.spec), run.launch);
-  run.devices = order_devices(std::move(run.devices), ranks_here, run.launch);
-  run.job.device = run.devices.front();
+  std::vector<Device> devices;
+  try {
+    devices = order_devices(run.find_devices(), ranks_here, run.launch);
+  } catch (const Error& error) {
+    if (error.failure_class() != FailureClass::hardware_fault) throw;
+    Failure failure = Failure::from(error);
+    failure.first_rank = run.launch.task * ranks_here;
+    if (run.can_move && run.launch.task == 0) throw must_move(failure, group, ranks_here);
+    failure.raise();
+  }
+  run.job.device = devices.front();
   run.fetch_model(run.job);
-  if (run.launch.task == 0) return LocalController(std::move(run), ranks_here, group, watcher, stop).run();
-  Follower(*group, watcher).run(run, ranks_here, stop);
+  if (run.launch.task == 0)
+    return LocalController(std::move(run), std::move(devices), ranks_here, group, watcher, stop).run();
+  Follower(*group, watcher).run(run, devices, stop);
   return {};
 }
 
 }  // namespace
 
-LocalResult train_locally(LocalRun run, Sink& watcher, const std::stop_token& stop) {
+LocalResult train_locally(LocalRun run, Watcher& watcher, const std::stop_token& stop) {
   if (run.launch.tasks == 1) return take_part(std::move(run), nullptr, watcher, stop);
   spdlog::info("this is task {} of {}, which meet in {}", run.launch.task, run.launch.tasks, run.output.string());
   TaskGroup group(run.output, run.launch);
@@ -246,9 +260,26 @@ LocalResult train_locally(LocalRun run, Sink& watcher, const std::stop_token& st
     LocalResult result = take_part(std::move(run), &group, watcher, stop);
     group.leave(std::nullopt);
     return result;
+  } catch (const MustMove& move) {
+    group.leave(move.failure);
+    throw;
   } catch (const std::exception& exception) {
     group.leave(Failure::from(exception));
     throw;
+  }
+}
+
+void record_failure(const fs::path& output, const Verdict& verdict, int64_t step,
+                    const std::optional<std::string>& device) {
+  Json line = {{"created_at", std::chrono::floor<std::chrono::seconds>(wall_clock()).time_since_epoch().count()},
+               {"step", step},
+               {"device", device},
+               {"action", verdict.action}};
+  line.update(Json(verdict.failure));
+  try {
+    File::append(output / "failures.jsonl").write(dump_json(line) + '\n');
+  } catch (const Error& error) {
+    spdlog::debug("the failure is not recorded: {}", error.what());  // A full disk may be the failure.
   }
 }
 

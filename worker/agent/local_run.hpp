@@ -8,6 +8,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "proto/recovery/recovery.hpp"
 #include "proto/recovery/timesheet.hpp"
 #include "proto/spec/spec.hpp"
 #include "worker/agent/launch.hpp"
@@ -18,10 +19,27 @@ namespace hone::agent {
 struct LocalRun {
   std::filesystem::path output;
   piped::LocalJob job;
-  std::vector<Device> devices;        // All of this machine's that the spec allows.
   std::optional<int64_t> checkpoint;  // Resume from this step and not from the newest; 0 starts afresh.
   Launch launch;
-  std::function<void(piped::LocalJob&)> fetch_model;  // Called once the other tasks know that this one is there.
+  // These two are called once the other tasks know that this one is there, so that they hear if either fails.
+  std::function<std::vector<Device>()> find_devices;  // All of this machine's that the spec allows.
+  std::function<void(piped::LocalJob&)> fetch_model;
+  bool can_move = false;  // The caller can have the job run on other machines: see MustMove.
+};
+
+// A failure that no attempt on these machines could get past. It is not yet in failures.jsonl.
+struct MustMove : std::exception {
+  MustMove(Failure cause, std::optional<std::string> node) : failure(std::move(cause)), faulty_node(std::move(node)) {}
+
+  Failure failure;
+  std::optional<std::string> faulty_node;
+};
+
+// Sees every attempt's messages and log. Only the first task's hears of attempts.
+class Watcher : public Sink {
+ public:
+  virtual void on_attempt(const Device& /*device*/, int /*ranks*/) {}
+  virtual void on_retry(const Verdict& /*verdict*/) {}
 };
 
 struct LocalResult {
@@ -29,9 +47,15 @@ struct LocalResult {
   std::optional<double> first_eval_loss;
   std::optional<double> eval_loss;  // Of the adapter's step.
   TimeSpent time;
+  int64_t selected_step = 0;
 };
 
-// `watcher` sees every attempt's messages and log. Throws the failure that it gave up on; a stop is `preempted`.
-LocalResult train_locally(LocalRun run, Sink& watcher, const std::stop_token& stop);
+// Throws the failure that it gave up on; a stop is `preempted`. The first task of a run that can move may throw
+// MustMove.
+LocalResult train_locally(LocalRun run, Watcher& watcher, const std::stop_token& stop);
+
+// Adds a line to the output folder's failures.jsonl, if it can.
+void record_failure(const std::filesystem::path& output, const Verdict& verdict, int64_t step,
+                    const std::optional<std::string>& device);
 
 }  // namespace hone::agent

@@ -6,6 +6,7 @@
 #include "common/hash.hpp"
 #include "common/waiting.hpp"
 #include "common/words.hpp"
+#include "worker/agent/slurm/own_job.hpp"
 #include "worker/agent/watchdog.hpp"
 
 namespace hone::agent {
@@ -16,7 +17,7 @@ constexpr double task_silence_seconds = 120;  // An NFS client may show a folder
 
 }  // namespace
 
-HONE_DEFINE_JSON(TaskState, beat, attempt, spec, resume_from, started, notices, failure, gone);
+HONE_DEFINE_JSON(TaskState, beat, node, attempt, spec, resume_from, started, notices, failure, gone);
 
 MeetingPlace::MeetingPlace(const fs::path& output, Launch launch, Look on_look)
     : folder_(fs::absolute(output) / "meeting"),
@@ -42,6 +43,7 @@ void MeetingPlace::publish(bool even_unchanged) {
   std::string text = dump_json(state);
   if (text == published_ && !even_unchanged) return;
   state["beat"] = random_hex(8);
+  state["node"] = slurm::node_name();
   // Not synced: nobody will need it after a power cut.
   const fs::path draft = file_of(launch_.task).replace_extension(".draft");
   File::create(draft).write(dump_json(state));

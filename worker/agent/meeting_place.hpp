@@ -16,7 +16,8 @@
 namespace hone::agent {
 
 struct TaskState {
-  std::string beat;     // New each time.
+  std::string beat;  // New each time.
+  std::string node;
   std::string attempt;  // A random name, or empty between attempts. The next five are about it.
   Json spec;            // These three are the controller's, which is task 0.
   std::optional<std::string> resume_from;

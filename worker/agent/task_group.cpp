@@ -96,6 +96,12 @@ bool TaskGroup::is_incomplete() {
   return incomplete;
 }
 
+std::string TaskGroup::node_of(int task) {
+  std::string node;
+  place_.change([&](const TaskState& /*own*/) { node = tasks_.at(task).node; });
+  return node;
+}
+
 Ties* TaskGroup::join_attempt(piped::Train& request, const std::stop_token& stop) {
   std::string last;
   place_.change([&](const TaskState& own) { last = own.attempt; });

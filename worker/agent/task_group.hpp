@@ -33,6 +33,7 @@ class TaskGroup {
   Failure close_attempt(const Failure& own);
   // Whether a task has gone, without which no attempt can be made.
   bool is_incomplete();
+  std::string node_of(int task);
 
   // For the others. Waits for the next attempt, and fills in the request. Null once the job has succeeded; raises the
   // controller's failure if it has not.

@@ -22,11 +22,13 @@ void Bench::commit(const std::function<void()>& action) {
     Inbox& to = inboxes_.at(outgoing.link);
     to.open = to.open && outgoing.message;
     if (!to.open) continue;
-    std::visit(Overloaded{[&](const wire::Refused& refused) { to.refused = refused; },
-                          [&](const wire::Assignments& set) { to.assignments = set.assignments; },
-                          [&](const wire::Acknowledged& numbers) { to.acknowledged = numbers.through; },
-                          [](const auto& /*other*/) {}},
-               wire::decode_down(wire::encode(*outgoing.message)).value());
+    std::visit(
+        Overloaded{[&](const wire::Refused& refused) { to.refused = refused; },
+                   [&](const wire::Assignments& set) { to.assignments = set.assignments; },
+                   [&](const wire::Acknowledged& numbers) { to.acknowledged = numbers.through; },
+                   [&](const wire::Orders& set) { to.orders = set.orders; },
+                   [&](const wire::Dismissed& dismissed) { to.dismissed = dismissed; }, [](const auto& /*other*/) {}},
+        wire::decode_down(wire::encode(*outgoing.message)).value());
   }
 }
 
@@ -34,7 +36,7 @@ void Bench::wait(std::chrono::seconds duration, const std::set<LinkId>& beating)
   for (const Instant end = now_ + duration; now_ < end;) {
     now_ += std::chrono::seconds(1);
     commit([&] {
-      for (const LinkId link : beating) fleet_->receive(link, wire::Heartbeat{}, now_);
+      for (const LinkId link : beating) fleet_->receive(link, callers_[link], wire::Heartbeat{}, now_);
     });
   }
 }
@@ -57,8 +59,9 @@ void Bench::ask(const std::string& job, const std::function<void(Lifecycle, JobR
   });
 }
 
-LinkId Bench::connect(const wire::Hello& hello) {
+LinkId Bench::connect(const wire::Hello& hello, const Caller& caller) {
   const LinkId link = inboxes_.size() + 1;
+  callers_[link] = caller;
   inboxes_[link] = {};
   send(link, hello);
   return link;
@@ -74,7 +77,7 @@ void Bench::disconnect(LinkId link) {
 }
 
 void Bench::send(LinkId link, const wire::Up& message) {
-  commit([&] { fleet_->receive(link, wire::decode_up(wire::encode(message)).value(), now_); });
+  commit([&] { fleet_->receive(link, callers_[link], wire::decode_up(wire::encode(message)).value(), now_); });
 }
 
 void Bench::report(LinkId link, const std::vector<wire::Report>& reports) {

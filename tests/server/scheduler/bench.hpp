@@ -23,6 +23,8 @@ class Bench {
     std::optional<wire::Refused> refused;
     std::vector<wire::Assignment> assignments;
     std::map<std::string, int64_t> acknowledged;
+    std::vector<wire::Order> orders;
+    std::optional<wire::Dismissed> dismissed;
   };
 
   Bench() { restart_server(); }
@@ -44,7 +46,7 @@ class Bench {
     ask(job, [&](Lifecycle lifecycle, JobRow& row) { lifecycle.resume(row, {}, checkpoint); });
   }
 
-  LinkId connect(const wire::Hello& hello);
+  LinkId connect(const wire::Hello& hello, const Caller& caller = {"admin", Role::admin});
   // A worker with one CPU device.
   LinkId connect(const std::string& name, const std::string& instance = "first", std::vector<std::string> holding = {});
   void disconnect(LinkId link);
@@ -70,6 +72,7 @@ class Bench {
   std::optional<Store> store_;
   std::optional<Fleet> fleet_;
   std::map<LinkId, Inbox> inboxes_;
+  std::map<LinkId, Caller> callers_;
   std::map<std::string, int64_t> last_numbers_;
 };
 

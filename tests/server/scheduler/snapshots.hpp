@@ -41,7 +41,8 @@ using Outcomes = std::vector<std::string>;
 inline Outcomes outcomes(const Snapshot& snapshot, Instant now = noon) {
   Outcomes words;
   for (const Placement& placement : place(snapshot, now)) {
-    words.push_back(std::visit(Overloaded{[](const Assign& assign) { return describe_parts(assign.parts); },
+    words.push_back(std::visit(Overloaded{[](const Submit& submit) { return "submit by " + submit.agent; },
+                                          [](const Assign& assign) { return describe_parts(assign.parts); },
                                           [](const Wait& wait) {
                                             return wait.preempt.empty()
                                                        ? wait.reason

@@ -89,7 +89,7 @@ class Story {
     if (reachable && !worker.link) {
       worker.inbox.clear();
       worker.link = ++last_link_;
-      fleet_->receive(*worker.link, worker.hello(), now_);
+      fleet_->receive(*worker.link, {}, worker.hello(), now_);
     }
     // Answers that are late make it send the same reports again.
     if (reachable && !(faulty && one_in(5))) {
@@ -98,7 +98,7 @@ class Story {
     const auto fault = static_cast<FailureClass>(random_() % (static_cast<unsigned>(FailureClass::diverged) + 1));
     worker.work(weights_, faulty && one_in(5) ? std::optional(fault) : std::nullopt);
     if (!reachable) return;
-    fleet_->receive(*worker.link, wire::Heartbeat{}, now_);
+    fleet_->receive(*worker.link, {}, wire::Heartbeat{}, now_);
     for (const auto& [id, run] : worker.runs) send_reports(worker, run);
   }
 
@@ -120,7 +120,7 @@ class Story {
       return Json{store_.job(job), store_.history(History::metrics, job, {}).rows, store_.checkpoint_steps(job)};
     };
     const Json before = stale ? state() : Json();
-    fleet_->receive(*worker.link, wire::Reports{run.unacknowledged}, now_);
+    fleet_->receive(*worker.link, {}, wire::Reports{run.unacknowledged}, now_);
     if (!stale) return;
     ++seen_["stale reports"];
     expect(state() == before, "a stale attempt changes nothing");

@@ -49,7 +49,7 @@ export type Status = "validating" | "queued" | "running" | "paused" | "succeeded
 export type Job = {
   id: string;
   object: "job";
-  kind: "fine_tune" | "command";
+  kind: "fine_tune" | "command" | "train";
   name: string | null;
   tags: Array<string>;
   owner: string;
@@ -84,9 +84,26 @@ export type Job = {
   finished_at: number | null;
   model_revision: string | null;
   attempts: Array<Attempt>;
+  slurm: SlurmJob | null;
+  output: string | null;
   preflight: Preflight | null;
   error: Failure | null;
   spec: Record<string, unknown>;
+};
+
+export type SlurmJob = {
+  id: string | null;
+  state: string | null;
+  reason: string | null;
+  nodes: string | null;
+  requeues: number;
+  log: string | null;
+  submitted_by: {
+    agent: "owner" | "server";
+    user: string;
+    host: string;
+  } | null;
+  excluded_nodes: Array<string>;
 };
 
 export type Time = {
@@ -306,6 +323,7 @@ export type Worker = {
   version: string;
   last_seen_at: number;
   draining: boolean;
+  slurm: "agent" | "node" | null;
   models: Array<string>;
   devices: Array<Device>;
 };

@@ -17,19 +17,21 @@ constexpr size_t report_bytes_max = wire::message_bytes_max - 1024;
 
 }  // namespace
 
-Outbox::Outbox(std::string assignment, fs::path journal)
-    : assignment_(std::move(assignment)), journal_(std::move(journal)) {
+Outbox::Outbox(std::string assignment, fs::path journal, int64_t last_number)
+    : assignment_(std::move(assignment)), journal_(std::move(journal)), last_number_(last_number) {
   std::error_code absent;
   if (!fs::exists(journal_, absent)) return;
   std::istringstream lines(read_file(journal_));
-  for (std::string line; std::getline(lines, line);) {
+  off_t sound_bytes = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof(); sound_bytes += std::ssize(line) + 1) {
     try {
       entries_.push_back({parse_json(line).get<wire::NumberedReport>(), line.size()});
     } catch (const std::exception&) {
       break;  // Torn by a crash; what follows a gap is of no use.
     }
-    last_number_ = entries_.back().report.number;
+    last_number_ = std::max(last_number_, entries_.back().report.number);
   }
+  journal_failed_ = ::truncate(journal_.c_str(), sound_bytes) != 0;
 }
 
 void Outbox::add(wire::Report report, const std::stop_token& give_up) {

@@ -20,8 +20,9 @@ namespace hone::agent {
 // loses is after the last checkpoint that the server has, and the resume produces it again.
 class Outbox {
  public:
-  // Takes up what an earlier process left in the journal. With an empty path there is none.
-  Outbox(std::string assignment, fs::path journal);
+  // Takes up what an earlier process left in the journal. With an empty path there is none. New reports get numbers
+  // above `last_number`.
+  Outbox(std::string assignment, fs::path journal, int64_t last_number = 0);
 
   // A long backlog drops log lines and download progress; a very long one waits for room, or for `give_up`.
   // Throws Error for a report that no message could carry.

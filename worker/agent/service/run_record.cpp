@@ -2,7 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/hash.hpp"
 #include "common/waiting.hpp"
 
 namespace hone::agent {
@@ -12,14 +11,17 @@ constexpr std::chrono::seconds record_patience{10};
 constexpr std::chrono::milliseconds record_look_period{100};
 constexpr double record_heartbeat_seconds = 1;  // Also how soon a cancel is heard of.
 constexpr size_t record_batch_bytes = size_t{1} << 20;
+constexpr int64_t reports_per_turn = int64_t{1} << 36;
 
 bool may_pass(const Failure& failure) { return failure.failure_class != FailureClass::bad_config; }
 
 }  // namespace
 
-RunRecord::RunRecord(http::ApiClient server, const Json& description)
-    : server_(std::move(server)), opening_(server_.posting("/v1/runs", description)) {
-  opening_.headers.push_back("Idempotency-Key: " + random_hex(16));  // A lost answer must not make a second job.
+RunRecord::RunRecord(http::ApiClient server, const Json& description, const RunIdentity& identity)
+    : server_(std::move(server)),
+      opening_(server_.posting("/v1/runs", description)),
+      outbox_("", identity.journal, identity.turn * reports_per_turn) {
+  opening_.headers.push_back("Idempotency-Key: " + identity.key);  // A lost answer must not make a second job.
   opening_.patience = record_patience;
   opening_.stop = abandon_.get_token();
   try {
@@ -32,13 +34,22 @@ RunRecord::RunRecord(http::ApiClient server, const Json& description)
 }
 
 RunRecord::~RunRecord() {
-  const Stopwatch watch;
-  while (!outbox_.empty() && watch.seconds() < in_seconds(record_patience)) {
-    if (!pause_for(std::chrono::milliseconds(10), abandon_.get_token())) break;
-  }
-  if (!outbox_.empty() && !abandon_.stop_requested()) spdlog::warn("the server has not heard how this run ended");
   abandon_.request_stop();
   thread_.join();
+}
+
+void RunRecord::report(wire::Report report) {
+  std::stop_source at_once;
+  at_once.request_stop();
+  if (!abandon_.stop_requested()) outbox_.add(std::move(report), at_once.get_token());
+}
+
+void RunRecord::flush() {
+  const Stopwatch watch;
+  while (!outbox_.empty() && watch.seconds() < in_seconds(record_patience)) {
+    if (!pause_for(std::chrono::milliseconds(10), abandon_.get_token())) return;
+  }
+  if (!outbox_.empty()) spdlog::warn("the server has not heard how this run ended");
 }
 
 void RunRecord::keep_reporting() {

@@ -196,6 +196,7 @@ void Task::on_spawn(const std::vector<int64_t>& pids) {
 void Task::on_log(int rank, std::string_view line) { report(wire::Log{rank, {std::string(line)}}); }
 
 void Task::on_message(const piped::Up& message) {
+  if (workplace_.on_step && std::holds_alternative<piped::Stepped>(message)) workplace_.on_step();
   std::visit(
       [this]<class Message>(const Message& content) {
         if constexpr (std::is_same_v<Message, piped::Saved>) {

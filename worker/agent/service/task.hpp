@@ -25,6 +25,7 @@ struct Workplace {
   AllowedPaths allowed;
   fs::path tasks_folder;
   fs::path token_cache;
+  std::function<void()> on_step;
   Wakeup wakeup;  // Tells the worker's loop that a task has reported or ended.
 };
 

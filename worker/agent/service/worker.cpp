@@ -20,6 +20,9 @@ constexpr double leaving_seconds_max = 300;
 constexpr double leaving_alone_seconds_max = 5;
 // A dead predecessor holds the name until the server misses it; a live namesake holds it for good.
 constexpr double name_wait_seconds_max = 60;
+// For a worker with a seat. A try takes up to 15 s, so the first comes to under a minute.
+constexpr double first_contact_seconds_max = 30;
+constexpr double idle_alone_seconds_max = 600;
 
 FileLock lock_worker_folder(const fs::path& folder) {
   make_folders(folder);
@@ -39,7 +42,9 @@ wire::Hello hello_of(const WorkerOptions& options) {
           .name = options.name,
           .instance = random_hex(8),
           .devices = options.devices,
-          .builtin = options.devices.empty()};
+          .builtin = options.builtin,
+          .submitter = options.dispatch ? std::optional(slurm::Dispatcher::submitter()) : std::nullopt,
+          .seat = options.seat};
 }
 
 // Notes what is to be told, and gives it if it is news.
@@ -61,10 +66,13 @@ class Worker::Loop {
                    .server = std::move(options.server),
                    .allowed = std::move(options.allowed),
                    .tasks_folder = options.folder / "assignments",
-                   .token_cache = options.token_cache},
-        board_(workplace_) {}
+                   .token_cache = options.token_cache,
+                   .on_step = std::move(options.on_step)},
+        board_(workplace_) {
+    if (options.dispatch) dispatcher_.emplace(std::move(*options.dispatch), [this] { workplace_.wakeup.notify(); });
+  }
 
-  void run(const std::stop_token& stop) {
+  std::optional<wire::Dismissed> run(const std::stop_token& stop) {
     stop_ = stop;
     const std::stop_callback on_stop(stop, [this] { workplace_.wakeup.notify(); });
     while (!has_left(false)) {
@@ -76,18 +84,20 @@ class Worker::Loop {
         if (!has_left(false)) delays_.wait(leaving_ ? std::stop_token() : stop);
       }
     }
+    return dismissal_;
   }
 
  private:
   // Begins to leave once a stop is requested, and says when that is over.
   bool has_left(bool connected) {
+    if (connected) since_contact_.restart();
+    if (dismissal_) return true;
     if (!stop_.stop_requested()) return false;
     if (!leaving_) {
       leaving_.emplace();
       delays_.reset();
       board_.leave();
     }
-    if (connected) since_contact_.restart();
     const double alone = std::min(since_contact_.seconds(), leaving_->seconds());
     return (!board_.any_running() && !board_.any_reports()) || leaving_->seconds() > leaving_seconds_max ||
            alone > leaving_alone_seconds_max;
@@ -98,7 +108,15 @@ class Worker::Loop {
                           error.failure_class() == FailureClass::unknown ||
                           error.failure_class() == FailureClass::preempted ||
                           (name_taken_ && since_start_.seconds() < name_wait_seconds_max);
-    if (!may_pass && !ever_welcomed_) throw error;
+    if (dismissal_) return;
+    if (!may_pass && (!ever_welcomed_ || hello_.seat)) throw error;
+    const double patience = ever_welcomed_ ? idle_alone_seconds_max : first_contact_seconds_max;
+    if (hello_.seat && !board_.any_running() && !stop_.stop_requested() && since_contact_.seconds() > patience) {
+      throw Error(FailureClass::network,
+                  fmt::format("the worker could not reach the server for {}: {}",
+                              format_duration(since_contact_.seconds()), error.cause()),
+                  "give the server an --advertise-url that Slurm's nodes can reach, and a --listen address to match");
+    }
     if (!stop_.stop_requested() && std::exchange(last_trouble_, error.failure_class()) != error.failure_class()) {
       spdlog::warn("{}; jobs go on, and the worker keeps trying to connect", error.cause());
     }
@@ -133,6 +151,8 @@ class Worker::Loop {
       if (left) return;
       if (welcome_) {
         for (wire::Reports& reports : board_.next_reports()) socket.send(wire::encode(std::move(reports)));
+        if (auto sightings = dispatcher_ ? dispatcher_->news() : std::nullopt)
+          socket.send(wire::encode(std::move(*sightings)));
       }
       const double idle_seconds = welcome_ ? std::max(terms.heartbeat_seconds - since_beat.seconds(), 0.001) : 1;
       if (const auto text = socket.receive(std::chrono::milliseconds(std::lround(idle_seconds * 1000)))) {
@@ -146,15 +166,19 @@ class Worker::Loop {
   }
 
   void obey(const wire::Down& message) {
-    std::visit(Overloaded{[&](const wire::Welcome& welcome) { be_welcomed(welcome); },
-                          [&](const wire::Refused& refused) {
-                            name_taken_ = refused.retry;
-                            throw Error(FailureClass::bad_config, refused.failure.cause, refused.failure.fix);
-                          },
-                          [&](const wire::Assignments& set) { board_.assign(set.assignments); },
-                          [&](const wire::Acknowledged& acknowledged) { board_.acknowledge(acknowledged); },
-                          [](const wire::Heartbeat&) {}},
-               message);
+    std::visit(
+        Overloaded{[&](const wire::Welcome& welcome) { be_welcomed(welcome); },
+                   [&](const wire::Refused& refused) {
+                     name_taken_ = refused.retry;
+                     throw Error(FailureClass::bad_config, refused.failure.cause, refused.failure.fix);
+                   },
+                   [&](const wire::Assignments& set) { board_.assign(set.assignments); },
+                   [&](const wire::Acknowledged& acknowledged) { board_.acknowledge(acknowledged); },
+                   [&](const wire::Orders& set) {
+                     if (dispatcher_) dispatcher_->follow(set.orders);
+                   },
+                   [&](const wire::Dismissed& dismissed) { dismissal_ = dismissed; }, [](const wire::Heartbeat&) {}},
+        message);
   }
 
   void be_welcomed(const wire::Welcome& welcome) {
@@ -162,6 +186,7 @@ class Worker::Loop {
     ever_welcomed_ = true;
     last_trouble_.reset();
     delays_.reset();
+    if (dispatcher_) dispatcher_->repeat();
     if (!hello_.builtin)
       spdlog::info("worker {} is connected to {}", hello_.name, http::origin(workplace_.server.url()));
   }
@@ -171,6 +196,8 @@ class Worker::Loop {
   Lookout lookout_;
   Workplace workplace_;
   TaskBoard board_;
+  std::optional<slurm::Dispatcher> dispatcher_;
+  std::optional<wire::Dismissed> dismissal_;
   std::stop_token stop_;
   // The longest delay is short of a server's patience with a silent worker.
   Backoff delays_{100ms, 2s};
@@ -187,6 +214,6 @@ Worker::Worker(WorkerOptions options) : loop_(std::make_unique<Loop>(std::move(o
 
 Worker::~Worker() = default;
 
-void Worker::run(const std::stop_token& stop) { loop_->run(stop); }
+std::optional<wire::Dismissed> Worker::run(const std::stop_token& stop) { return loop_->run(stop); }
 
 }  // namespace hone::agent

@@ -110,6 +110,7 @@ export function WorkerCard({ worker }: { worker: Worker }): JSX.Element {
           <h2>{worker.name}</h2>
           <Badge status={worker.status} />
           {worker.draining && <Badge status="draining" />}
+          {worker.slurm && <span className="tag">{worker.slurm === "agent" ? "submits to Slurm" : "Slurm node"}</span>}
           <span className="muted">hone {worker.version}</span>
           {worker.status !== "online" && (
             <span className="muted">
@@ -122,7 +123,7 @@ export function WorkerCard({ worker }: { worker: Worker }): JSX.Element {
             Restore
           </Action>
         ) : (
-          <Drain name={worker.name} />
+          worker.slurm !== "node" && <Drain name={worker.name} />
         )}
       </header>
       <ul className="card-body devices">

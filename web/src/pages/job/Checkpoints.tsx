@@ -11,10 +11,10 @@ export function Checkpoints({ job, checkpoints }: { job: Job; checkpoints: Check
   const best = Math.min(...checkpoints.map((checkpoint) => checkpoint.eval_loss ?? Infinity));
   if (checkpoints.length === 0) {
     return (
-      <Empty icon="download" title="No checkpoints">
-        {job.kind === "command"
-          ? "A supervised command keeps its own."
-          : "A running job saves one about every minute, and when you pause it."}
+      <Empty icon="download" title={job.kind === "fine_tune" ? "No checkpoints" : "No checkpoints here"}>
+        {job.kind === "command" && "A supervised command keeps its own."}
+        {job.kind === "train" && `They are in ${job.output}/checkpoints.`}
+        {job.kind === "fine_tune" && "A running job saves one about every minute, and when you pause it."}
       </Empty>
     );
   }

@@ -17,6 +17,7 @@ import { Checkpoints } from "./Checkpoints";
 import { Details } from "./Details";
 import { JobActions } from "./JobActions";
 import { Logs } from "./Logs";
+import { Slurm } from "./Slurm";
 import { Timeline } from "./Timeline";
 
 function Standing({ job }: { job: Job }): JSX.Element {
@@ -65,7 +66,7 @@ function Figures({ job }: { job: Job }): JSX.Element {
         label={ended ? "Took" : "Time left"}
         value={duration(ended ? (job.finished_at ?? 0) - job.created_at : job.seconds_left)}
       />
-      <Stat label="Restarts" value={restartsOf(job)} note={restartsOf(job) > 0 && job.kind === "fine_tune" && exact} />
+      <Stat label="Restarts" value={restartsOf(job)} note={restartsOf(job) > 0 && job.kind !== "command" && exact} />
     </dl>
   );
 }
@@ -78,7 +79,7 @@ function Overview({ job, checkpoints }: { job: Job; checkpoints: Checkpoint[] })
   ];
   return (
     <>
-      {job.kind === "fine_tune" && (
+      {job.kind !== "command" && (
         <ChartGrid runs={[{ id: job.id, label: titleOf(job).slice(0, 40), step: job.step }]} marks={marks} />
       )}
       <div className="columns">
@@ -144,6 +145,7 @@ export function JobPage({ id }: { id: string }): JSX.Element {
             </p>
           </div>
           <Standing job={job} />
+          {job.slurm && <Slurm slurm={job.slurm} />}
           <Figures job={job} />
           <nav className="tabs" aria-label="Sections">
             {[null, "logs", "checkpoints", "details"].map((name) => (

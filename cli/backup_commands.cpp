@@ -1,0 +1,31 @@
+#include <spdlog/spdlog.h>
+
+#include "cli/connection.hpp"
+#include "cli/console.hpp"
+#include "common/words.hpp"
+#include "server/backup.hpp"
+
+namespace hone::cli {
+namespace {
+
+int report_copy(const server::Copied& copied, const std::filesystem::path& folder) {
+  spdlog::info("the database and {}; {} copied ({})", counted(copied.files, "stored file"), copied.new_files,
+               format_bytes(copied.new_bytes));
+  for (const std::string& path : copied.lost)
+    print_error(explain(path + " is missing or damaged, and was left out", "check that disk"));
+  print_line(folder.string());
+  return copied.lost.empty() ? exit_done : exit_failed;
+}
+
+}  // namespace
+
+int backup_command(const Options& options) {
+  const std::filesystem::path backup = std::filesystem::absolute(options.backup);
+  return report_copy(server::back_up(data_dir(options), backup), backup);
+}
+
+int restore_backup_command(const Options& options) {
+  return report_copy(server::restore_backup(options.backup, data_dir(options)), data_dir(options));
+}
+
+}  // namespace hone::cli

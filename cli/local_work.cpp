@@ -1,0 +1,56 @@
+#include "cli/local_work.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/environment.hpp"
+#include "worker/agent/local_job.hpp"
+
+namespace hone::cli {
+
+void WatchingSink::on_log(int rank, std::string_view line) {
+  spdlog::info("{}{}", rank == 0 ? "" : fmt::format("[rank{}] ", rank), line);
+}
+
+void WatchingSink::on_message(const piped::Up& message) {
+  std::visit(Overloaded{[&](const piped::Phase& phase) { progress_.phase = phase.name; },
+                        [&](const piped::Started& started) { start(started); },
+                        [&](const piped::Stepped& stepped) { step(stepped.metrics); }, [](const auto&) {}},
+             message);
+  progress_.total_steps == 0 ? bar_.note(progress_.phase) : bar_.train(progress_);
+}
+
+void WatchingSink::start(const piped::Started& started) {
+  progress_ = {.step = started.step, .total_steps = started.total_steps};
+  steps_seen_ = 0;
+  if (started.step > 0) spdlog::info("resuming from step {}", started.step);
+  if (started.inexact_because) spdlog::warn("this resume is not bit for bit: {}", *started.inexact_because);
+}
+
+// The pace leaves out the first step, which follows an evaluation and warms caches.
+void WatchingSink::step(const StepMetrics& metrics) {
+  if (steps_seen_ == 0) {
+    since_first_step_.restart();
+  } else {
+    const auto steps_left = static_cast<double>(progress_.total_steps - metrics.step);
+    progress_.seconds_left = since_first_step_.seconds() / static_cast<double>(steps_seen_) * steps_left;
+  }
+  ++steps_seen_;
+  progress_.step = metrics.step;
+  progress_.loss = metrics.loss;
+  progress_.tokens_per_second = metrics.tokens_per_second;
+}
+
+agent::FetchOptions fetch_options(bool weights, ProgressBar& bar, const std::stop_token& stop) {
+  const auto progress = [&bar](std::string_view name, uint64_t bytes, uint64_t total_bytes) {
+    bar.transfer("downloading", name, bytes, total_bytes);
+  };
+  return {.weights = weights, .progress = progress, .stop = stop};
+}
+
+piped::LocalJob own_job(const JobSpec& spec) {
+  piped::LocalJob job = agent::locate_inputs(spec, AllowedPaths(std::array{fs::path("/")}));
+  job.cache_folder = cache_home() / "hone/tokens";
+  return job;
+}
+
+}  // namespace hone::cli

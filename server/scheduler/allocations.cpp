@@ -1,0 +1,134 @@
+// What Slurm's doings mean for a job. While Slurm lists an allocation, only Slurm restarts it; this acts once it ends.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "server/scheduler/lifecycle.hpp"
+
+namespace hone::server {
+namespace {
+
+// The first way of ending an allocation gets this long before the other is tried too. Either is enough.
+constexpr std::chrono::seconds second_way_delay{30};
+
+std::string describe_sighting(const AllocationRow& allocation) {
+  const wire::Sighting& seen = allocation.seen;
+  const std::string& detail = seen.state == "RUNNING" ? seen.nodes : seen.reason;
+  return fmt::format("{} is {}{}.", allocation.describe(), seen.state,
+                     detail.empty() ? "" : fmt::format(" ({})", detail));
+}
+
+}  // namespace
+
+void check_sbatch_options(Store& store, const JobSpec& spec, std::vector<SpecProblem>& problems) {
+  if (!spec.resources.slurm) return;
+  const std::string listed = store.setting(sbatch_options_setting);
+  require_listed_options(*spec.resources.slurm,
+                         parse_json(listed.empty() ? "[]" : listed).get<std::vector<std::string>>(), problems);
+}
+
+void Lifecycle::book(JobRow& job, const Submit& submit) {
+  const JobSpec spec = parse_spec(store_.spec(job.id));
+  std::vector<SpecProblem> problems;
+  check_sbatch_options(store_, spec, problems);  // The list may have changed since the job came.
+  if (!problems.empty()) return fail_job(job, Failure::from(SpecError(problems)));
+
+  const AllocationRow allocation{
+      .tag = fmt::format("hone-{}-{}", job.id, random_hex(4)),
+      .job = job.id,
+      .agent = submit.agent,
+      .submitter = submit.submitter,
+      .booking = {*spec.resources.slurm, job.needs.accelerator, job.needs.devices, job.excluded_nodes},
+      .model = spec.model,
+      .start_step = job.recovery.furthest_step,
+      .created_at = now_};
+  store_.save(allocation);
+  if (job.stuck_on != job.id) job.unstick();
+  job.reason = fmt::format("Being submitted to Slurm {}.", allocation.describe_submitter());
+  store_.save(job);
+}
+
+void Lifecycle::release(const JobRow& job, wire::Dismissed dismissal, bool cancel) {
+  std::optional<AllocationRow> allocation = store_.latest_allocation(job.id);
+  if (!allocation || allocation->finished_at || allocation->dismissal) return;
+  // Workers that exit by themselves leave COMPLETED or FAILED in Slurm's records, and not CANCELLED.
+  cancel |= !allocation->was_reached;
+  allocation->dismissal = std::move(dismissal);
+  allocation->dismiss_at = cancel ? now_ + second_way_delay : now_;
+  allocation->cancel_at = cancel ? now_ : now_ + second_way_delay;
+  store_.save(*allocation);
+}
+
+void Lifecycle::sight(AllocationRow& allocation, const wire::Sighting& sighting, bool server_was_away) {
+  if (dump_json(allocation.seen) == dump_json(sighting)) return;
+  const wire::Sighting before = std::exchange(allocation.seen, sighting);
+  // An agent that has just started, or cannot ask, knows less than was known.
+  wire::Sighting& seen = allocation.seen;
+  if (!seen.slurm_id) seen.slurm_id = before.slurm_id;
+  if (seen.slurm_id == before.slurm_id) seen.restarts = std::max(seen.restarts, before.restarts);
+  if (!seen.token_sha256.empty()) allocation.token_sha256 = seen.token_sha256;
+  if (seen.ended) allocation.finished_at = now_;
+  store_.save(allocation);
+  if (!store_.job(allocation.job)) return;
+
+  if (seen.slurm_id && seen.slurm_id != before.slurm_id) {
+    store_.add_event(allocation.job, "info", "slurm",
+                     fmt::format("Submitted {} {}.", allocation.describe(), allocation.describe_submitter()), now_);
+  }
+  if (seen.slurm_id && seen.state != before.state && seen.state != wire::preparing_state)
+    store_.add_event(allocation.job, seen.state == wire::unknown_state ? "warn" : "info", "slurm",
+                     describe_sighting(allocation), now_);
+  if (seen.ended && !allocation.dismissal) end_allocation(allocation, server_was_away);
+}
+
+void Lifecycle::end_allocation(const AllocationRow& allocation, bool server_was_away) {
+  JobRow job = store_.job(allocation.job).value();
+  const wire::Sighting& seen = allocation.seen;
+  if (seen.state == "CANCELLED") {
+    return enter(job, Status::paused, fmt::format("Paused, because somebody cancelled {}.", allocation.describe()));
+  }
+  // Its attempts' failures have been weighed already, and it was worth having.
+  if (!seen.witness && job.recovery.furthest_step > allocation.start_step) return;
+  Failure failure = seen.failure.value_or(Failure{.cause = describe_sighting(allocation)});
+  // The server was there all along, so the way to it is wrong, and another try would only wait in the queue again.
+  if (seen.witness && failure.failure_class == FailureClass::network && !server_was_away && !allocation.was_reached)
+    failure.failure_class = FailureClass::environment;
+  if (seen.witness && failure.failure_class == FailureClass::hardware_fault) exclude_node(job, *seen.witness);
+  fail_allocation(job, allocation, failure);
+}
+
+void Lifecycle::abandon(AllocationRow& allocation) {
+  JobRow job = store_.job(allocation.job).value();
+  const Failure failure{FailureClass::worker_lost,
+                        fmt::format("{} is running, but a worker of it has long been missing", allocation.describe()),
+                        "read " + allocation.seen.log};
+  release(job, {failure.cause, true}, true);
+  fail_allocation(job, allocation, failure);
+}
+
+void Lifecycle::fail_allocation(JobRow& job, const AllocationRow& allocation, const Failure& failure) {
+  const Verdict verdict = decide_recovery({.failure = failure,
+                                           .has_other_device = failure.failure_class == FailureClass::hardware_fault,
+                                           .max_restarts = store_.spec(job.id).at("recovery").at("max_restarts")},
+                                          job.recovery);
+  const AssignmentRow between_attempts{.job = job.id,
+                                       .attempt = std::ssize(store_.assignments_of(job.id)),
+                                       .sheet = {.step = job.recovery.furthest_step}};
+  record_failure(between_attempts, {allocation.seen.witness.value_or(allocation.submitter.host), HONE_VERSION}, failure,
+                 verdict);
+  if (verdict.action == Action::stop) return fail_job(job, verdict.failure);
+  job.not_before = now_ + std::chrono::seconds(verdict.delay_seconds);
+  enter(job, Status::queued, verdict.reason());
+}
+
+// For this job only: a node's health is for the cluster's admins to judge.
+void Lifecycle::exclude_node(JobRow& job, const std::string& node) {
+  if (!wire::is_worker_name(node) || std::ranges::count(job.excluded_nodes, node) > 0) return;
+  job.excluded_nodes.push_back(node);
+  const std::string message = fmt::format("Node {} is faulty, so this job avoids it from now on.", node);
+  store_.add_event(job.id, "warn", "slurm", message + " Tell the cluster's admins.", now_);
+  release(job, {message, true}, true);
+}
+
+}  // namespace hone::server

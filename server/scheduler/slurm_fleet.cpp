@@ -1,0 +1,131 @@
+// The fleet's side of proto/messages/slurm.hpp: who may connect as what, and what agents and their workers are told.
+
+#include <fmt/format.h>
+
+#include <limits>
+
+#include "server/scheduler/fleet.hpp"
+
+namespace hone::server {
+namespace {
+
+// Longer than Slurm itself takes, by default, to miss a node and requeue the job.
+constexpr std::chrono::minutes short_time_max{10};
+
+wire::Down wrong_token(std::string cause) {
+  return wire::Refused{{FailureClass::bad_config, std::move(cause), "use another token"}};
+}
+
+}  // namespace
+
+// The signs in the names that are made here are ones that no worker may choose, so nobody can take another's.
+std::variant<std::string, wire::Down> Fleet::identify(const Caller& caller, const wire::Hello& hello) {
+  if (caller.role != Role::allocation) {
+    const bool is_agent = hello.submitter && hello.devices.empty() && !hello.builtin;
+    if (hello.seat) return wrong_token("only an allocation's own token can start its workers");
+    if (is_agent) return fmt::format("{}@{}", caller.name, hello.name);
+    if (caller.role == Role::member) return wrong_token("a member's token can only run `hone worker --slurm`");
+    return hello.builtin ? std::string(builtin_worker) : hello.name;
+  }
+  if (!hello.seat || hello.builtin || hello.submitter || hello.devices.empty() ||
+      !wire::is_worker_name(hello.seat->node) || !wire::is_worker_name(hello.seat->slurm_id))
+    return wrong_token("this token is only for the workers of one Slurm job");
+  const std::optional<AllocationRow> allocation = store_.open_allocation(caller.name);
+  if (!allocation) return wire::Dismissed{"Its Slurm job has ended."};
+  if (allocation->dismissal) return *allocation->dismissal;
+  // An sbatch that seemed to fail may have been taken after all.
+  if (allocation->seen.slurm_id.value_or(hello.seat->slurm_id) != hello.seat->slurm_id)
+    return wire::Dismissed{fmt::format("The job runs in {}.", allocation->describe())};
+  // When a node's slurmd dies, its tasks live on.
+  for (const auto& [name, member] : members_) {
+    if (member.row.seat && member.row.caller == caller.name && member.row.seat->restarts > hello.seat->restarts)
+      return wire::Dismissed{"Slurm has started the job again elsewhere."};
+  }
+  return fmt::format("{}:{}", allocation->job, hello.seat->node);
+}
+
+void Fleet::take_seat(const std::string& tag, const wire::Seat& seat, Instant now) {
+  AllocationRow allocation = store_.open_allocation(tag).value();
+  allocation.was_reached = true;
+  store_.save(allocation);
+  unseat(tag, seat.restarts, "Slurm started the job again", now);
+}
+
+void Fleet::unseat(const std::string& tag, int restarts, const std::string& cause, Instant now) {
+  std::vector<std::string> names;
+  for (auto& [name, member] : members_) {
+    if (!member.row.seat || member.row.caller != tag || member.row.seat->restarts >= restarts) continue;
+    if (member.link) outgoing_.push_back({*member.link, wire::Dismissed{cause + '.'}});
+    close_link(member);
+    names.push_back(name);
+  }
+  for (const std::string& name : names) remove(name, cause, now);
+}
+
+void Fleet::record(const Member& agent, const wire::Sightings& sightings, Instant now) {
+  for (const wire::Sighting& sighting : sightings.sightings) {
+    std::optional<AllocationRow> allocation = store_.open_allocation(sighting.tag);
+    if (!allocation || allocation->agent != agent.row.name) continue;
+    if (sighting.ended) {
+      unseat(sighting.tag, std::numeric_limits<int>::max(),
+             fmt::format("{} ended as {}", allocation->describe(), sighting.state), now);
+      allocation = store_.open_allocation(sighting.tag);  // Its job may have given up on it just now.
+    }
+    Lifecycle(store_, now).sight(*allocation, sighting, listening_since_ > allocation->created_at);
+  }
+  wake();
+}
+
+void Fleet::review_allocations(Instant now) {
+  std::map<std::string, int> seated;
+  for (const auto& [name, member] : members_) {
+    if (member.row.seat && member.link) ++seated[member.row.caller];
+  }
+  std::map<std::string, wire::Orders> orders;  // By agent.
+  for (AllocationRow& allocation : store_.open_allocations()) {
+    watch_seats(allocation, seated[allocation.tag], now);
+    if (allocation.dismiss_at && now >= *allocation.dismiss_at) {
+      for (auto& [name, member] : members_) {
+        if (member.row.seat && member.row.caller == allocation.tag && member.link &&
+            !std::exchange(member.dismissed, true))
+          outgoing_.push_back({*member.link, *allocation.dismissal});
+      }
+    }
+    orders[allocation.agent].orders.push_back(describe(allocation, seated[allocation.tag], now));
+  }
+  for (auto& [name, member] : members_) {
+    if (!member.link || !member.row.submitter) continue;
+    const std::string text = dump_json(orders[name]);
+    if (std::exchange(member.told_orders, text) != text) outgoing_.push_back({*member.link, std::move(orders[name])});
+  }
+}
+
+void Fleet::watch_seats(AllocationRow& allocation, int seated, Instant now) {
+  const auto agent = members_.find(allocation.agent);
+  const bool is_short = !allocation.dismissal && allocation.seen.state == "RUNNING" &&
+                        seated < allocation.booking.slurm.nodes && agent != members_.end() && agent->second.link;
+  if (is_short != allocation.short_since.has_value()) {
+    allocation.short_since = is_short ? std::optional(now) : std::nullopt;
+    store_.save(allocation);
+  }
+  if (!is_short || now - std::max(*allocation.short_since, listening_since_) <= short_time_max) return;
+  if (store_.job(allocation.job).value().status != Status::queued) return;  // Its attempt is given up first.
+  Lifecycle(store_, now).abandon(allocation);
+  allocation = store_.open_allocation(allocation.tag).value();
+}
+
+wire::Order Fleet::describe(const AllocationRow& allocation, int seated, Instant now) {
+  return {.tag = allocation.tag,
+          .job = allocation.job,
+          .booking = allocation.booking,
+          .model = allocation.model,
+          .model_revision = store_.job(allocation.job).value_or(JobRow()).model_revision,
+          .server_url = store_.setting(advertised_url_setting),
+          .token_sha256 = allocation.token_sha256,
+          .slurm_id = allocation.seen.slurm_id,
+          .workers = seated,
+          .was_reached = allocation.was_reached,
+          .cancel = allocation.cancel_at && now >= *allocation.cancel_at};
+}
+
+}  // namespace hone::server

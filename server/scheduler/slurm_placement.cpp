@@ -1,0 +1,125 @@
+#include "server/scheduler/slurm_placement.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace hone::server {
+namespace {
+
+// The starts of the reasons for which Slurm keeps a job pending until a person acts.
+constexpr auto lasting_reasons = std::to_array<std::string_view>(
+    {"BadConstraints", "DependencyNeverSatisfied", "InvalidAccount", "InvalidQOS", "JobHeld", "JobHoldMaxRequeue",
+     "PartitionConfig", "PartitionDown", "PartitionInactive", "PartitionNodeLimit", "PartitionTimeLimit",
+     "QOSMaxWallDuration", "AssocMaxWallDuration", "launch failed"});
+
+Wait needing_a_person(std::string reason) { return {reason, std::move(reason)}; }
+
+Placement without_agent(const JobRow& job) {
+  if (!job.dry_run) return needing_a_person("Waiting for `hone worker --slurm` to be started on a login node.");
+  return Refuse{{FailureClass::environment, "no agent that can reach Slurm is connected",
+                 "run `hone worker --slurm` on a login node, or the server where sbatch is"}};
+}
+
+}  // namespace
+
+SlurmPlacer::SlurmPlacer(const Snapshot& snapshot) : draining_(snapshot.draining) {
+  for (const WorkerRow& worker : snapshot.workers) {
+    if (worker.submitter) agents_.push_back(&worker);
+    if (worker.seat && worker.status == WorkerStatus::online) seats_[worker.caller].push_back(&worker);
+  }
+  for (const AllocationRow& allocation : snapshot.allocations) allocations_[allocation.job] = &allocation;
+  for (const AssignmentRow& assignment : snapshot.open)
+    preflights_[assignment.worker] += assignment.is_preflight() ? 1 : 0;
+}
+
+// The owner's own comes first even while it reconnects, or a restart of the server would bill the wrong account.
+const WorkerRow* SlurmPlacer::agent_for(const JobRow& job) const {
+  const WorkerRow* best = nullptr;
+  const auto merit = [](const WorkerRow* agent) {
+    return std::pair(!agent->builtin, agent->status == WorkerStatus::online);
+  };
+  for (const WorkerRow* agent : agents_) {
+    const bool may_take = (agent->builtin || agent->caller == job.owner) && agent->status != WorkerStatus::leaving &&
+                          !draining_.contains(agent->name);
+    if (may_take && (best == nullptr || merit(agent) > merit(best))) best = agent;
+  }
+  return best;
+}
+
+Placement SlurmPlacer::place_job(const JobRow& job) {
+  const auto allocation = allocations_.find(job.id);
+  if (job.status == Status::queued && allocation != allocations_.end()) return place_attempt(job, *allocation->second);
+  const WorkerRow* agent = agent_for(job);
+  if (agent == nullptr) return without_agent(job);
+  if (agent->status != WorkerStatus::online)
+    return Wait{fmt::format("Waiting for {} to reconnect.", describe_worker(agent->name))};
+  if (job.status == Status::validating) return place_preflight(job, *agent);
+  return Submit{agent->name, *agent->submitter};
+}
+
+// On the agent, since it sees the files as the nodes will.
+Placement SlurmPlacer::place_preflight(const JobRow& job, const WorkerRow& agent) {
+  const auto decline = std::ranges::find(job.declines, agent.instance, &Decline::instance);
+  if (decline != job.declines.end()) {
+    Failure failure = decline->failure;
+    if (!agent.builtin) failure.cause += fmt::format(" (on worker {})", agent.name);
+    return Refuse{failure};
+  }
+  if (preflights_[agent.name] >= preflights_per_worker_max)
+    return Wait{"Waiting for its turn to have its model and data checked."};
+  ++preflights_[agent.name];
+  Needs needs = job.needs;
+  if (needs.accelerator == "auto") needs.accelerator = "cuda";
+  return Assign{plain_device(needs), {{agent.name, agent.instance}}};
+}
+
+Placement SlurmPlacer::place_attempt(const JobRow& job, const AllocationRow& allocation) {
+  std::vector<const WorkerRow*> seats = seats_[allocation.tag];
+  // Those from before a requeue are about to be killed.
+  std::erase_if(seats, [&](const WorkerRow* worker) { return worker->seat->restarts < allocation.seen.restarts; });
+  if (allocation.dismissal || std::ssize(seats) != job.needs.slurm_nodes)
+    return explain_wait(allocation, std::ssize(seats));
+
+  std::ranges::sort(seats, {}, [](const WorkerRow* worker) { return worker->seat->index; });
+  Assign assign{seats.front()->devices.front()};
+  for (int rank = 0; const WorkerRow* worker : seats) {
+    const auto decline = std::ranges::find(job.declines, worker->instance, &Decline::instance);
+    if (decline != job.declines.end()) {
+      return Refuse{{FailureClass::environment,
+                     fmt::format("{} (on node {})", decline->failure.cause, worker->seat->node),
+                     "put it on a file system that Slurm's nodes share, or upload it"}};
+    }
+    std::vector<int> slots(worker->devices.size());
+    std::iota(slots.begin(), slots.end(), 0);
+    assign.parts.push_back({worker->name, worker->instance, slots, rank});
+    rank += static_cast<int>(slots.size());
+  }
+  return assign;
+}
+
+Wait SlurmPlacer::explain_wait(const AllocationRow& allocation, int64_t seated) const {
+  const wire::Sighting& seen = allocation.seen;
+  const auto agent = std::ranges::find(agents_, allocation.agent, &WorkerRow::name);
+  if (agent == agents_.end() || (*agent)->status != WorkerStatus::online) {
+    return needing_a_person(fmt::format("Waiting for {} to come back, since it alone can ask Slurm about this job.",
+                                        describe_worker(allocation.agent)));
+  }
+  if (seen.state == wire::unknown_state)
+    return {fmt::format("Waiting for Slurm to answer ({}).", seen.reason), "Slurm is silent"};
+  if (allocation.dismissal) return {fmt::format("Waiting for {} to end, to submit another.", allocation.describe())};
+  const std::string why = seen.reason.empty() ? "" : fmt::format(" ({})", seen.reason);
+  if (!seen.slurm_id) return {fmt::format("Being submitted to Slurm {}{}.", allocation.describe_submitter(), why)};
+  if (seen.state == "RUNNING") {
+    return {fmt::format("Waiting for the workers of {} on {}: {} of {} are ready.", allocation.describe(), seen.nodes,
+                        seated, allocation.booking.slurm.nodes)};
+  }
+  Wait wait{fmt::format("Waiting for {}, which is {}{}.", allocation.describe(), seen.state, why)};
+  if (std::ranges::any_of(lasting_reasons, [&](std::string_view start) { return seen.reason.starts_with(start); }))
+    wait.stuck_on = "Slurm's " + seen.reason;
+  return wait;
+}
+
+}  // namespace hone::server

@@ -1,0 +1,101 @@
+#include "worker/agent/service/train_record.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/hash.hpp"
+#include "worker/agent/slurm/own_job.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr const char* identity_name = "run.json";
+
+RunIdentity take_turn(const fs::path& output) {
+  make_folders(output);
+  const Json before = fs::exists(output / identity_name) ? read_json_file(output / identity_name) : Json::object();
+  RunIdentity identity{before.value("key", random_hex(16)), before.value("turn", int64_t{0}) + 1,
+                       output / "reports.jsonl"};
+  write_file_atomically(output / identity_name, dump_json({{"key", identity.key}, {"turn", identity.turn}}) + '\n');
+  return identity;
+}
+
+}  // namespace
+
+TrainRecord::TrainRecord(Options options) : options_(std::move(options)) {
+  std::error_code absent;
+  if (!fs::exists(options_.output / identity_name, absent) || (options_.seat && options_.seat->restarts > 0)) open();
+}
+
+void TrainRecord::open() {
+  if (!held_) return;
+  std::vector<wire::Report> held = *std::exchange(held_, std::nullopt);
+  try {
+    record_.emplace(options_.server,
+                    Json{{"command", options_.arguments},
+                         {"host", slurm::node_name()},
+                         {"version", HONE_VERSION},
+                         {"spec", options_.spec},
+                         {"output", options_.output.string()},
+                         {"requeued", options_.seat && options_.seat->restarts > 0}},
+                    take_turn(options_.output));
+  } catch (const std::exception& exception) {
+    return spdlog::warn("the run goes on unrecorded: {}", Failure::from(exception).message());
+  }
+  on_cancel_.emplace(record_->cancellation(), options_.on_cancel);
+  for (wire::Report& earlier : held) report(std::move(earlier));
+}
+
+void TrainRecord::report(wire::Report report) {
+  if (held_) return held_->push_back(std::move(report));
+  if (record_) record_->report(std::move(report));
+}
+
+void TrainRecord::on_attempt(const Device& device, int ranks) {
+  in_attempt_ = true;
+  report(wire::Began{slurm::node_name(), options_.seat ? std::optional(options_.seat->slurm_id) : std::nullopt,
+                     device.accelerator, ranks});
+}
+
+void TrainRecord::on_retry(const Verdict& verdict) {
+  in_attempt_ = false;
+  report(wire::Ended{verdict, step_});
+}
+
+void TrainRecord::on_message(const piped::Up& message) {
+  if (const auto* stepped = std::get_if<piped::Stepped>(&message)) step_ = stepped->metrics.step;
+  if (const auto* started = std::get_if<piped::Started>(&message)) {
+    step_ = started->step;
+    open();
+  }
+  std::visit(
+      [this]<class Message>(const Message& content) {
+        if constexpr (std::is_same_v<Message, piped::Saved>) {
+          report(wire::Checkpoint{content.step});
+        } else if constexpr (std::is_constructible_v<wire::Report, Message> &&
+                             !std::is_same_v<Message, piped::Notice>) {
+          report(content);
+        }
+      },
+      message);
+}
+
+void TrainRecord::succeed(int64_t selected_step) {
+  report(wire::Finished{selected_step});
+  finish({.step = step_});
+}
+
+void TrainRecord::end(const Verdict& verdict, bool requeued) {
+  const FailureClass why = verdict.failure.failure_class;
+  if (held_ && (why == FailureClass::preempted || exit_code(why) == exit_bad_input) && !requeued) return;
+  finish({verdict, step_, requeued});
+}
+
+void TrainRecord::finish(wire::Ended ended) {
+  open();
+  if (!in_attempt_) on_attempt({.accelerator = "unknown"}, 0);  // The server hears of an end only within one.
+  in_attempt_ = false;
+  report(std::move(ended));
+  if (record_) record_->flush();
+}
+
+}  // namespace hone::agent

@@ -1,0 +1,73 @@
+#include "worker/agent/slurm/allocation_folder.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <fstream>
+
+#include "common/hash.hpp"
+
+namespace hone::agent::slurm {
+namespace {
+
+constexpr size_t tail_lines = 8;
+constexpr size_t tail_line_bytes_max = 500;
+constexpr std::string_view last_word_prefix = "failure-";
+
+bool is_teardown(std::string_view line) {
+  return std::ranges::any_of(
+      std::array{"Job step aborted", "got SIGCONT", "forcing job termination", "Terminating StepId", "launch/slurm"},
+      [&](const char* phrase) { return line.find(phrase) != std::string_view::npos; });
+}
+
+}  // namespace
+
+HONE_DEFINE_JSON(Terms, server_url, server_pin, accelerator, devices, allowed_paths, secret_paths);
+HONE_DEFINE_JSON(LastWord, node, failure);
+
+std::string AllocationFolder::prepare() const {
+  make_folders(path_.parent_path());
+  if (::mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) throw file_error("create", path_, errno);
+  if (!fs::exists(path_ / "token")) write_file_atomically(path_ / "token", "slurm-" + random_hex(24), 0600);
+  return token();
+}
+
+std::string AllocationFolder::token() const { return read_file(path_ / "token"); }
+
+void AllocationFolder::write(const Terms& terms) const {
+  write_file_atomically(path_ / "terms.json", dump_json(terms, 2));
+}
+
+Terms AllocationFolder::terms() const { return read_json_file(path_ / "terms.json").get<Terms>(); }
+
+void AllocationFolder::leave(const LastWord& word) const {
+  write_file_atomically(path_ / fmt::format("{}{}", last_word_prefix, word.node), dump_json(word));
+}
+
+std::optional<LastWord> AllocationFolder::last_word() const {
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, absent)) {
+    if (!entry.path().filename().string().starts_with(last_word_prefix)) continue;
+    try {
+      return read_json_file(entry.path()).get<LastWord>();
+    } catch (const std::exception&) {
+      continue;  // Its worker was killed as it wrote.
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Evidence> AllocationFolder::log_tail() const {
+  std::vector<Evidence> tail;
+  std::ifstream lines(log());
+  int64_t number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (line.empty() || is_teardown(line)) continue;
+    if (tail.size() == tail_lines) tail.erase(tail.begin());
+    tail.push_back({number, line.substr(0, tail_line_bytes_max)});
+  }
+  return tail;
+}
+
+}  // namespace hone::agent::slurm

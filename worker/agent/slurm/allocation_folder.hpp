@@ -1,0 +1,62 @@
+#pragma once
+
+// What a submitting agent and the workers of one allocation share, on a file system that all of them see:
+//
+//   TAG.log           Slurm's output, which is kept
+//   TAG/              private, and removed when the allocation has ended
+//     token           the one secret, which is why it is in no script, command line or environment
+//     terms.json
+//     job.sbatch
+//     failure-NODE    why a worker gave up, since it may have had no way to tell the server
+//     NODE-RESTART/   a worker's own
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/files.hpp"
+#include "proto/messages/failure.hpp"
+
+namespace hone::agent::slurm {
+
+// How the workers are to run.
+struct Terms {
+  std::string server_url;
+  std::string server_pin;  // See http::Request::pin.
+  std::string accelerator;
+  int devices = 1;  // On each node.
+  std::vector<std::string> allowed_paths;
+  std::vector<std::string> secret_paths;
+};
+HONE_DECLARE_JSON(Terms);
+
+struct LastWord {
+  std::string node;
+  Failure failure;
+};
+HONE_DECLARE_JSON(LastWord);
+
+class AllocationFolder {
+ public:
+  explicit AllocationFolder(fs::path path) : path_(std::move(path)) {}
+
+  const fs::path& path() const { return path_; }
+  fs::path log() const { return path_.string() + ".log"; }
+  fs::path script() const { return path_ / "job.sbatch"; }
+
+  // Makes the folder and a token, unless they are there. Returns the token.
+  std::string prepare() const;
+  std::string token() const;
+  void write(const Terms& terms) const;
+  Terms terms() const;
+
+  void leave(const LastWord& word) const;
+  std::optional<LastWord> last_word() const;
+  // The log's last lines, without those that only say that Slurm ended the job.
+  std::vector<Evidence> log_tail() const;
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace hone::agent::slurm

@@ -1,0 +1,50 @@
+#pragma once
+
+// Slurm's commands. They get no shell, and only those variables of this process that are known to hold no secret.
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "common/subprocess.hpp"
+
+namespace hone::agent::slurm {
+
+bool is_installed();
+
+// Whether the variable is passed on to them, and so through sbatch to the job.
+bool is_passed_on(std::string_view variable_name);
+
+// A line of squeue.
+struct Listed {
+  std::string id;
+  std::string name;
+  std::string state;
+  ExitStatus exit;  // Of the batch script.
+  int restarts = 0;
+  std::string nodes;
+  std::string reason;  // Empty for Slurm's "None".
+
+  // A state that this release does not know counts as alive, since submitting twice is the worse mistake.
+  bool has_ended() const;
+};
+
+// Throws Error(network) for a line that is no job's.
+std::vector<Listed> read_listing(std::string_view text);
+
+// Each of these throws Error(network) when Slurm could not be asked, or has asked for patience: then nothing is known,
+// and what was asked may have been done. When Slurm says no, they throw Error(bad_config) with its words.
+
+// This user's, also those that have recently ended.
+std::vector<Listed> jobs_named(std::span<const std::string> names, const std::stop_token& stop);
+std::optional<Listed> job_with_id(const std::string& id);
+// Returns the job's id.
+std::string submit(const std::filesystem::path& script, const std::stop_token& stop);
+void cancel(const std::string& id, const std::stop_token& stop);
+// From within the job. Slurm then begins to end it, so nothing slow may follow.
+void requeue(const std::string& id, std::optional<std::string> node_to_avoid);
+
+}  // namespace hone::agent::slurm

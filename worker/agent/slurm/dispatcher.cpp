@@ -1,0 +1,242 @@
+#include "worker/agent/slurm/dispatcher.hpp"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "common/environment.hpp"
+#include "common/folder_digest.hpp"
+#include "common/folders.hpp"
+#include "common/hash.hpp"
+#include "common/waiting.hpp"
+#include "worker/agent/local_job.hpp"
+#include "worker/agent/slurm/ending.hpp"
+#include "worker/agent/slurm/script.hpp"
+
+namespace hone::agent::slurm {
+namespace {
+
+// One squeue covers every order. Looks thin out while nothing happens, since a cluster's controller is shared.
+constexpr std::chrono::milliseconds look_period_min{250};
+constexpr std::chrono::milliseconds look_period_max{15'000};
+
+// The recorded one; or else the first that is alive, as the second of two would be an accident.
+const Listed* choose_job(const wire::Order& order, const wire::Sighting& seen, std::span<const Listed> jobs) {
+  const Listed* chosen = nullptr;
+  const auto rank = [](const Listed& job) { return std::tuple(job.has_ended(), job.id.size(), job.id); };
+  for (const Listed& job : jobs) {
+    if (job.name != order.tag || job.id != seen.slurm_id.value_or(job.id)) continue;
+    if (chosen == nullptr || rank(job) < rank(*chosen)) chosen = &job;
+  }
+  return chosen;
+}
+
+Error refusal(const Error& error, const wire::Booking& booking) {
+  const bool asked_for_gpus_unbidden = booking.accelerator == "auto" && error.cause().find("gres") != std::string::npos;
+  return {FailureClass::bad_config, error.cause(),
+          asked_for_gpus_unbidden ? "on a cluster with no GPUs, set resources.accelerator to cpu"
+                                  : "change resources.slurm or resources.devices, and resume the job"};
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(DispatchOptions options, std::function<void()> on_news)
+    : options_(std::move(options)),
+      on_news_(std::move(on_news)),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+wire::Submitter Dispatcher::submitter() { return {user_name(), host_name()}; }
+
+void Dispatcher::follow(std::vector<wire::Order> orders) {
+  std::erase_if(orders, [](const wire::Order& order) { return !is_plain_file_name(order.tag); });
+  {
+    const std::scoped_lock lock(mutex_);
+    orders_ = std::move(orders);
+  }
+  hurry();
+}
+
+void Dispatcher::hurry() {
+  const std::scoped_lock lock(mutex_);
+  in_a_hurry_ = true;
+  changed_.notify_all();
+}
+
+std::optional<wire::Sightings> Dispatcher::news() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(is_told_, true) ? std::nullopt : std::optional(published_);
+}
+
+void Dispatcher::repeat() {
+  const std::scoped_lock lock(mutex_);
+  is_told_ = published_.sightings.empty();
+}
+
+AllocationFolder Dispatcher::folder_of(const std::string& tag) const { return AllocationFolder(options_.folder / tag); }
+
+void Dispatcher::run(const std::stop_token& stop) {
+  for (std::chrono::milliseconds period = look_period_min; pause_for(look_period_min, stop);) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, stop, period - look_period_min, [&] { return in_a_hurry_; });
+    const bool was_hurried = std::exchange(in_a_hurry_, false);
+    const std::vector<wire::Order> orders = orders_;
+    lock.unlock();
+    look(orders, stop);
+    if (stop.stop_requested()) return;
+    const bool has_news = publish();
+    period = has_news || was_hurried ? look_period_min : std::min(period * 3 / 2, look_period_max);
+  }
+}
+
+bool Dispatcher::publish() {
+  wire::Sightings now;
+  for (const auto& [tag, errand] : errands_) now.sightings.push_back(errand.seen);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (dump_json(now) == dump_json(published_)) return false;
+    published_ = std::move(now);
+    is_told_ = false;
+  }
+  on_news_();
+  return true;
+}
+
+void Dispatcher::forget_all_but(const std::vector<wire::Order>& orders) {
+  std::erase_if(errands_, [&](const auto& entry) {
+    if (std::ranges::count(orders, entry.first, &wire::Order::tag) > 0) return false;
+    discard(folder_of(entry.first).path());
+    return true;
+  });
+}
+
+void Dispatcher::look(const std::vector<wire::Order>& orders, const std::stop_token& stop) {
+  forget_all_but(orders);
+  std::vector<std::string> tags;
+  for (const wire::Order& order : orders) {
+    wire::Sighting& seen = errands_[order.tag].seen;
+    seen.tag = order.tag;
+    if (!seen.slurm_id) seen.slurm_id = order.slurm_id;
+    if (!seen.ended) tags.push_back(order.tag);
+  }
+  std::vector<Listed> jobs;
+  std::optional<std::string> silence;
+  try {
+    jobs = jobs_named(tags, stop);
+  } catch (const std::exception& exception) {
+    silence = Failure::from(exception).cause;
+  }
+  for (const wire::Order& order : orders) {
+    Errand& errand = errands_.at(order.tag);
+    if (errand.seen.ended || stop.stop_requested()) continue;
+    if (silence) {
+      errand.seen.state = wire::unknown_state;
+      errand.seen.reason = *silence;
+      continue;
+    }
+    try {
+      tend(order, errand, jobs, stop);
+    } catch (const std::exception& exception) {
+      errand.seen.reason = Failure::from(exception).cause;  // The next look finds out what came of it.
+    }
+  }
+}
+
+void Dispatcher::tend(const wire::Order& order, Errand& errand, std::span<const Listed> jobs,
+                      const std::stop_token& stop) {
+  wire::Sighting& seen = errand.seen;
+  const AllocationFolder folder = folder_of(order.tag);
+  const Listed* job = choose_job(order, seen, jobs);
+  if (job != nullptr) {
+    seen = {order.tag, seen.token_sha256, job->id, job->state, job->reason, job->nodes, job->restarts, folder.log()};
+    if (job->has_ended()) explain_ending(order, folder, job, seen);
+  } else if (seen.slurm_id) {
+    seen.state = wire::gone_state;
+    seen.reason.clear();
+    explain_ending(order, folder, nullptr, seen);
+  } else if (order.cancel) {
+    seen = {.tag = order.tag, .state = wire::unsubmitted_state, .ended = true};
+  } else {
+    prepare(order, errand, stop);
+  }
+  for (const Listed& listed : jobs) {
+    if (listed.name == order.tag && !listed.has_ended() && (order.cancel || &listed != job)) cancel(listed.id, stop);
+  }
+}
+
+void Dispatcher::prepare(const wire::Order& order, Errand& errand, const std::stop_token& stop) {
+  wire::Sighting& seen = errand.seen;
+  seen.state = wire::preparing_state;
+  const auto give_up = [&](const Failure& failure) {
+    spdlog::warn("{} was not submitted: {}", order.job, failure.cause);
+    seen = {.tag = order.tag, .state = wire::unsubmitted_state, .ended = true, .failure = failure};
+  };
+  try {
+    seen.token_sha256 = sha256(folder_of(order.tag).prepare());
+    if (!fetch(order, errand) || order.token_sha256 != seen.token_sha256) return;
+    write_files(order);
+  } catch (const std::exception& exception) {
+    return give_up(Failure::from(exception));
+  }
+  try {
+    seen.slurm_id = submit(folder_of(order.tag).script(), stop);
+  } catch (const Error& error) {
+    if (error.failure_class() != FailureClass::bad_config) throw;
+    return give_up(Failure::from(refusal(error, order.booking)));
+  }
+  seen.state = "PENDING";
+  seen.reason.clear();
+  seen.log = folder_of(order.tag).log();
+  spdlog::info("{} is Slurm job {}", order.job, *seen.slurm_id);
+}
+
+// Whether the model is there. A download may take an hour, which the other orders cannot wait for.
+bool Dispatcher::fetch(const wire::Order& order, Errand& errand) {
+  if (errand.has_model || !parse_hub_id(order.model)) return true;
+  if (!errand.fetch) {
+    std::promise<void> promise;
+    errand.fetch.emplace(promise.get_future());
+    errand.fetch->thread =
+        std::jthread([this, order, promise = std::move(promise)](const std::stop_token& stop) mutable {
+          try {
+            piped::LocalJob job{.model_id = order.model};
+            fetch_job_model(job, order.model_revision, {.stop = stop});
+            promise.set_value();
+          } catch (...) {
+            promise.set_exception(std::current_exception());
+          }
+          hurry();
+        });
+    errand.seen.reason = "fetching " + order.model;
+  }
+  if (errand.fetch->done.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+  errand.fetch->done.get();
+  errand.seen.reason.clear();
+  return errand.has_model = true;
+}
+
+void Dispatcher::write_files(const wire::Order& order) const {
+  const AllocationFolder folder = folder_of(order.tag);
+  Terms terms = options_.terms;
+  if (!order.server_url.empty()) {
+    terms.server_url = order.server_url;
+    terms.server_pin.clear();  // A proxy may stand there.
+  }
+  terms.accelerator = order.booking.accelerator;
+  terms.devices = order.booking.devices / order.booking.slurm.nodes;
+  folder.write(terms);
+  wire::Booking booking = order.booking;
+  booking.slurm.extra_args.push_back("--chdir=" + options_.folder.string());  // The nodes may not have this process's.
+  write_file_atomically(
+      folder.script(),
+      write_script(
+          {.job_name = order.tag,
+           .booking = booking,
+           .log = folder.log(),
+           .comment = {"Starts a worker on each node. They take their job from hone's server, and requeue themselves."},
+           .variables = {"HF_HUB_OFFLINE=1"},
+           .srun_options = {"--kill-on-bad-exit=1"},
+           .command = {options_.program, "worker", "--allocation", folder.path()}}));
+}
+
+}  // namespace hone::agent::slurm

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "proto/messages/slurm.hpp"
+#include "worker/agent/slurm/allocation_folder.hpp"
+#include "worker/agent/slurm/client.hpp"
+
+namespace hone::agent::slurm {
+
+struct DispatchOptions {
+  fs::path folder;   // Which the nodes see too, under the same path.
+  fs::path program;  // Likewise.
+  Terms terms;       // The paths; and the server's address, for when it advertises none.
+};
+
+// Carries out a server's orders, as proto/messages/slurm.hpp describes, on a thread of its own. It keeps nothing that a
+// restart would lose: Slurm and the server know it all. Ending it leaves Slurm's jobs as they are.
+class Dispatcher {
+ public:
+  Dispatcher(DispatchOptions options, std::function<void()> on_news);
+
+  static wire::Submitter submitter();
+
+  void follow(std::vector<wire::Order> orders);
+  // All sightings, if any has changed since the last call, or since `repeat`.
+  std::optional<wire::Sightings> news();
+  void repeat();
+
+ private:
+  // A model on its way into the cache.
+  struct Fetch {
+    std::future<void> done;
+    std::jthread thread;
+  };
+
+  struct Errand {
+    wire::Sighting seen;
+    std::optional<Fetch> fetch;
+    bool has_model = false;
+  };
+
+  void run(const std::stop_token& stop);
+  void look(const std::vector<wire::Order>& orders, const std::stop_token& stop);
+  void forget_all_but(const std::vector<wire::Order>& orders);
+  void tend(const wire::Order& order, Errand& errand, std::span<const Listed> jobs, const std::stop_token& stop);
+  void prepare(const wire::Order& order, Errand& errand, const std::stop_token& stop);
+  bool fetch(const wire::Order& order, Errand& errand);
+  void write_files(const wire::Order& order) const;
+  bool publish();
+  void hurry();
+  AllocationFolder folder_of(const std::string& tag) const;
+
+  DispatchOptions options_;
+  std::function<void()> on_news_;
+
+  std::mutex mutex_;  // Guards the next four.
+  std::condition_variable_any changed_;
+  std::vector<wire::Order> orders_;
+  bool in_a_hurry_ = false;
+  wire::Sightings published_;
+  bool is_told_ = true;
+
+  std::map<std::string, Errand> errands_;  // By tag. The thread's alone.
+  std::jthread thread_;
+};
+
+}  // namespace hone::agent::slurm

@@ -1,0 +1,63 @@
+#include "worker/agent/slurm/ending.hpp"
+
+#include <fmt/format.h>
+
+#include "common/words.hpp"
+
+namespace hone::agent::slurm {
+namespace {
+
+Failure failure_of_script(const wire::Order& order, const AllocationFolder& folder, const std::string& title,
+                          const ExitStatus& exit) {
+  const std::string advice = "read " + folder.log().string();
+  if (exit.code == exit_stopped)
+    return {FailureClass::preempted, title + " was stopped, and could not be requeued", advice};
+  if (order.was_reached) return {FailureClass::worker_lost, fmt::format("{} {}", title, exit.describe()), advice};
+  const std::vector<Evidence> tail = folder.log_tail();
+  if (tail.empty()) {
+    return {FailureClass::environment, title + " ended without writing its log",
+            fmt::format("Slurm's nodes must see {}; choose a shared folder with --slurm-dir",
+                        folder.path().parent_path().string())};
+  }
+  const auto error =
+      std::ranges::find_if(tail, [](const Evidence& line) { return line.text.find("error") != std::string::npos; });
+  return {FailureClass::environment,
+          fmt::format("{} could not start its workers: {}", title, (error == tail.end() ? tail.back() : *error).text),
+          "check that the nodes see hone and --slurm-dir at the same paths as the login node, and " + advice};
+}
+
+Failure failure_of_job(const wire::Order& order, const AllocationFolder& folder, const Listed& job) {
+  const std::string title = "Slurm job " + job.id;
+  if (job.state == "PREEMPTED") return {FailureClass::preempted, title + " was preempted", "resume the job"};
+  // Not `preempted`, which would be tried for ever: this counts only when no checkpoint came of the allocation.
+  if (job.state == "TIMEOUT")
+    return {FailureClass::worker_lost, title + " reached its time limit before a checkpoint",
+            "raise resources.slurm.time"};
+  if (job.state == "NODE_FAIL" || job.state == "BOOT_FAIL")
+    return {FailureClass::worker_lost, title + " lost a node", "see `sinfo -R`"};
+  if (job.state == "OUT_OF_MEMORY")
+    return {FailureClass::host_oom, title + " used more memory than Slurm gave it",
+            "ask for more with --mem in resources.slurm.extra_args"};
+  if (job.state == "DEADLINE")
+    return {FailureClass::bad_config, title + " could not run before its deadline", "move its --deadline"};
+  return failure_of_script(order, folder, title, job.exit);
+}
+
+}  // namespace
+
+void explain_ending(const wire::Order& order, const AllocationFolder& folder, const Listed* job, wire::Sighting& seen) {
+  seen.ended = true;
+  if (std::optional<LastWord> word = folder.last_word()) {
+    seen.witness = word->node;
+    seen.failure = word->failure;
+    seen.failure->cause = fmt::format("{} (on node {})", word->failure.cause, word->node);
+  } else if (job != nullptr) {
+    seen.failure = failure_of_job(order, folder, *job);
+  } else {
+    seen.failure = {FailureClass::worker_lost, fmt::format("Slurm no longer lists job {}", seen.slurm_id.value_or("")),
+                    "ask sacct, or read " + folder.log().string()};
+  }
+  seen.failure->evidence = folder.log_tail();
+}
+
+}  // namespace hone::agent::slurm

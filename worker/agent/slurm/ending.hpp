@@ -1,0 +1,13 @@
+#pragma once
+
+#include "proto/messages/slurm.hpp"
+#include "worker/agent/slurm/allocation_folder.hpp"
+#include "worker/agent/slurm/client.hpp"
+
+namespace hone::agent::slurm {
+
+// Marks an allocation as ended, and says why: by what a worker left in its folder, or else by Slurm's record and the
+// log. `job` is null if Slurm has forgotten it.
+void explain_ending(const wire::Order& order, const AllocationFolder& folder, const Listed* job, wire::Sighting& seen);
+
+}  // namespace hone::agent::slurm

@@ -1,0 +1,120 @@
+#include "worker/agent/slurm/own_job.hpp"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <charconv>
+#include <csignal>
+
+#include "common/environment.hpp"
+#include "common/files.hpp"
+#include "worker/agent/inventory.hpp"
+#include "worker/agent/nvml.hpp"
+#include "worker/agent/slurm/client.hpp"
+
+namespace hone::agent::slurm {
+namespace {
+
+constexpr int idle_runs_max = 3;
+
+int slurm_number(const char* name) {
+  const std::string text = variable(name).value_or("0");
+  int number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+}  // namespace
+
+HONE_DEFINE_JSON(Requeuer::Ledger, slurm_id, has_trained, idle_runs, recovery);
+
+std::optional<wire::Seat> own_seat() {
+  const std::optional<std::string> id = variable("SLURM_JOB_ID");
+  // The second is set for `srun --pty bash` too, and the third only there.
+  if (!id || !variable("SLURM_STEP_ID") || variable("SLURM_PTY_PORT")) return std::nullopt;
+  return wire::Seat{*id, slurm_number("SLURM_RESTART_COUNT"), node_name(), slurm_number("SLURM_NODEID")};
+}
+
+std::string node_name() { return variable("SLURMD_NODENAME").value_or(host_name()); }
+
+std::vector<Device> find_allotted_devices(std::string_view accelerator, const std::stop_token& stop) {
+  const bool has_gpus = slurm_number("SLURM_GPUS_ON_NODE") > 0 && (has_nvml() || nvml_trouble());
+  if (accelerator == "cpu" || !has_gpus) return find_devices(accelerator, stop);
+  try {
+    return probe("cuda", stop);
+  } catch (const Error& error) {
+    // A missing library is missing on every node.
+    if (error.failure_class() == FailureClass::preempted || error.failure_class() == FailureClass::environment) throw;
+    throw Error(FailureClass::hardware_fault, "the GPUs that Slurm gave cannot be used: " + error.cause(), error.fix());
+  }
+}
+
+Requeuer::Requeuer(fs::path ledger, wire::Seat seat) : path_(std::move(ledger)), seat_(std::move(seat)) {
+  try {
+    if (seat_.restarts > 0) ledger_ = read_json_file(path_).get<Ledger>();
+  } catch (const std::exception& error) {
+    spdlog::debug("earlier runs left no word: {}", error.what());
+  }
+  if (ledger_.slurm_id != seat_.slurm_id) ledger_ = {seat_.slurm_id};
+}
+
+void Requeuer::save() const {
+  try {
+    make_folders(path_.parent_path());
+    write_file_atomically(path_, dump_json(ledger_, 2) + '\n');
+  } catch (const Error& error) {
+    spdlog::warn("the next run will not know of this one: {}", error.cause());
+  }
+}
+
+void Requeuer::note_step() {
+  if (std::exchange(trained_now_, true)) return;
+  ledger_.has_trained = true;
+  ledger_.idle_runs = 0;
+  save();
+}
+
+bool Requeuer::should_resume(int signal) {
+  if (signal == SIGINT) return false;
+  // scancel sends the same signal as a preemption, and scontrol would bring even a cancelled job back.
+  std::optional<Listed> job;
+  try {
+    job = job_with_id(seat_.slurm_id);
+  } catch (const Error& error) {
+    spdlog::warn("cannot ask Slurm why the job was stopped: {}", error.cause());
+  }
+  const bool ran_out = job && job->reason == "TimeLimit";
+  // Slurm counts a restart as soon as it has decided on one.
+  is_requeued_ = job && job->restarts > seat_.restarts;
+  if (!job || (job->state != "RUNNING" && !ran_out && !is_requeued_)) return false;
+  if (trained_now_ || (signal != SIGUSR1 && !ran_out)) return true;
+  ++ledger_.idle_runs;
+  save();
+  if (ledger_.idle_runs < idle_runs_max) return true;
+  throw Error(FailureClass::bad_config,
+              fmt::format("Slurm's time limit came before the first step {} times in a row", idle_runs_max),
+              "give the job a longer one");
+}
+
+Verdict Requeuer::judge(const Failure& failure, int64_t step, int64_t max_restarts) {
+  ledger_.recovery.note_progress(step);
+  Verdict verdict =
+      decide_recovery({.failure = failure, .has_other_device = true, .max_restarts = max_restarts}, ledger_.recovery);
+  verdict.delay_seconds = 0;  // Slurm has a delay of its own.
+  save();
+  return verdict;
+}
+
+bool Requeuer::requeue(const std::optional<std::string>& node_to_avoid) const {
+  if (is_requeued_) return true;
+  spdlog::info("requeueing Slurm job {}{}", seat_.slurm_id, node_to_avoid ? ", away from node " + *node_to_avoid : "");
+  try {
+    slurm::requeue(seat_.slurm_id, node_to_avoid);
+    return true;
+  } catch (const Error& error) {
+    spdlog::warn("Slurm did not requeue the job: {}", error.cause());
+    return false;
+  }
+}
+
+}  // namespace hone::agent::slurm

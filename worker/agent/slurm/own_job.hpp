@@ -1,0 +1,63 @@
+#pragma once
+
+// The Slurm job that this process is a task of.
+
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "proto/hardware/device.hpp"
+#include "proto/messages/slurm.hpp"
+#include "proto/recovery/recovery.hpp"
+
+namespace hone::agent::slurm {
+
+// Empty unless srun started this process. A shell that merely runs inside a job must never requeue that job.
+std::optional<wire::Seat> own_seat();
+
+// Slurm's name for this machine in a job, and else the host's.
+std::string node_name();
+
+// As find_devices. But GPUs that Slurm has given, and that the node's driver cannot serve, are a fault of the node.
+std::vector<Device> find_allotted_devices(std::string_view accelerator, const std::stop_token& stop);
+
+// Decides whether Slurm should run the job again, and remembers across requeues what that takes. For the first task.
+class Requeuer {
+ public:
+  // What `ledger` holds of another Slurm job is dropped: a person has looked since.
+  Requeuer(std::filesystem::path ledger, wire::Seat seat);
+
+  // Whether any run of this Slurm job, this one included, has trained a step.
+  bool has_trained() const { return ledger_.has_trained; }
+  void note_step();
+
+  // After `signal` has stopped training, or 0 if another task's did. A job that was cancelled stays so. Throws
+  // Error(bad_config) once the time limit has proved too short for any training.
+  bool should_resume(int signal);
+  // For a failure that only other nodes can cure. `step` is the newest checkpoint's.
+  Verdict judge(const Failure& failure, int64_t step, int64_t max_restarts);
+
+  // Returns whether Slurm took it. If so, this process has only seconds left.
+  bool requeue(const std::optional<std::string>& node_to_avoid = {}) const;
+
+  struct Ledger {
+    std::string slurm_id;
+    bool has_trained = false;
+    int idle_runs = 0;  // In a row that met their time limit before a step.
+    RecoveryState recovery;
+  };
+
+ private:
+  void save() const;
+
+  std::filesystem::path path_;
+  wire::Seat seat_;
+  Ledger ledger_;
+  bool trained_now_ = false;
+  bool is_requeued_ = false;  // By Slurm itself.
+};
+HONE_DECLARE_JSON(Requeuer::Ledger);
+
+}  // namespace hone::agent::slurm

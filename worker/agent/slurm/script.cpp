@@ -1,0 +1,101 @@
+#include "worker/agent/slurm/script.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/words.hpp"
+
+namespace hone::agent::slurm {
+namespace {
+
+// A rank on a GPU keeps one core busy launching kernels, and has another for its checkpoints and the agent.
+constexpr int cpus_per_gpu = 2;
+
+// sbatch reads these lines itself: it knows quotes and backslashes, and expands nothing.
+std::string directive(std::string_view option) {
+  if (std::ranges::any_of(option, [](unsigned char c) { return c < ' '; }))
+    throw Error(FailureClass::bad_config, fmt::format("sbatch cannot be given {}", excerpt(option)),
+                "leave out its control characters");
+  const size_t value_at = option.find('=') + 1;
+  const std::string_view value = option.substr(value_at);
+  if (value_at == 0 || shell_word(value) == value) return fmt::format("#SBATCH {}\n", option);
+  std::string quoted;
+  for (const char c : value) quoted += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
+  return fmt::format("#SBATCH {}\"{}\"\n", option.substr(0, value_at), quoted);
+}
+
+// In the name of a job's output, % starts a pattern, and a backslash is dropped.
+std::string literal_file_name(const std::filesystem::path& path) {
+  if (path.native().find('\\') != std::string::npos)
+    throw Error(FailureClass::bad_config, fmt::format("Slurm cannot write to {}", excerpt(path.native())),
+                "choose a folder with no backslash in its path");
+  std::string name;
+  for (const char c : path.native()) name.append(c == '%' ? 2 : 1, c);
+  return name;
+}
+
+// Time to finish a step, save and upload, but not so much that a short limit is wasted.
+int64_t warning_seconds(const SlurmSpec& slurm) {
+  const int64_t limit = slurm.time ? time_limit_seconds(*slurm.time).value_or(0) : 0;
+  return limit == 0 ? 180 : std::clamp<int64_t>(limit / 10, 10, 300);
+}
+
+std::vector<std::string> options_of(const Script& script) {
+  const wire::Booking& booking = script.booking;
+  const SlurmSpec& slurm = booking.slurm;
+  const auto is_given = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::any_of(
+        names, [&](std::string_view name) { return std::ranges::count(slurm.extra_args, name, option_name) > 0; });
+  };
+  std::vector<std::string> options{"--job-name=" + script.job_name, fmt::format("--nodes={}", slurm.nodes),
+                                   "--ntasks-per-node=1"};
+  const int devices = booking.devices / slurm.nodes;
+  const bool on_gpus = booking.accelerator != "cpu";
+  if (on_gpus && !is_given({"gres", "gpus", "gpus-per-node", "gpus-per-task"}))
+    options.push_back(fmt::format("--gres=gpu:{}", devices));
+  if (!is_given({"cpus-per-task", "cpus-per-gpu"}))
+    options.push_back(fmt::format("--cpus-per-task={}", devices * (on_gpus ? cpus_per_gpu : 1)));
+  for (const auto& [name, value] : {std::pair{"partition", slurm.partition},
+                                    {"account", slurm.account},
+                                    {"qos", slurm.qos},
+                                    {"time", slurm.time},
+                                    {"constraint", slurm.constraint}}) {
+    if (value) options.push_back(fmt::format("--{}={}", name, *value));
+  }
+  if (!is_given({"signal"})) options.push_back(fmt::format("--signal=USR1@{}", warning_seconds(slurm)));
+  if (!is_given({"no-requeue"})) options.emplace_back("--requeue");
+  options.insert(options.end(), {"--output=" + literal_file_name(script.log), "--open-mode=append"});
+
+  std::vector<std::string> excluded = booking.excluded_nodes;
+  for (const std::string& argument : slurm.extra_args) {
+    // A second --exclude would replace the first.
+    const bool names_nodes = argument.starts_with("--exclude=");
+    names_nodes ? excluded.push_back(argument.substr(argument.find('=') + 1)) : options.push_back(argument);
+  }
+  if (!excluded.empty()) options.push_back(fmt::format("--exclude={}", fmt::join(excluded, ",")));
+  return options;
+}
+
+}  // namespace
+
+std::string write_script(const Script& script) {
+  std::string text = "#!/bin/bash\n";
+  for (const std::string& option : options_of(script)) text += directive(option);
+  text += '\n';
+  for (const std::string& line : script.comment) text += fmt::format("# {}\n", line);
+  text +=
+      "\nif [[ -n $SLURM_CPUS_PER_TASK ]]; then\n"
+      "  # srun of Slurm 22.05 does not inherit this from sbatch.\n"
+      "  export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK\n"
+      "  export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}\n"
+      "fi\n";
+  for (const std::string& variable : script.variables) text += fmt::format("export {}\n", shell_word(variable));
+  text += "exec srun";
+  for (const auto* words : {&script.srun_options, &script.command}) {
+    for (const std::string& word : *words) text += ' ' + shell_word(word);
+  }
+  return text + '\n';
+}
+
+}  // namespace hone::agent::slurm
