@@ -17,6 +17,9 @@ add_subdirectory(worker/trainer)
 add_subdirectory(web)
 add_subdirectory(cli)
 
+include(cmake/install.cmake)
+include(cmake/package.cmake)
+
 if(HONE_TESTS)
   enable_testing()
   add_subdirectory(tests)
