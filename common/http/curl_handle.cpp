@@ -1,6 +1,7 @@
 #include "common/http/curl_handle.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "common/environment.hpp"
 #include "common/waiting.hpp"
@@ -14,6 +15,15 @@ CURL* new_handle() {
   CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
   if (handle == nullptr) throw Error(FailureClass::environment, "libcurl cannot start", "check its installation");
   return handle;
+}
+
+// The tarball's libcurl knows only where Debian keeps its authorities.
+const char* other_distributions_authorities() {
+  if (::access("/etc/ssl/certs/ca-certificates.crt", R_OK) == 0) return nullptr;
+  for (const char* file : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (::access(file, R_OK) == 0) return file;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -52,6 +62,7 @@ CurlHandle::CurlHandle(Request request) : request_(std::move(request)), handle_(
   set(CURLOPT_XFERINFOFUNCTION, on_progress);
   set(CURLOPT_XFERINFODATA, this);
   if (request_.bypass_proxy) set(CURLOPT_NOPROXY, "*");
+  if (const char* file = other_distributions_authorities()) set(CURLOPT_CAINFO, file);
   // libcurl reads the proxy variables itself, but none of these. The last one that is set wins.
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
     if (const auto bundle = variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
