@@ -278,3 +278,13 @@ def test_every_page_fits_a_phone_in_the_dark_and_names_its_controls(server, tab)
     tab.press("Light theme")
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "light")
+
+
+def test_a_slurm_job_shows_its_id_its_state_and_why_it_waits(slurm, tab, server):
+    blocker = slurm.occupy("low")
+    job = server.submit(ENDLESS | {"resources.slurm": {}})
+    tab.sign_in().open(f"/jobs/{job}")
+    line = tab.page.get_by_role("region", name="Slurm")
+    expect(line).to_contain_text(re.compile(rf"Slurm job {int(blocker) + 1}\s*PENDING\s*Resources.*by the server"))
+    slurm.run("scancel", blocker)
+    expect(line).to_contain_text(re.compile(r"RUNNING\s*on n1"))

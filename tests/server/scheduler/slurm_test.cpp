@@ -1,0 +1,121 @@
+// The server's side of Slurm, in the orders of events that a real cluster rarely shows.
+
+#include "tests/server/scheduler/bench.hpp"
+
+namespace hone::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A two-node job that has passed preflight, and that Slurm has started as job 7.
+struct Allocated : Bench {
+  Allocated() : agent(connect_agent()), id(submit("resources: {slurm: {nodes: 2}}\nrecovery: {max_restarts: 1}")) {
+    report(agent, {piped::Checked{{.total_steps = 10}}});
+    tag = order().tag;
+    sight({.slurm_id = "7", .state = "RUNNING"});
+  }
+
+  LinkId connect_agent() { return connect({.builtin = true, .submitter = wire::Submitter{"hone", "login"}}); }
+  wire::Order order() { return inbox(agent).orders.at(0); }
+
+  void sight(wire::Sighting sighting) {
+    sighting.tag = order().tag;
+    send(agent, wire::Sightings{{sighting}});
+  }
+
+  LinkId seat(int index, int restarts = 0, const std::string& slurm_id = "7") {
+    const std::string node = "n" + std::to_string(index);
+    return connect({.name = node,
+                    .instance = std::to_string(restarts),
+                    .devices = {Device{}},
+                    .seat = wire::Seat{slurm_id, restarts, node, index}},
+                   {tag, Role::allocation});
+  }
+
+  LinkId agent;
+  std::string id;
+  std::string tag;
+};
+
+TEST_CASE_FIXTURE(Allocated, "an allocation's workers get their job once all are there, and never another") {
+  const LinkId second = seat(1);
+  CHECK(inbox(second).assignments.empty());
+  const std::string other = submit();
+  report(agent, {piped::Checked{}});
+  const LinkId first = seat(0);
+  CHECK(inbox(first).assignments.at(0).first_rank == 0);
+  CHECK(inbox(second).assignments.at(0).job == id);
+
+  cancel(id);
+  CHECK(order().cancel);
+  CHECK(inbox(first).assignments.empty());
+  CHECK(job(other).status == Status::queued);
+}
+
+TEST_CASE_FIXTURE(Allocated, "no token can stand in for another") {
+  const wire::Seat place{"7", 0, "n0", 0};
+  CHECK(inbox(connect({.name = "n0", .devices = {Device{}}, .seat = place})).refused);
+  CHECK(inbox(connect({.name = "n0", .devices = {Device{}}}, {tag, Role::allocation})).refused);
+  CHECK(inbox(connect({.builtin = true, .seat = place}, {tag, Role::allocation})).refused);
+  CHECK(inbox(connect({.name = "n0", .devices = {Device{}}}, {"ana", Role::member})).refused);
+  CHECK(inbox(seat(0, 0, "8")).dismissed);
+
+  const LinkId stranger = connect({.name = "login", .submitter = wire::Submitter{}}, {"ana", Role::member});
+  send(stranger, wire::Sightings{{{.tag = tag, .state = "CANCELLED", .ended = true}}});
+  CHECK(job(id).status == Status::queued);
+  submit("resources: {slurm: {}}");
+  CHECK(inbox(stranger).assignments.empty());
+  CHECK(inbox(stranger).orders.empty());
+}
+
+TEST_CASE_FIXTURE(Allocated, "workers that outlive a requeue are dismissed, and Slurm alone restarts the job") {
+  const std::array old{seat(0), seat(1)};
+  for (const LinkId link : old) report(link, {stepped(1)});
+  const LinkId again = seat(0, 1);
+  CHECK(inbox(old[1]).dismissed);
+  CHECK(inbox(seat(1, 0)).dismissed);
+  const LinkId partner = seat(1, 1);
+  wait(60s, {agent, again, partner});
+  CHECK(inbox(again).assignments.at(0).attempt == 2);
+  CHECK(inbox(agent).orders.size() == 1);
+  CHECK(order().tag == tag);
+  CHECK(!order().cancel);
+}
+
+TEST_CASE_FIXTURE(Allocated, "neither a restart, a silent Slurm nor an absent agent makes a second order") {
+  sight({.state = wire::unknown_state, .reason = "no controller"});
+  wait(900s, {agent});
+  CHECK(job(id).reason == "Waiting for Slurm to answer (no controller).");
+  restart_server();
+  wait(900s);
+  agent = connect_agent();
+  CHECK(inbox(agent).orders.size() == 1);
+  CHECK(order().tag == tag);
+  CHECK(order().slurm_id == "7");
+  CHECK(!order().cancel);
+}
+
+TEST_CASE_FIXTURE(Allocated, "allocations that end with nothing gained are submitted again, but not for ever") {
+  const wire::Sighting timed_out{
+      .slurm_id = "7", .state = "TIMEOUT", .ended = true, .failure = Failure{FailureClass::worker_lost, "too short"}};
+  sight(timed_out);
+  wait(60s, {agent});
+  CHECK(order().tag != tag);
+  CHECK(inbox(seat(0)).dismissed);
+  sight(timed_out);
+  CHECK(job(id).status == Status::failed);
+  CHECK(inbox(agent).orders.empty());
+}
+
+TEST_CASE_FIXTURE(Allocated, "an allocation that stays short of a worker is given back before another is asked for") {
+  const LinkId alone = seat(0);
+  wait(660s, {agent, alone});
+  CHECK(inbox(agent).orders.size() == 1);
+  CHECK(order().cancel);
+  sight({.slurm_id = "7", .state = "CANCELLED", .ended = true});
+  CHECK(order().tag != tag);
+  CHECK(job(id).status == Status::queued);
+}
+
+}  // namespace
+}  // namespace hone::server

@@ -1,0 +1,63 @@
+#include <fmt/format.h>
+
+#include <random>
+
+#include "tests/support/support.hpp"
+#include "worker/agent/slurm/client.hpp"
+#include "worker/agent/slurm/script.hpp"
+
+namespace hone::agent::slurm {
+namespace {
+
+TEST_CASE("squeue's lines are read whole, and one that is not understood is never taken for no job") {
+  const std::vector<Listed> jobs = read_listing(
+      "7|a|PENDING|0|2||ReqNodeNotAvail, UnavailableNodes:n[1-2] | more\n"
+      "8|b|FAILED|768|0|n1|None\n"
+      "9|c|SOMETHING_NEW|9|0|n[1-2]|\n");
+  REQUIRE(jobs.size() == 3);
+  CHECK(jobs[0].reason == "ReqNodeNotAvail, UnavailableNodes:n[1-2] | more");
+  CHECK(jobs[0].restarts == 2);
+  CHECK(jobs[1].exit.code == 3);
+  CHECK(jobs[1].reason.empty());
+  CHECK(jobs[1].has_ended());
+  CHECK(jobs[2].exit.signal == 9);
+  CHECK(!jobs[2].has_ended());
+  CHECK_THROWS_AS(read_listing("7|a|PEND"), Error);
+  CHECK_THROWS_AS(read_listing("slurm_load_jobs error: Socket timed out\n"), Error);
+}
+
+TEST_CASE("the shell hands srun every word as it was given") {
+  const testing::TempFolder folder;
+  write_file_atomically(folder.path() / "srun", "#!/bin/sh\nprintf '%s|' \"$WORD\" \"$@\" >\"${0%/*}/words\"\n", 0700);
+  std::mt19937 random(1);
+  const std::string_view letters = "a \t\n'\"\\$`()*?;&<>#~!{}[]=%-";
+  const auto word = [&] {
+    std::string text(random() % 8, ' ');
+    for (char& c : text) c = letters[random() % letters.size()];
+    return text;
+  };
+  for (int round = 0; round < 40; ++round) {
+    const std::vector<std::string> words{word(), word(), word(), word()};
+    write_file_atomically(folder.path() / "script",
+                          write_script({.job_name = "name",
+                                        .log = "log",
+                                        .variables = {"WORD=" + words[0], "PATH=" + folder.path().string()},
+                                        .command = {words.begin() + 1, words.end()}}));
+    Subprocess shell({.program = "/bin/bash", .arguments = {folder.path() / "script"}});
+    REQUIRE(shell.wait(std::chrono::minutes(1)).value().code == 0);
+    CHECK(read_file(folder.path() / "words") == fmt::format("{}|", fmt::join(words, "|")));
+  }
+}
+
+TEST_CASE("a spec's own options replace hone's guesses, and its excluded nodes join the faulty ones") {
+  const std::string script = write_script(
+      {.booking = {{.extra_args = {"--gpus-per-node=a100:2", "--exclude=n1", "--no-requeue"}}, "cuda", 2, {"n7"}},
+       .log = "/logs/50%j"});
+  for (const char* line : {"--exclude=n7,n1\n", "--output=/logs/50%%j\n", "--cpus-per-task=4\n"})
+    CHECK_MESSAGE(script.find(line) != std::string::npos, script);
+  for (const char* line : {"--gres", "--requeue"}) CHECK(script.find(line) == std::string::npos);
+  CHECK_THROWS_AS(write_script({.log = "a\nb"}), Error);
+}
+
+}  // namespace
+}  // namespace hone::agent::slurm
