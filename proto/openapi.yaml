@@ -1343,7 +1343,7 @@ components:
             min_devices: {"anyOf":[{"type":"integer","minimum":1,"maximum":1024},{"const":null}],"default":null,"description":"Lets a job that has started resume on as few as this, when no more are free."}
             sharding: {"enum":["none","zero2","zero3"],"default":"none","description":"What is split between devices: `zero2` splits gradients and optimizer state, and `zero3` the frozen layers too."}
             priority: {"type":"integer","minimum":-1000,"maximum":1000,"default":0,"description":"Higher leaves the queue first."}
-            slurm: {"const":null,"default":null,"description":"Options for sbatch."}
+            slurm: {"anyOf":[{"type":"object"},{"const":null}],"default":null,"description":"Runs the job through Slurm: any of `partition`, `account`, `qos`, `time`, `nodes`, `constraint` and `extra_args`."}
         recovery:
           type: "object"
           additionalProperties: false

@@ -24,8 +24,9 @@ JobRow continue_training(Store& store, const JobRow& job, const Json& spec, bool
   if (!earlier->client || !earlier->client->output)
     throw Problem(409, "idempotency_conflict", "this Idempotency-Key made " + earlier->id, "use a new key",
                   "Idempotency-Key");
-  // A job that was cancelled while it waited in Slurm's queue stays so, and its client learns of it.
-  if (earlier->status == Status::succeeded || (earlier->status == Status::cancelled && !is_requeue)) {
+  // Slurm may requeue a job just as it finishes. One that was cancelled while it waited stays so, and is told.
+  const bool is_over = earlier->status == Status::succeeded || earlier->status == Status::cancelled;
+  if (is_over && !(is_requeue && store.spec(earlier->id) == spec)) {
     earlier->idempotency_key.reset();
     store.save(*earlier);
     return Lifecycle(store, now).open_client_job(job, spec);

@@ -23,6 +23,7 @@ DISTURBANCES = {
     "preemption": ("preemption", {"partition": "low"}),
     "preemption with grace": ("preemption", {"partition": "grace"}),
     "node down": ("node down", {}),
+    "node crash": ("node crash", {}),
     "time limit": ("time limit", {"time": 1}),
 }
 
@@ -77,15 +78,14 @@ class Cluster:
 
         return wait_until(check, f"Slurm job {slurm_id} is {states}", period=0.2, seconds=seconds)
 
-    def processes(self, program):
+    def processes(self, program, node=None):
         """The ids of this cluster's processes that run this program."""
-        mark = f"SLURM_CONF={self.env['SLURM_CONF']}".encode()
+        marks = {f"SLURM_CONF={self.env['SLURM_CONF']}", *([f"SLURMD_NODENAME={node}"] if node else [])}
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if (folder / "exe").readlink().name == program and mark in (folder / "environ").read_bytes().split(
-                    b"\0"
-                ):
+                variables = (folder / "environ").read_text(errors="replace").split("\0")
+                if (folder / "exe").readlink().name == program and marks <= set(variables):
                     found.append(int(folder.name))
         return found
 
@@ -106,6 +106,14 @@ class Cluster:
         """Takes both nodes whole, preempting what it can, until it is cancelled."""
         return self.run("sbatch", "--parsable", "-p", partition, "-N2", "--exclusive", "--wrap", "sleep 600")
 
+    def crash(self, node):
+        """Kills all that runs there, as a power cut would. The controller finds out by itself."""
+        tasks = self.processes("hone", node)
+        steps = [int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1]) for pid in tasks]
+        daemon = int((self.folder / f"{node}.pid").read_text())
+        for pid in (daemon, *steps, *self.processes("hone-trainer", node), *tasks):
+            os.kill(pid, signal.SIGKILL)
+
     def disturb(self, how, slurm_id, log):
         """Does that to a job that is training, and returns once Slurm has room for it again."""
         warnings = log.read_text().count("stopping;")
@@ -113,10 +121,15 @@ class Cluster:
             if how == "node down":
                 self.run("scontrol", "update", "nodename=n2", "state=down", "reason=test")
             intruder = self.occupy() if how == "preemption" else None
-            wait_until(lambda: log.read_text().count("stopping;") > warnings, "hone is told to stop")
+            if how == "node crash":
+                self.crash("n2")
+            else:
+                wait_until(lambda: log.read_text().count("stopping;") > warnings, "hone is told to stop")
         wait_until(lambda: self.jobs()[slurm_id]["requeues"] != "0", "the job is requeued", period=0.2)
-        if how == "node down":
-            self.run("scontrol", "update", "nodename=n2", "state=resume")
+        if how == "node crash":
+            self.run("slurmd", "-N", "n2", env={"LOCAL_SLURM_DAEMON": str(self.folder)})
+        if how == "node down":  # It may have come back already, which scontrol takes for an error.
+            self.run("sh", "-c", "scontrol update nodename=n2 state=resume || ! sinfo -h -R | grep n2")
         if intruder:
             self.wait_for(intruder, "RUNNING")
             self.run("scancel", intruder)

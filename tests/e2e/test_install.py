@@ -56,9 +56,9 @@ def assert_belong_to(libraries, packages):
     assert {name for owner, name in owned if owner in packages} == set(libraries)
 
 
-def assert_does_the_main_job(user, prefix):
+def assert_does_the_main_job(user, prefix, *options):
     user.program = prefix / "bin/hone"
-    server = user.start("up", "--listen", "127.0.0.1:0", "--allow-path", user.model)
+    server = user.start("up", "--listen", "127.0.0.1:0", "--allow-path", user.model, *options)
     server.until(lambda: server.stdout.endswith("\n"), "the server prints its address")
 
     job = user.run("submit", user.spec_file({"resources.accelerator": "auto"})).stdout.strip()
@@ -122,7 +122,7 @@ def test_the_deb_installs_trains_upgrades_and_purges(machine, tiny_model):
 
     user = machine.user("hone", tiny_model)
     user.env["HOME"] = "/var/lib/hone"
-    assert_does_the_main_job(user, Path("/usr"))
+    assert_does_the_main_job(user, Path("/usr"), "--config", "/etc/hone/server.yaml")
 
     settings = [machine.root / "etc/hone" / name for name in ("server.yaml", "worker.yaml")]
     for file in settings:

@@ -40,13 +40,13 @@ def test_a_flag_overrides_a_variable_which_overrides_the_file(hone):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("listne: 127.0.0.1:0", "use listen"),
+        ("listne: 127.0.0.1:0", "Use listen"),
         ("token: secret", "only from the variable HONE_TOKEN"),
-        ("devices: 2", "the keys for this command are"),
+        ("devices: 2", "The keys for this command are"),
         ("worker-timeout: soon", "worker-timeout"),
         ("no-slurm: perhaps", "no-slurm"),
-        ("listen: [a, b]", "give one value"),
-        ("allow-path: {a: b}", "give a list"),
+        ("listen: [a, b]", "Give one value"),
+        ("allow-path: {a: b}", "Give a list"),
         ("- listen", "not a mapping"),
         ("listen: 'open", "line 1"),
     ],
@@ -125,7 +125,7 @@ def test_unusable_certificates_are_explained(hone, tls):
     certificate, key = tls.files[1::2]
     subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", hone.folder / "other"], check=True)
     for files, complaint in (
-        (["--tls-certificate", certificate], "give both"),
+        (["--tls-certificate", certificate], "Give both"),
         (["--tls-certificate", key, "--tls-key", key], "holds no usable certificate"),
         (["--tls-certificate", certificate, "--tls-key", "other"], "is not the key of"),
         (["--tls-certificate", certificate, "--tls-key", "missing"], "missing"),

@@ -78,6 +78,16 @@ def test_a_requeue_avoids_a_node_whose_gpus_do_not_work(hone, slurm):
     assert failures(hone) == [("hardware_fault", "quarantine")]
 
 
+@pytest.mark.usefixtures("emulated")
+def test_a_missing_library_blames_no_node(hone, slurm):
+    trainer = hone.folder / "bin/hone-trainer-cuda"
+    trainer.unlink()
+    trainer.write_text('#!/bin/sh\necho "$0: error while loading shared libraries: libcudnn.so.9" >&2\nexit 127\n')
+    trainer.chmod(0o755)
+    assert slurm.wait_for(submit(hone, slurm, {"resources.accelerator": "auto"}), "FAILED")["requeues"] == "0"
+    assert "libcudnn.so.9" in (hone.folder / "job-output.log").read_text()
+
+
 def test_nodes_with_no_way_to_the_hub_use_what_was_fetched(hone, slurm, tiny_model):
     hub = MockHub()
     hub.publish({path.name: path.read_bytes() for path in tiny_model.iterdir()})

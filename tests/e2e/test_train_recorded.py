@@ -16,11 +16,14 @@ def test_a_run_that_is_stopped_and_run_again_is_one_job(hone, api, reference_run
     first.wait(75)
     assert api.job(only_job(api))["status"] == "paused"
 
-    for _ in range(2):  # The second finds nothing to do.
-        hone.run("train", hone.spec_file(LONG), "--output", "out", env=api.client_env)
-        done = api.job(only_job(api))
-        assert (done["status"], done["slurm"]) == ("succeeded", None)
-        assert losses(api.items(done["id"], "metrics")) == losses(read_metrics(reference_run))
+    hone.run("train", hone.spec_file(LONG), "--output", "out", env=api.client_env)
+    done = api.job(only_job(api))
+    assert (done["status"], done["slurm"]) == ("succeeded", None)
+    assert losses(api.items(done["id"], "metrics")) == losses(read_metrics(reference_run))
+
+    hone.run("train", hone.spec_file(LONG | {"train.steps": 410}), "--output", "out", env=api.client_env)
+    jobs = api.get("/v1/jobs").json["data"]  # A job that has succeeded stays as it was.
+    assert [(job["status"], job["step"]) for job in jobs] == [("succeeded", 410), ("succeeded", 400)]
 
 
 def test_training_needs_neither_the_server_nor_a_token(hone, server, reference_run):

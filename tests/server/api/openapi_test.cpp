@@ -73,7 +73,7 @@ TEST_CASE_FIXTURE(ApiFixture, "a token opens only its role's routes") {
     testing::check_error([&] { ask(controller, path, token); }, FailureClass::bad_config, {cause});
   };
   check_refused("/v1/jobs", "working", "needs the role \"viewer\"");
-  check_refused("/v1/worker/socket", "membership", "needs the role \"worker\"");
+  check_refused("/v1/worker/socket", "viewing", "needs the role \"worker\"");
   check_refused("/v1/jobs", sha256("viewing"), "does not know this token");
 }
 

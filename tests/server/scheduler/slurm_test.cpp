@@ -70,7 +70,7 @@ TEST_CASE_FIXTURE(Allocated, "no token can stand in for another") {
 
 TEST_CASE_FIXTURE(Allocated, "workers that outlive a requeue are dismissed, and Slurm alone restarts the job") {
   const std::array old{seat(0), seat(1)};
-  for (const LinkId link : old) report(link, {stepped(1)});
+  for (const LinkId link : old) report(link, {wire::Accepted{}});
   const LinkId again = seat(0, 1);
   CHECK(inbox(old[1]).dismissed);
   CHECK(inbox(seat(1, 0)).dismissed);

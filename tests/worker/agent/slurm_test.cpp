@@ -53,7 +53,7 @@ TEST_CASE("a spec's own options replace hone's guesses, and its excluded nodes j
   const std::string script = write_script(
       {.booking = {{.extra_args = {"--gpus-per-node=a100:2", "--exclude=n1", "--no-requeue"}}, "cuda", 2, {"n7"}},
        .log = "/logs/50%j"});
-  for (const char* line : {"--exclude=n7,n1\n", "--output=/logs/50%%j\n", "--cpus-per-task=4\n"})
+  for (const char* line : {"--exclude=n7,n1\n", "--output=\"/logs/50%%j\"\n", "--cpus-per-task=4\n"})
     CHECK_MESSAGE(script.find(line) != std::string::npos, script);
   for (const char* line : {"--gres", "--requeue"}) CHECK(script.find(line) == std::string::npos);
   CHECK_THROWS_AS(write_script({.log = "a\nb"}), Error);

@@ -19,8 +19,10 @@ Failure failure_of_script(const wire::Order& order, const AllocationFolder& fold
             fmt::format("Slurm's nodes must see {}; choose a shared folder with --slurm-dir",
                         folder.path().parent_path().string())};
   }
-  const auto error =
-      std::ranges::find_if(tail, [](const Evidence& line) { return line.text.find("error") != std::string::npos; });
+  // srun's own summary may overtake the line that says why.
+  const auto error = std::ranges::find_if(tail, [](const Evidence& line) {
+    return line.text.find("error") != std::string::npos && line.text.find("Exited with") == std::string::npos;
+  });
   return {FailureClass::environment,
           fmt::format("{} could not start its workers: {}", title, (error == tail.end() ? tail.back() : *error).text),
           "check that the nodes see hone and --slurm-dir at the same paths as the login node, and " + advice};

@@ -10,6 +10,7 @@
 #include "common/files.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/nvml.hpp"
+#include "worker/agent/runner.hpp"
 #include "worker/agent/slurm/client.hpp"
 
 namespace hone::agent::slurm {
@@ -40,11 +41,12 @@ std::string node_name() { return variable("SLURMD_NODENAME").value_or(host_name(
 std::vector<Device> find_allotted_devices(std::string_view accelerator, const std::stop_token& stop) {
   const bool has_gpus = slurm_number("SLURM_GPUS_ON_NODE") > 0 && (has_nvml() || nvml_trouble());
   if (accelerator == "cpu" || !has_gpus) return find_devices(accelerator, stop);
+  trainer_program("cuda");  // Like a library, it would be missing on every node.
   try {
     return probe("cuda", stop);
   } catch (const Error& error) {
-    // A missing library is missing on every node.
-    if (error.failure_class() == FailureClass::preempted || error.failure_class() == FailureClass::environment) throw;
+    const bool lacks_library = error.cause().find("error while loading shared libraries") != std::string::npos;
+    if (error.failure_class() == FailureClass::preempted || lacks_library) throw;
     throw Error(FailureClass::hardware_fault, "the GPUs that Slurm gave cannot be used: " + error.cause(), error.fix());
   }
 }
