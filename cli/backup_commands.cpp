@@ -21,6 +21,7 @@ int report_copy(const server::Copied& copied, const std::filesystem::path& folde
 
 int backup_command(const Options& options) {
   const std::filesystem::path backup = std::filesystem::absolute(options.backup);
+  spdlog::info("copying {}", data_dir(options).string());
   return report_copy(server::back_up(data_dir(options), backup), backup);
 }
 

@@ -34,7 +34,7 @@ fs::path data_dir(const Options& options) {
 http::ApiClient connect(const Options& options) {
   std::optional<std::string> url = options.server.empty() ? variable("HONE_SERVER") : options.server;
   std::optional<std::string> token = variable("HONE_TOKEN");
-  std::string pin;
+  fs::path pin_file;
   // A second worker on the server's machine has a folder of its own, and finds the server in the usual one.
   for (const fs::path& folder : {data_dir(options), data_dir({})}) {
     if (url && token && !url->starts_with("https:")) break;
@@ -42,7 +42,7 @@ http::ApiClient connect(const Options& options) {
     if (!local_url || (url && comparable_url(*url) != comparable_url(*local_url))) continue;
     url = local_url;
     if (!token) token = read_first_line(folder / server::token_file_name);
-    pin = read_first_line(folder / server::pin_file_name).value_or("");
+    pin_file = folder / server::pin_file_name;
     break;
   }
   if (!url) {
@@ -53,7 +53,7 @@ http::ApiClient connect(const Options& options) {
     throw Error(FailureClass::bad_config, fmt::format("there is no token for {}", http::origin(comparable_url(*url))),
                 "set HONE_TOKEN to what `hone token` prints on the server's machine");
   }
-  return {*url, *token, http::Route::as_configured, pin};
+  return {*url, *token, http::Route::as_configured, pin_file};
 }
 
 std::string item_path(std::string_view collection, const std::string& id, std::string_view rest) {

@@ -8,6 +8,7 @@
 #include "cli/signals.hpp"
 #include "common/environment.hpp"
 #include "common/files.hpp"
+#include "proto/messages/worker.hpp"
 #include "server/server.hpp"
 #include "web/pages.hpp"
 #include "worker/agent/hub/cache.hpp"
@@ -49,11 +50,11 @@ AllowedPaths allowed_paths(const Options& options) {
 }
 
 // `server_url` is for the nodes, in case the server advertises none.
-agent::slurm::DispatchOptions dispatch_options(const Options& options, std::string server_url, std::string pin) {
-  agent::slurm::Terms terms{std::move(server_url), std::move(pin)};
+agent::slurm::DispatchOptions dispatch_options(const Options& options, std::string server_url, fs::path pin_file) {
+  agent::slurm::Terms terms{std::move(server_url)};
   for (const std::string& root : options.allowed_paths) terms.allowed_paths.push_back(fs::absolute(root));
   for (const fs::path& secret : secret_paths(options)) terms.secret_paths.push_back(secret);
-  return {slurm_dir(options), program_path(), std::move(terms)};
+  return {slurm_dir(options), program_path(), std::move(pin_file), std::move(terms)};
 }
 
 // A server that listens on every address is known to other machines by its host's name.
@@ -78,7 +79,7 @@ agent::WorkerOptions builtin_options(const Options& options, const http::ApiClie
   builtin.folder = data_dir(options) / "preflight";
   builtin.builtin = true;
   if (!options.no_slurm && agent::slurm::is_installed())
-    builtin.dispatch = dispatch_options(options, url_for_others(options, server.url()), server.pin());
+    builtin.dispatch = dispatch_options(options, url_for_others(options, server.url()), server.pin_file());
   return builtin;
 }
 
@@ -87,8 +88,12 @@ agent::WorkerOptions submitter_options(const Options& options, const http::ApiCl
     throw Error(FailureClass::environment, "sbatch, squeue and scancel are not all on PATH",
                 "run this on a login node");
   agent::WorkerOptions submitter = worker_options(options, server, {});
+  if (options.name.empty()) {  // Not the host's, since people land on any of several login nodes.
+    submitter.name = user_name();
+    std::ranges::replace_if(submitter.name, [](char c) { return !wire::is_worker_name({&c, 1}); }, '_');
+  }
   submitter.folder = data_dir(options) / "submitter";
-  submitter.dispatch = dispatch_options(options, server.url(), server.pin());
+  submitter.dispatch = dispatch_options(options, server.url(), server.pin_file());
   return submitter;
 }
 
@@ -137,7 +142,8 @@ int serve(const Options& options, bool with_worker) {
                                .tls_key = options.tls_key,
                                .sbatch_options = options.sbatch_options,
                                .pages = web::pages()});
-  const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct, server.pin());
+  const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct,
+                               data_dir(options) / server::pin_file_name);
   agent::Worker preflight(builtin_options(options, client));
   std::vector agents{&preflight};
   std::optional<agent::Worker> worker;

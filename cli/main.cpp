@@ -41,21 +41,25 @@ class Grammar {
     }
     const bool is_daemon = action_ == up_command || action_ == server_command || action_ == worker_command;
     if (!options_.allocation.empty()) action_ = allocation_command;
-    if (is_daemon) fall_back(*app_.get_subcommands().front());
+    CLI::App& command = *app_.get_subcommands().front();
+    if (command.get_option_no_throw("--config") != nullptr)
+      fall_back(command, is_daemon ? command : *app_.get_subcommand("up"));
     start_logging(is_daemon);
     return action_(options_);
   }
 
  private:
   // Not CLI11's own, which would let the file win over a variable.
-  void fall_back(CLI::App& command) const {
+  // The file is one for `reader`, of whose options `command` may have only some.
+  void fall_back(CLI::App& command, const CLI::App& reader) const {
     std::vector<std::string> keys;
-    for (const CLI::Option* option : command.get_options()) {
+    for (const CLI::Option* option : reader.get_options()) {
       const std::string& key = option->get_lnames().front();
       if (key != "help" && key != "config" && key != "allocation") keys.push_back(key);
     }
     const ConfigFile file(options_.config.empty() ? variable("HONE_CONFIG").value_or("") : options_.config, keys);
     for (const std::string& key : keys) {
+      if (command.get_option_no_throw("--" + key) == nullptr) continue;
       CLI::Option& option = *command.get_option("--" + key);
       const std::string shape = option.get_type_name();
       const std::optional<Fallback> fallback =
@@ -146,6 +150,11 @@ class Grammar {
         ->type_name("FOLDER");
   }
 
+  void add_servers_folder(CLI::App& command) {
+    command.add_option("--config", options_.config, "The server's, for its data-dir")->type_name("FILE");
+    add_data_dir(command);
+  }
+
   void add_server_address(CLI::App& command) {
     command.add_option("--server", options_.server, "The server's URL [HONE_SERVER, or the one on this machine]");
   }
@@ -166,10 +175,10 @@ class Grammar {
   void add_backup_commands() {
     CLI::App& backup = add("backup", "Copy a server's database and files, also while it runs", backup_command);
     backup.add_option("FOLDER", options_.backup, "A new folder, or an earlier backup to bring up to date")->required();
-    add_data_dir(backup);
+    add_servers_folder(backup);
     CLI::App& restore = add("restore-backup", "Fill a new data folder from a backup", restore_backup_command);
     restore.add_option("FOLDER", options_.backup, "The backup")->required();
-    add_data_dir(restore);
+    add_servers_folder(restore);
   }
 
   void add_daemons() {
@@ -202,7 +211,7 @@ class Grammar {
                     "On a login node: offer no devices, and submit your jobs to Slurm as you");
     worker.add_option("--allocation", options_.allocation)->group("");  // For the scripts that such an agent writes.
     for (CLI::App* command : {&up, &worker}) {
-      command->add_option("--name", options_.name, "The worker's name [the host's]");
+      command->add_option("--name", options_.name, "The worker's name [the host's; with --slurm, yours]");
       command->add_option("--accelerator", options_.accelerator, "auto takes the GPUs if there are any")
           ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
       command->add_option("--devices", options_.devices, "Offer this many GPUs, or equal shares of the cores")
@@ -256,7 +265,7 @@ class Grammar {
         .add_option("--output", options_.output, "The folder for them [the job's id]");
     add_json(add_client("workers", "List workers and their devices", workers_command));
     add_client("dashboard", "Print a link that signs a browser in, once", dashboard_command);
-    add_data_dir(add("token", "Print the admin token of the server on this machine", token_command));
+    add_servers_folder(add("token", "Print the admin token of the server on this machine", token_command));
   }
 
   void add_job_changes() {

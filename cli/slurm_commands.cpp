@@ -53,7 +53,7 @@ std::optional<wire::Dismissed> serve_allocation(const slurm::AllocationFolder& f
   const slurm::Terms terms = folder.terms();
   try {
     return agent::Worker(
-               {.server = http::ApiClient(terms.server_url, folder.token(), http::Route::direct, terms.server_pin),
+               {.server = http::ApiClient(terms.server_url, folder.token(), http::Route::direct, terms.pin_file),
                 .name = seat.node,
                 .devices = sound_devices(terms, stop),
                 .allowed = AllowedPaths(std::vector<fs::path>(terms.allowed_paths.begin(), terms.allowed_paths.end()),
@@ -79,7 +79,11 @@ int work_in_allocation(const slurm::AllocationFolder& folder, const wire::Seat& 
     return dismissal->failed ? exit_failed : exit_done;
   }
   if (!requeuer) return exit_done;  // Or srun would kill node 0 as it saves.
-  if (requeuer->should_resume(signals.number())) requeuer->requeue();
+  // If another node's worker has failed, the allocation must end, for the server to learn why and to count it.
+  if (folder.last_word()) return exit_failed;
+  const slurm::Requeuer::Stop stop = requeuer->explain_stop(signals.number());
+  if (stop == slurm::Requeuer::Stop::unexplained) return exit_failed;
+  if (stop == slurm::Requeuer::Stop::by_slurm) requeuer->requeue();
   return exit_stopped;
 }
 

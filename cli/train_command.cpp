@@ -105,7 +105,9 @@ class Training : private agent::Watcher {
     if (cancelled_) failure.cause = "the job was cancelled on the server, and " + failure.cause;
     failure.from_outside = true;
     try {
-      if (cancelled_ || !requeuer_ || !requeuer_->should_resume(signals_.number())) return {.failure = failure};
+      if (cancelled_ || !requeuer_ ||
+          requeuer_->explain_stop(signals_.number()) == agent::slurm::Requeuer::Stop::for_good)
+        return {.failure = failure};
     } catch (const Error& error) {
       return {.failure = Failure::from(error)};
     }
@@ -120,7 +122,7 @@ class Training : private agent::Watcher {
     const bool goes_on = verdict.action != Action::stop;
     print_error(verdict.failure.message());
     if (record_) record_->end(verdict, goes_on);
-    if (goes_on && requeuer_->requeue(faulty_node)) return exit_stopped;
+    if (goes_on && !cancelled_ && requeuer_->requeue(faulty_node)) return exit_stopped;
     if (goes_on && record_) record_->end({.failure = verdict.failure}, false);
     const int code = exit_code(verdict.failure.failure_class);
     // The first task speaks for the job, and srun may be set to kill it as soon as another has failed.

@@ -7,6 +7,17 @@
 #include "common/files.hpp"
 
 namespace hone {
+namespace {
+
+// Of a server, wherever somebody has put it.
+bool is_in_backup(fs::path path) {
+  for (std::error_code hidden; path.has_relative_path(); path = path.parent_path()) {
+    if (fs::exists(path / "backup.json", hidden) && fs::exists(path / "hone.db", hidden)) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 AllowedPaths::AllowedPaths(std::span<const fs::path> roots, std::span<const fs::path> secrets) {
   for (const fs::path& secret : secrets) {
@@ -35,7 +46,7 @@ fs::path AllowedPaths::resolve(const fs::path& path) const {
     throw Error(FailureClass::bad_config, fmt::format("{} is not under a folder that jobs may read", path.string()),
                 "start hone with --allow-path for the folder that really holds it, or upload a data file instead");
   }
-  if (std::ranges::any_of(secrets_, holds_it)) {
+  if (std::ranges::any_of(secrets_, holds_it) || is_in_backup(real)) {
     throw Error(FailureClass::bad_config, fmt::format("{} holds hone's secrets or other jobs' data", path.string()),
                 "name a file of your own, or an upload by its id");
   }

@@ -14,6 +14,7 @@ namespace hone::server {
 namespace {
 
 constexpr const char* database_name = "hone.db";
+constexpr const char* last_whole_name = "last-whole.db";
 constexpr size_t copy_piece_bytes = size_t{1} << 20;
 
 bool is_new_or_empty(const fs::path& folder) {
@@ -70,6 +71,17 @@ void commit_database(const fs::path& folder) {
   discard(folder / "staging");
 }
 
+// A server that has lost its folder starts afresh, and its first backup must not replace the one that would mend that.
+void require_same_server(const fs::path& data_dir, const fs::path& backup) {
+  const auto id_in = [](const fs::path& folder) {
+    return Store(folder, Database::Access::read).setting(server_id_setting);
+  };
+  if (!fs::exists(backup / database_name) || id_in(backup) == id_in(data_dir)) return;
+  throw Error(FailureClass::bad_config,
+              fmt::format("{} is the backup of another server than the one in {}", backup.string(), data_dir.string()),
+              "check --data-dir; restore that backup if this server has lost its data, or name a new folder");
+}
+
 // Their workers have moved on, and have forgotten the reports that the backup lacks.
 void end_attempts(const fs::path& data_dir) {
   Store store(data_dir, Database::Access::write);
@@ -98,12 +110,18 @@ Copied back_up(const fs::path& data_dir, const fs::path& backup) {
   if (!lock)
     throw Error(FailureClass::bad_config, fmt::format("another backup is writing to {}", backup.string()),
                 "wait for it");
+  require_same_server(data_dir, backup);
   const Instant started_at = wall_clock();
   std::set<std::string> hashes;
   Copied copied = copy_folder(data_dir, backup, hashes);
+  const bool is_whole = copied.lost.empty();
+  if (!is_whole && fs::exists(backup / database_name) && !fs::exists(backup / last_whole_name))
+    fs::copy_file(backup / database_name, backup / last_whole_name);
   commit_database(backup);
   File::create(backup / backup_file_name)
       .write(dump_json({{"format", 1}, {"version", HONE_VERSION}, {"created_at", unix_seconds(started_at)}}, 2) + '\n');
+  if (!is_whole) return copied;  // An older checkpoint may now be the only good one.
+  discard(backup / last_whole_name);
   const Blobs blobs(backup);
   const std::optional<Descriptor> unread = blobs.hold(false);  // By a restore.
   for (const std::string& hash : unread ? blobs.list() : std::vector<std::string>()) {

@@ -18,7 +18,7 @@ struct Copied {
 };
 
 // Takes one moment's state, whether or not a server is running. Into an earlier backup it copies only what is new, and
-// that one stays whole until this one is.
+// that one stays whole until this one is: while files are lost, its database is kept as last-whole.db, with its files.
 Copied back_up(const std::filesystem::path& data_dir, const std::filesystem::path& backup);
 
 // Into a new or empty folder. Jobs that were running will resume from their checkpoints in the backup.

@@ -82,6 +82,7 @@ struct Server::Parts {
     // Before any request, so that a token that was replaced is never honoured again.
     controller.write([&](Store& store, Instant /*now*/) {
       store.set_token({"admin", Role::admin}, admin_token);
+      if (store.setting(server_id_setting).empty()) store.set_setting(server_id_setting, random_hex(16));
       store.set_setting(advertised_url_setting, public_url);
       store.set_setting(sbatch_options_setting, dump_json(options.sbatch_options));
     });
@@ -123,14 +124,14 @@ struct Server::Parts {
 
 Server::Server(const Options& options) : parts_(std::make_unique<Parts>(options)) {
   const fs::path pin_file = options.data_dir / pin_file_name;
-  pin().empty() ? discard(pin_file) : write_file_atomically(pin_file, pin() + '\n');
+  const std::string pin = parts_->listener->pin();
+  pin.empty() ? discard(pin_file) : write_file_atomically(pin_file, pin + '\n');
   write_file_atomically(parts_->url_file, url() + '\n');
 }
 
 Server::~Server() = default;
 
 const std::string& Server::url() const { return parts_->listener->url(); }
-std::string Server::pin() const { return parts_->listener->pin(); }
 const std::string& Server::admin_token() const { return parts_->admin_token; }
 
 }  // namespace hone::server

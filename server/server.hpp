@@ -59,7 +59,6 @@ class Server {
 
   // With the port that was taken, and with loopback in place of a wildcard host.
   const std::string& url() const;
-  std::string pin() const;
   const std::string& admin_token() const;
 
  private:

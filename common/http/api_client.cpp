@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <fstream>
+
 #include "common/environment.hpp"
 #include "common/hash.hpp"
 #include "common/http/retry.hpp"
@@ -35,8 +37,8 @@ Error api_error(const Response& response) {
   }
 }
 
-ApiClient::ApiClient(std::string url, std::string token, Route route, std::string pin)
-    : url_(std::move(url)), token_(std::move(token)), pin_(std::move(pin)) {
+ApiClient::ApiClient(std::string url, std::string token, Route route, std::filesystem::path pin_file)
+    : url_(std::move(url)), token_(std::move(token)), pin_file_(std::move(pin_file)) {
   if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
   while (url_.ends_with('/')) url_.pop_back();
   direct_ = is_loopback(url_) || route == Route::direct;
@@ -44,12 +46,14 @@ ApiClient::ApiClient(std::string url, std::string token, Route route, std::strin
 
 // Clusters often set http_proxy with no exception for loopback.
 Request ApiClient::request(std::string method, std::string_view path) const {
+  std::string pin;
+  if (!pin_file_.empty()) std::ifstream(pin_file_) >> pin;
   return {.method = std::move(method),
           .url = url_ + std::string(path),
           .token = token_,
           .bypass_proxy = direct_,
           .authority_file = variable("HONE_CA_FILE").value_or(""),
-          .pin = pin_};
+          .pin = pin};
 }
 
 Json ApiClient::call(const Request& request, int tries) {

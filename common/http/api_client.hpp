@@ -19,10 +19,12 @@ enum class Route { as_configured, direct };  // Through the proxy that the envir
 class ApiClient {
  public:
   // `url` may lack "http://". Throws Error(bad_config) if it is no address.
-  ApiClient(std::string url, std::string token, Route route = Route::as_configured, std::string pin = {});
+  ApiClient(std::string url, std::string token, Route route = Route::as_configured,
+            std::filesystem::path pin_file = {});
 
   const std::string& url() const { return url_; }
-  const std::string& pin() const { return pin_; }  // See Request::pin.
+  // It holds Request::pin, if it exists, and is read for each request: the server may come back with a new key.
+  const std::filesystem::path& pin_file() const { return pin_file_; }
   Request request(std::string method, std::string_view path) const;
   Request posting(std::string_view path, const Json& body) const;
 
@@ -42,7 +44,7 @@ class ApiClient {
  private:
   std::string url_;
   std::string token_;
-  std::string pin_;
+  std::filesystem::path pin_file_;
   bool direct_ = false;
 };
 

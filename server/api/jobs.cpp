@@ -80,8 +80,8 @@ Json render_slurm(Store& store, const JobRow& job) {
   if (allocation) {
     submitted_by = allocation->submitter;
     submitted_by["agent"] = allocation->agent == builtin_worker ? "server" : "owner";
-    if (!allocation->finished_at &&
-        store.worker(allocation->agent).value_or(WorkerRow()).status != WorkerStatus::online) {
+    const WorkerRow agent = store.worker(allocation->agent).value_or(WorkerRow());
+    if (!allocation->finished_at && (agent.status != WorkerStatus::online || !allocation->is_tended_by(agent))) {
       seen.state = wire::unknown_state;
       seen.reason = "its agent is away";
     }

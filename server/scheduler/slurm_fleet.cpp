@@ -65,7 +65,7 @@ void Fleet::unseat(const std::string& tag, int restarts, const std::string& caus
 void Fleet::record(const Member& agent, const wire::Sightings& sightings, Instant now) {
   for (const wire::Sighting& sighting : sightings.sightings) {
     std::optional<AllocationRow> allocation = store_.open_allocation(sighting.tag);
-    if (!allocation || allocation->agent != agent.row.name) continue;
+    if (!allocation || !allocation->is_tended_by(agent.row)) continue;
     if (sighting.ended) {
       unseat(sighting.tag, std::numeric_limits<int>::max(),
              fmt::format("{} ended as {}", allocation->describe(), sighting.state), now);
@@ -91,7 +91,9 @@ void Fleet::review_allocations(Instant now) {
           outgoing_.push_back({*member.link, *allocation.dismissal});
       }
     }
-    orders[allocation.agent].orders.push_back(describe(allocation, seated[allocation.tag], now));
+    const auto agent = members_.find(allocation.agent);
+    if (agent != members_.end() && allocation.is_tended_by(agent->second.row))
+      orders[allocation.agent].orders.push_back(describe(allocation, seated[allocation.tag], now));
   }
   for (auto& [name, member] : members_) {
     if (!member.link || !member.row.submitter) continue;

@@ -102,7 +102,7 @@ Placement SlurmPlacer::place_attempt(const JobRow& job, const AllocationRow& all
 
 Wait SlurmPlacer::explain_wait(const AllocationRow& allocation, int64_t seated) const {
   const wire::Sighting& seen = allocation.seen;
-  const auto agent = std::ranges::find(agents_, allocation.agent, &WorkerRow::name);
+  const auto agent = std::ranges::find_if(agents_, [&](const WorkerRow* one) { return allocation.is_tended_by(*one); });
   if (agent == agents_.end() || (*agent)->status != WorkerStatus::online) {
     return needing_a_person(fmt::format("Waiting for {} to come back, since it alone can ask Slurm about this job.",
                                         describe_worker(allocation.agent)));
@@ -111,7 +111,12 @@ Wait SlurmPlacer::explain_wait(const AllocationRow& allocation, int64_t seated) 
     return {fmt::format("Waiting for Slurm to answer ({}).", seen.reason), "Slurm is silent"};
   if (allocation.dismissal) return {fmt::format("Waiting for {} to end, to submit another.", allocation.describe())};
   const std::string why = seen.reason.empty() ? "" : fmt::format(" ({})", seen.reason);
-  if (!seen.slurm_id) return {fmt::format("Being submitted to Slurm {}{}.", allocation.describe_submitter(), why)};
+  if (!seen.slurm_id) {
+    const bool is_put_off = !seen.reason.empty() && !seen.reason.starts_with("fetching ");
+    Wait wait{fmt::format("Being submitted to Slurm {}{}.", allocation.describe_submitter(), why)};
+    if (is_put_off) wait.stuck_on = "sbatch does not take it";
+    return wait;
+  }
   if (seen.state == "RUNNING") {
     return {fmt::format("Waiting for the workers of {} on {}: {} of {} are ready.", allocation.describe(), seen.nodes,
                         seated, allocation.booking.slurm.nodes)};

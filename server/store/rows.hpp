@@ -246,6 +246,10 @@ struct AllocationRow {
   Instant created_at;
   std::optional<Instant> finished_at;
 
+  // An agent sees only its own user's jobs in Slurm, and would take this one for gone.
+  bool is_tended_by(const WorkerRow& worker) const {
+    return worker.name == agent && worker.submitter && worker.submitter->user == submitter.user;
+  }
   // "Slurm job 12".
   std::string describe() const { return seen.slurm_id ? "Slurm job " + *seen.slurm_id : "its Slurm job"; }
   // "as alice on login1, by the server's agent".

@@ -100,6 +100,7 @@ struct Progress {
 
 // Settings that the server writes as it starts: --advertise-url, and --allow-sbatch-option as a JSON list.
 inline constexpr const char* advertised_url_setting = "advertised_url";
+inline constexpr const char* server_id_setting = "server_id";  // Random, and kept by backups and restores.
 inline constexpr const char* sbatch_options_setting = "sbatch_options";
 
 inline constexpr const char* result_folder = "adapter";

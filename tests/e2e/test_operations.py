@@ -35,6 +35,8 @@ def test_a_flag_overrides_a_variable_which_overrides_the_file(hone):
         assert server.url.startswith(f"http://{host}:")
         hone.run("submit", "--dry-run", hone.spec_file(), "--data-dir", file.parent / "state")
         server.stop()
+    assert hone.run("token", "--config", file).stdout == (file.parent / "state/admin-token").read_text()
+    assert str(file.parent / "state") in hone.run("backup", "backup", env={"HONE_CONFIG": str(file)}).stderr
 
 
 @pytest.mark.parametrize(
@@ -121,6 +123,18 @@ def test_a_server_with_another_key_is_not_told_the_token(hone, tls):
     assert "key" in hone.run("jobs", code=1).stderr
 
 
+def test_a_worker_on_the_servers_machine_follows_it_to_a_new_key(hone, tls):
+    server = start(hone, "server", "--listen", "127.0.0.1:0", *tls.files)
+    worker = hone.start("worker", "--accelerator", "cpu")
+    worker.until(lambda: "is connected" in worker.stderr, "the worker connects")
+    server.stop()
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=new -keyout key -out certificate"
+    subprocess.run(request.split(), cwd=hone.folder, check=True)
+    address = server.url.removeprefix("https://")
+    start(hone, "server", "--listen", address, "--tls-certificate", "certificate", "--tls-key", "key")
+    worker.until(lambda: "online" in hone.run("workers", "--json").stdout, "the worker is back")
+
+
 def test_unusable_certificates_are_explained(hone, tls):
     certificate, key = tls.files[1::2]
     subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", hone.folder / "other"], check=True)
@@ -196,3 +210,22 @@ def test_neither_command_overwrites_anything_and_damage_is_named(hone, server):
     blob.chmod(0o600)
     blob.write_text("rots")
     assert f"{sha256} is missing or damaged" in hone.run("restore-backup", "backup", "--data-dir", "new", code=1).stderr
+
+
+def test_a_good_backup_outlives_a_lost_data_folder_and_a_damaged_one(hone):
+    server = hone.server("--allow-path", hone.folder)
+    kept = server.upload("kept")
+    hone.run("backup", "backup")
+    spec = hone.spec({"data.train": str(hone.folder / "backup/admin-token")})
+    assert b"secrets" in server.request("POST", "/v1/jobs?dry_run=true", spec).body
+
+    start(hone, "server", "--listen", "127.0.0.1:0", "--data-dir", "fresh")
+    assert "another server" in hone.run("backup", "backup", "--data-dir", "fresh", code=2).stderr
+
+    server.request("DELETE", f"/v1/files/{kept}")
+    sha256 = server.get(f"/v1/files/{server.upload('newer')}").json["sha256"]
+    (server.data_dir / "blobs" / sha256).unlink()
+    for _ in range(2):
+        hone.run("backup", "backup", code=1)
+    (hone.folder / "backup/last-whole.db").replace(hone.folder / "backup/hone.db")
+    assert restore(hone).get(f"/v1/files/{kept}/content").body == b"kept"

@@ -1,6 +1,7 @@
 """`hone sbatch`, and `hone train` under a real Slurm's srun."""
 
 import json
+import signal
 
 import pytest
 from api_contract import hold_to_contract
@@ -57,6 +58,18 @@ def test_neither_a_cancelled_job_nor_one_that_failed_for_good_is_requeued(hone, 
         slurm.wait_for(submit(hone, slurm, DIVERGING | {"resources.slurm": {"nodes": 2}}), "FAILED")["requeues"] == "0"
     )
     assert failures(hone) == [("diverged", "stop")]
+
+
+def test_a_job_that_is_cancelled_while_it_waits_for_the_server_stays_so(hone, slurm):
+    server = hone.server()
+    slurm_id = submit(hone, slurm, ENDLESS, env=server.client_env)
+    train_past(hone, 3)
+    server.process.signal(signal.SIGSTOP)
+    slurm.run("scancel", "--signal=USR1", slurm_id)
+    wait_until(lambda: "Slurm stopped it" in (hone.folder / "job-output.log").read_text(), "it means to requeue")
+    slurm.run("scancel", slurm_id)
+    server.process.signal(signal.SIGCONT)
+    assert slurm.wait_for(slurm_id, "CANCELLED")["requeues"] == "0"
 
 
 def test_a_requeue_does_not_go_back_to_the_named_checkpoint_again(hone, slurm):

@@ -90,12 +90,12 @@ def test_pause_and_cancel_reach_slurm_and_its_scancel_pauses(hone, slurm, start)
     slurm.wait_for(first["id"], "CANCELLED")
     slurm.run("scancel", blocker)
 
-    for stop in (lambda: server.post(f"/v1/jobs/{job}/pause"), lambda: slurm.run("scancel", running["id"])):
+    for by_scancel in (False, True):
         step = server.job(job)["step"]
         server.post(f"/v1/jobs/{job}/resume")
         server.wait_for(job, "running", step + 3)
         running = slurm_of(server, job, state="RUNNING")
-        stop()
+        slurm.run("scancel", running["id"]) if by_scancel else server.post(f"/v1/jobs/{job}/pause")
         paused = server.wait_for(job, "paused")
         assert server.items(job, "checkpoints")[-1]["step"] == paused["step"] > step
         assert slurm.wait_for(running["id"], "CANCELLED")["requeues"] == "0"
@@ -267,6 +267,24 @@ def test_nodes_that_lack_hone_are_explained(hone, slurm, start):
     error = server.wait_for(server.submit(ONE_NODE), "failed")["error"]
     assert (error["class"], len(hone_jobs(slurm))) == ("environment", 1)
     assert "/not/installed/hone: No such file or directory" in error["cause"]
+
+
+@pytest.mark.usefixtures("emulated")
+@pytest.mark.parametrize(
+    ("fault", "failure"),
+    [("export EMULATED_WRONG=fp32", ("hardware_fault", "n2")), ("exit 3", ("worker_lost", socket.gethostname()))],
+)
+def test_a_failure_on_the_second_node_ends_the_allocation_and_is_counted(hone, slurm, start, fault, failure):
+    after_the_first = 'until grep -q "n1 is connected" "$4.log"; do sleep 0.1; done'
+    (hone.folder / "task").write_text(
+        f'if [[ $SLURMD_NODENAME == n2 ]]; then {after_the_first}; {fault}; fi\nexec "$@"'
+    )
+    wrap(hone, "srun", 'exec "$real" "$1" bash "$PWD/task" "${@:2}"')
+    server = start()
+    job = server.submit({"resources.slurm": {"nodes": 2}, "resources.accelerator": "cuda", "recovery.max_restarts": 0})
+    server.wait_for(job, "failed")
+    assert server.failures(job, "class", "worker") == [failure]
+    assert [(found["state"], found["requeues"]) for found in hone_jobs(slurm)] == [("FAILED", "0")]
 
 
 @pytest.mark.usefixtures("emulated")

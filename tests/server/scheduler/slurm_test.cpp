@@ -95,6 +95,17 @@ TEST_CASE_FIXTURE(Allocated, "neither a restart, a silent Slurm nor an absent ag
   CHECK(!order().cancel);
 }
 
+TEST_CASE_FIXTURE(Allocated, "an agent of another user, who cannot see the job in Slurm, is not asked about it") {
+  restart_server();
+  const LinkId other = connect({.builtin = true, .submitter = wire::Submitter{"somebody", "login"}});
+  send(other, wire::Sightings{{{.tag = tag, .state = wire::gone_state, .ended = true}}});
+  wait(60s, {other});
+  CHECK(inbox(other).orders.empty());
+  restart_server();
+  agent = connect({.builtin = true, .submitter = wire::Submitter{"hone", "another-login"}});
+  CHECK(order().tag == tag);
+}
+
 TEST_CASE_FIXTURE(Allocated, "allocations that end with nothing gained are submitted again, but not for ever") {
   const wire::Sighting timed_out{
       .slurm_id = "7", .state = "TIMEOUT", .ended = true, .failure = Failure{FailureClass::worker_lost, "too short"}};

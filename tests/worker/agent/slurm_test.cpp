@@ -3,7 +3,7 @@
 #include <random>
 
 #include "tests/support/support.hpp"
-#include "worker/agent/slurm/client.hpp"
+#include "worker/agent/slurm/ending.hpp"
 #include "worker/agent/slurm/script.hpp"
 
 namespace hone::agent::slurm {
@@ -11,12 +11,13 @@ namespace {
 
 TEST_CASE("squeue's lines are read whole, and one that is not understood is never taken for no job") {
   const std::vector<Listed> jobs = read_listing(
-      "7|a|PENDING|0|2||ReqNodeNotAvail, UnavailableNodes:n[1-2] | more\n"
-      "8|b|FAILED|768|0|n1|None\n"
-      "9|c|SOMETHING_NEW|9|0|n[1-2]|\n");
+      "7|a|PENDING|0|2||N/A|ReqNodeNotAvail, UnavailableNodes:n[1-2] | more\n"
+      "8|b|FAILED|768|0|n1|2026-12-25T05:24:00|None\n"
+      "9|c|SOMETHING_NEW|9|0|n[1-2]|None|\n");
   REQUIRE(jobs.size() == 3);
   CHECK(jobs[0].reason == "ReqNodeNotAvail, UnavailableNodes:n[1-2] | more");
   CHECK(jobs[0].restarts == 2);
+  CHECK((!jobs[0].in_grace_time && jobs[1].in_grace_time));
   CHECK(jobs[1].exit.code == 3);
   CHECK(jobs[1].reason.empty());
   CHECK(jobs[1].has_ended());
@@ -24,6 +25,20 @@ TEST_CASE("squeue's lines are read whole, and one that is not understood is neve
   CHECK(!jobs[2].has_ended());
   CHECK_THROWS_AS(read_listing("7|a|PEND"), Error);
   CHECK_THROWS_AS(read_listing("slurm_load_jobs error: Socket timed out\n"), Error);
+}
+
+TEST_CASE("of a job that Slurm has forgotten, the log tells whether somebody cancelled it") {
+  const testing::TempFolder place;
+  const AllocationFolder folder(place.path() / "tag");
+  const std::string preempted = "error: *** JOB 7 ON n1 CANCELLED AT 2026-12-25T05:24:00 DUE TO PREEMPTION ***\n";
+  const auto state_after = [&](const std::string& log) {
+    write_file_atomically(folder.log(), log);
+    wire::Sighting seen{.state = wire::gone_state};
+    explain_ending({}, folder, nullptr, seen);
+    return seen.state;
+  };
+  CHECK(state_after(preempted) == "gone");
+  CHECK(state_after(preempted + "error: *** JOB 7 ON n1 CANCELLED AT 2026-12-25T05:25:15 ***\n") == "CANCELLED");
 }
 
 TEST_CASE("the shell hands srun every word as it was given") {

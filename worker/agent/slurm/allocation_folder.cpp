@@ -23,7 +23,7 @@ bool is_teardown(std::string_view line) {
 
 }  // namespace
 
-HONE_DEFINE_JSON(Terms, server_url, server_pin, accelerator, devices, allowed_paths, secret_paths);
+HONE_DEFINE_JSON(Terms, server_url, pin_file, accelerator, devices, allowed_paths, secret_paths);
 HONE_DEFINE_JSON(LastWord, node, failure);
 
 std::string AllocationFolder::prepare() const {
@@ -68,6 +68,16 @@ std::vector<Evidence> AllocationFolder::log_tail() const {
     tail.push_back({number, line.substr(0, tail_line_bytes_max)});
   }
   return tail;
+}
+
+bool AllocationFolder::log_shows_scancel() const {
+  bool cancelled = false;
+  std::ifstream lines(log());
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find("*** JOB ") != std::string::npos && line.find(" CANCELLED AT ") != std::string::npos)
+      cancelled = line.find(" DUE TO ") == std::string::npos;
+  }
+  return cancelled;
 }
 
 }  // namespace hone::agent::slurm

@@ -2,6 +2,7 @@
 
 // What a submitting agent and the workers of one allocation share, on a file system that all of them see:
 //
+//   pin               the server's, if the agent knows it by one
 //   TAG.log           Slurm's output, which is kept
 //   TAG/              private, and removed when the allocation has ended
 //     token           the one secret, which is why it is in no script, command line or environment
@@ -22,7 +23,7 @@ namespace hone::agent::slurm {
 // How the workers are to run.
 struct Terms {
   std::string server_url;
-  std::string server_pin;  // See http::Request::pin.
+  std::string pin_file;  // See http::ApiClient.
   std::string accelerator;
   int devices = 1;  // On each node.
   std::vector<std::string> allowed_paths;
@@ -54,6 +55,8 @@ class AllocationFolder {
   std::optional<LastWord> last_word() const;
   // The log's last lines, without those that only say that Slurm ended the job.
   std::vector<Evidence> log_tail() const;
+  // Slurm forgets a job within minutes of its end, but has written there why it ended a running one.
+  bool log_shows_scancel() const;
 
  private:
   fs::path path_;

@@ -60,7 +60,8 @@ constexpr auto ended_states =
                                      "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"});
 
 // The reason comes last, since it may hold anything. Not --json: that reports a dead controller as an empty queue.
-constexpr const char* listing_format = "--Format=JobID:|,Name:|,State:|,exit_code:|,RestartCnt:|,NodeList:|,Reason:";
+constexpr const char* listing_format =
+    "--Format=JobID:|,Name:|,State:|,exit_code:|,RestartCnt:|,NodeList:|,PreemptTime:|,Reason:";
 
 Command command_for(const std::string& tool, std::vector<std::string> arguments) {
   // When Slurm ends a job it signals every process in it, also the scontrol that asked for that.
@@ -164,7 +165,8 @@ std::vector<Listed> read_listing(std::string_view text) {
     Listed& job = jobs.emplace_back();
     std::string status;
     std::string restarts;
-    for (std::string* field : {&job.id, &job.name, &job.state, &status, &restarts, &job.nodes})
+    std::string preempted_at;
+    for (std::string* field : {&job.id, &job.name, &job.state, &status, &restarts, &job.nodes, &preempted_at})
       std::getline(fields, *field, '|');
     // To skip the line would be to take its job for gone.
     if (fields.eof() || !is_job_id(job.id)) throw Error(FailureClass::network, "squeue printed " + excerpt(line));
@@ -173,6 +175,7 @@ std::vector<Listed> read_listing(std::string_view text) {
     const int wait_status = number_or_zero(status);
     job.exit = {.code = WEXITSTATUS(wait_status), .signal = WTERMSIG(wait_status)};
     job.restarts = number_or_zero(restarts);
+    job.in_grace_time = number_or_zero(preempted_at) > 0;  // A date, or else a word.
   }
   return jobs;
 }

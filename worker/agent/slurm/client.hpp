@@ -26,7 +26,8 @@ struct Listed {
   ExitStatus exit;  // Of the batch script.
   int restarts = 0;
   std::string nodes;
-  std::string reason;  // Empty for Slurm's "None".
+  bool in_grace_time = false;  // Slurm is preempting it.
+  std::string reason;          // Empty for Slurm's "None".
 
   // A state that this release does not know counts as alive, since submitting twice is the worse mistake.
   bool has_ended() const;

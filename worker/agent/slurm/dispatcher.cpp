@@ -32,6 +32,18 @@ const Listed* choose_job(const wire::Order& order, const wire::Sighting& seen, s
   return chosen;
 }
 
+// The job starts in another folder, where a relative path would mean something else.
+std::vector<std::string> job_variables() {
+  std::vector<std::string> variables{"HF_HUB_OFFLINE=1"};
+  for (const char* name : {"XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "SSL_CERT_FILE",
+                           "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "HONE_CA_FILE"}) {
+    const std::optional<std::string> path = variable(name);
+    if (path && expand_home(*path).is_relative())
+      variables.push_back(fmt::format("{}={}", name, fs::absolute(*path).string()));
+  }
+  return variables;
+}
+
 Error refusal(const Error& error, const wire::Booking& booking) {
   const bool asked_for_gpus_unbidden = booking.accelerator == "auto" && error.cause().find("gres") != std::string::npos;
   return {FailureClass::bad_config, error.cause(),
@@ -162,6 +174,7 @@ void Dispatcher::tend(const wire::Order& order, Errand& errand, std::span<const 
   for (const Listed& listed : jobs) {
     if (listed.name == order.tag && !listed.has_ended() && (order.cancel || &listed != job)) cancel(listed.id, stop);
   }
+  if (job != nullptr && !job->has_ended()) share_pin();
 }
 
 void Dispatcher::prepare(const wire::Order& order, Errand& errand, const std::stop_token& stop) {
@@ -215,13 +228,19 @@ bool Dispatcher::fetch(const wire::Order& order, Errand& errand) {
   return errand.has_model = true;
 }
 
+void Dispatcher::share_pin() const {
+  const fs::path copy = options_.folder / "pin";
+  if (!fs::exists(options_.pin_file)) return discard(copy);
+  const std::string pin = read_file(options_.pin_file);
+  if (!fs::exists(copy) || read_file(copy) != pin) write_file_atomically(copy, pin);
+}
+
 void Dispatcher::write_files(const wire::Order& order) const {
   const AllocationFolder folder = folder_of(order.tag);
   Terms terms = options_.terms;
-  if (!order.server_url.empty()) {
-    terms.server_url = order.server_url;
-    terms.server_pin.clear();  // A proxy may stand there.
-  }
+  if (!order.server_url.empty()) terms.server_url = order.server_url;
+  if (order.server_url.empty()) terms.pin_file = options_.folder / "pin";  // Otherwise a proxy may stand there.
+  share_pin();
   terms.accelerator = order.booking.accelerator;
   terms.devices = order.booking.devices / order.booking.slurm.nodes;
   folder.write(terms);
@@ -234,7 +253,7 @@ void Dispatcher::write_files(const wire::Order& order) const {
            .booking = booking,
            .log = folder.log(),
            .comment = {"Starts a worker on each node. They take their job from hone's server, and requeue themselves."},
-           .variables = {"HF_HUB_OFFLINE=1"},
+           .variables = job_variables(),
            .srun_options = {"--kill-on-bad-exit=1"},
            .command = {options_.program, "worker", "--allocation", folder.path()}}));
 }

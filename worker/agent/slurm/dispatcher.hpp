@@ -14,9 +14,10 @@
 namespace hone::agent::slurm {
 
 struct DispatchOptions {
-  fs::path folder;   // Which the nodes see too, under the same path.
-  fs::path program;  // Likewise.
-  Terms terms;       // The paths; and the server's address, for when it advertises none.
+  fs::path folder;    // Which the nodes see too, under the same path.
+  fs::path program;   // Likewise.
+  fs::path pin_file;  // Copied for the nodes.
+  Terms terms;        // The paths; and the server's address, for when it advertises none.
 };
 
 // Carries out a server's orders, as proto/messages/slurm.hpp describes, on a thread of its own. It keeps nothing that a
@@ -52,6 +53,7 @@ class Dispatcher {
   void prepare(const wire::Order& order, Errand& errand, const std::stop_token& stop);
   bool fetch(const wire::Order& order, Errand& errand);
   void write_files(const wire::Order& order) const;
+  void share_pin() const;
   bool publish();
   void hurry();
   AllocationFolder folder_of(const std::string& tag) const;

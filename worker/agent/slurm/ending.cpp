@@ -12,17 +12,20 @@ Failure failure_of_script(const wire::Order& order, const AllocationFolder& fold
   const std::string advice = "read " + folder.log().string();
   if (exit.code == exit_stopped)
     return {FailureClass::preempted, title + " was stopped, and could not be requeued", advice};
-  if (order.was_reached) return {FailureClass::worker_lost, fmt::format("{} {}", title, exit.describe()), advice};
   const std::vector<Evidence> tail = folder.log_tail();
+  // srun's own summary may overtake the line that says why.
+  const auto error = std::ranges::find_if(tail, [](const Evidence& line) {
+    return line.text.find("error") != std::string::npos && line.text.find("Exited with") == std::string::npos;
+  });
+  if (order.was_reached) {
+    const std::string detail = error == tail.end() ? "" : fmt::format(" ({})", error->text);
+    return {FailureClass::worker_lost, fmt::format("{} {}{}", title, exit.describe(), detail), advice};
+  }
   if (tail.empty()) {
     return {FailureClass::environment, title + " ended without writing its log",
             fmt::format("Slurm's nodes must see {}; choose a shared folder with --slurm-dir",
                         folder.path().parent_path().string())};
   }
-  // srun's own summary may overtake the line that says why.
-  const auto error = std::ranges::find_if(tail, [](const Evidence& line) {
-    return line.text.find("error") != std::string::npos && line.text.find("Exited with") == std::string::npos;
-  });
   return {FailureClass::environment,
           fmt::format("{} could not start its workers: {}", title, (error == tail.end() ? tail.back() : *error).text),
           "check that the nodes see hone and --slurm-dir at the same paths as the login node, and " + advice};
@@ -55,6 +58,9 @@ void explain_ending(const wire::Order& order, const AllocationFolder& folder, co
     seen.failure->cause = fmt::format("{} (on node {})", word->failure.cause, word->node);
   } else if (job != nullptr) {
     seen.failure = failure_of_job(order, folder, *job);
+  } else if (folder.log_shows_scancel()) {
+    seen.state = "CANCELLED";
+    return;
   } else {
     seen.failure = {FailureClass::worker_lost, fmt::format("Slurm no longer lists job {}", seen.slurm_id.value_or("")),
                     "ask sacct, or read " + folder.log().string()};

@@ -11,7 +11,6 @@
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/nvml.hpp"
 #include "worker/agent/runner.hpp"
-#include "worker/agent/slurm/client.hpp"
 
 namespace hone::agent::slurm {
 namespace {
@@ -76,26 +75,32 @@ void Requeuer::note_step() {
   save();
 }
 
-bool Requeuer::should_resume(int signal) {
-  if (signal == SIGINT) return false;
-  // scancel sends the same signal as a preemption, and scontrol would bring even a cancelled job back.
-  std::optional<Listed> job;
+// Empty unless the job may go on. scancel sends the same signal as a preemption, and scontrol would bring even a
+// cancelled job back.
+std::optional<Listed> Requeuer::ask_slurm() const {
   try {
-    job = job_with_id(seat_.slurm_id);
+    std::optional<Listed> job = job_with_id(seat_.slurm_id);
+    if (job && (job->state == "RUNNING" || job->reason == "TimeLimit" || is_requeued(*job))) return job;
   } catch (const Error& error) {
-    spdlog::warn("cannot ask Slurm why the job was stopped: {}", error.cause());
+    spdlog::warn("cannot ask Slurm about the job: {}", error.cause());
   }
-  const bool ran_out = job && job->reason == "TimeLimit";
-  // Slurm counts a restart as soon as it has decided on one.
-  is_requeued_ = job && job->restarts > seat_.restarts;
-  if (!job || (job->state != "RUNNING" && !ran_out && !is_requeued_)) return false;
-  if (trained_now_ || (signal != SIGUSR1 && !ran_out)) return true;
-  ++ledger_.idle_runs;
-  save();
-  if (ledger_.idle_runs < idle_runs_max) return true;
+  return std::nullopt;
+}
+
+Requeuer::Stop Requeuer::explain_stop(int signal) {
+  const std::optional<Listed> job = signal == SIGINT ? std::nullopt : ask_slurm();
+  if (!job) return Stop::for_good;
+  if (job->in_grace_time || is_requeued(*job)) return Stop::by_slurm;
+  const bool ran_out = signal == SIGUSR1 || job->reason == "TimeLimit";
+  if (!trained_now_) {
+    ++ledger_.idle_runs;
+    save();
+  }
+  if (ledger_.idle_runs < idle_runs_max) return ran_out ? Stop::by_slurm : Stop::unexplained;
   throw Error(FailureClass::bad_config,
-              fmt::format("Slurm's time limit came before the first step {} times in a row", idle_runs_max),
-              "give the job a longer one");
+              fmt::format("{} before the first step {} times in a row",
+                          ran_out ? "Slurm's time limit came" : "the job was told to stop", idle_runs_max),
+              ran_out ? "give the job a longer one" : "look in its log for a task that failed");
 }
 
 Verdict Requeuer::judge(const Failure& failure, int64_t step, int64_t max_restarts) {
@@ -108,7 +113,8 @@ Verdict Requeuer::judge(const Failure& failure, int64_t step, int64_t max_restar
 }
 
 bool Requeuer::requeue(const std::optional<std::string>& node_to_avoid) const {
-  if (is_requeued_) return true;
+  const std::optional<Listed> job = ask_slurm();
+  if (!job || is_requeued(*job)) return job.has_value();
   spdlog::info("requeueing Slurm job {}{}", seat_.slurm_id, node_to_avoid ? ", away from node " + *node_to_avoid : "");
   try {
     slurm::requeue(seat_.slurm_id, node_to_avoid);

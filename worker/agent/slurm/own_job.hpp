@@ -11,6 +11,7 @@
 #include "proto/hardware/device.hpp"
 #include "proto/messages/slurm.hpp"
 #include "proto/recovery/recovery.hpp"
+#include "worker/agent/slurm/client.hpp"
 
 namespace hone::agent::slurm {
 
@@ -33,30 +34,37 @@ class Requeuer {
   bool has_trained() const { return ledger_.has_trained; }
   void note_step();
 
-  // After `signal` has stopped training, or 0 if another task's did. A job that was cancelled stays so. Throws
-  // Error(bad_config) once the time limit has proved too short for any training.
-  bool should_resume(int signal);
+  enum class Stop {
+    for_good,     // Cancelled, or Slurm cannot be asked.
+    by_slurm,     // Its time limit, a preemption, a lost node or a requeue.
+    unexplained,  // Somebody's signal, or srun's after another task has failed.
+  };
+  // After `signal` has stopped training, or 0 if another task's did. Throws Error(bad_config) once runs have ended
+  // before their first step too often.
+  Stop explain_stop(int signal);
   // For a failure that only other nodes can cure. `step` is the newest checkpoint's.
   Verdict judge(const Failure& failure, int64_t step, int64_t max_restarts);
 
-  // Returns whether Slurm took it. If so, this process has only seconds left.
+  // Returns whether Slurm took it, which a job that has been cancelled meanwhile is not asked to. If so, this process
+  // has only seconds left.
   bool requeue(const std::optional<std::string>& node_to_avoid = {}) const;
 
   struct Ledger {
     std::string slurm_id;
     bool has_trained = false;
-    int idle_runs = 0;  // In a row that met their time limit before a step.
+    int idle_runs = 0;  // In a row that ended before a step, preemptions aside.
     RecoveryState recovery;
   };
 
  private:
   void save() const;
+  std::optional<Listed> ask_slurm() const;
+  bool is_requeued(const Listed& job) const { return job.restarts > seat_.restarts; }  // As soon as Slurm has decided.
 
   std::filesystem::path path_;
   wire::Seat seat_;
   Ledger ledger_;
   bool trained_now_ = false;
-  bool is_requeued_ = false;  // By Slurm itself.
 };
 HONE_DECLARE_JSON(Requeuer::Ledger);
 
