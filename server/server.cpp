@@ -17,7 +17,7 @@
 namespace hone::server {
 namespace {
 
-const fs::path& not_a_backup(const fs::path& data_dir) {
+fs::path not_a_backup(const fs::path& data_dir) {
   if (!fs::exists(data_dir / backup_file_name)) return data_dir;
   throw Error(FailureClass::bad_config, fmt::format("{} is a backup, which a server would change", data_dir.string()),
               "copy it to a data folder with `hone restore-backup`");

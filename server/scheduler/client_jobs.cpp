@@ -25,7 +25,7 @@ void Lifecycle::hear_client(JobRow& job, std::span<const wire::NumberedReport> r
     if (!numbered.report) continue;
     report_seconds_ = numbered.seconds;
     // `hone train` may be run again after it has failed, as a job may be resumed.
-    if (has_ended(job.status) && !(job.status == Status::failed && job.client->output)) continue;
+    if (has_ended(job.status) && (job.status != Status::failed || !job.client->output)) continue;
     if (const auto* began = std::get_if<wire::Began>(&*numbered.report)) {
       begin_client_attempt(job, *began);
     } else if (std::optional<AssignmentRow> attempt = open_assignment_of(job)) {
