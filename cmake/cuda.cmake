@@ -94,8 +94,13 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "The CUDA compiler" FORCE)
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # 8.6 serves 8.9 too. The driver compiles the PTX of 7.5 for that generation, and that of 9.0 for all later ones.
-  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 86-real 90 CACHE STRING "The GPU generations to compile for")
+  # 8.0 serves 8.6, and 8.9 adds FP8 conversions. The driver compiles the PTX of 7.5 for that generation, and that of 9.0
+  # for all later ones. CUDA 13 has dropped what came before 7.5.
+  set(architectures 75-virtual 80-real 89-real 90)
+  if(CUDAToolkit_VERSION VERSION_LESS 13)
+    list(PREPEND architectures 60-real 70-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPU generations to compile for")
 endif()
 enable_language(CUDA)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2")

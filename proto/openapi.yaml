@@ -1036,7 +1036,7 @@ components:
       $ref: "#/components/schemas/DataCounts"
       description: The counts at the top level are those of the training data.
       required: [eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision,
-                 micro_batch_tokens, recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,
+                 micro_batch_tokens, recompute, recomputed_layers, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,
                  device_memory_bytes, shortage, support, warnings, samples]
       properties:
         eval: {anyOf: [{$ref: "#/components/schemas/DataCounts"}, {type: "null"}]}
@@ -1048,6 +1048,7 @@ components:
         precision: {type: string}
         micro_batch_tokens: {type: integer}
         recompute: {type: boolean}
+        recomputed_layers: {type: integer}
         memory_bytes: {type: integer}
         least_memory_bytes: {type: integer, description: With every `auto` at its most frugal.}
         shrunk_memory_bytes: {type: integer, description: The same on `resources.min_devices`. All three are for each device.}
@@ -1277,9 +1278,10 @@ components:
         tags: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"Labels to find the job by."}
         model: {"type":"string","minLength":1,"description":"A Hugging Face model: a folder, or a hub id with an optional `@revision`. An id is pinned to a commit when first fetched."}
         task: {"enum":["sft"],"default":"sft","description":"What is learned. `sft` predicts the next token."}
-        precision: {"enum":["auto","fp32","bf16"],"default":"auto","description":"The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."}
-        quantize: {"enum":["none"],"default":"none","description":"How the frozen weights are held."}
+        precision: {"enum":["auto","fp32","bf16","fp16"],"default":"auto","description":"The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."}
+        quantize: {"enum":["none","int8","nf4","fp8"],"default":"none","description":"How the layers' frozen weights are held. `fp8` also multiplies in FP8 on GPUs that can."}
         seed: {"type":"integer","minimum":0,"maximum":4294967295,"default":42,"description":"Decides the adapter's first weights, the order of rows, the evaluation split and dropout."}
+        trace: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"The steps to record in `trace.json`: one, or up to 20 as in `10-12`. `auto` is the third to the fifth of each attempt."}
         data:
           type: "object"
           additionalProperties: false
@@ -1315,7 +1317,7 @@ components:
             steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":null}],"default":null,"description":"Optimizer steps to take; overrides `epochs`."}
             batch_size: {"type":"integer","minimum":1,"maximum":65536,"default":8,"description":"Rows in one optimizer step."}
             micro_batch_tokens: {"anyOf":[{"type":"integer","minimum":1,"maximum":1048576},{"const":"auto"}],"default":"auto","description":"The most tokens in one pass through the model; a longer row goes alone. It changes memory, speed and rounding only."}
-            recompute: {"anyOf":[{"type":"boolean"},{"const":"auto"}],"default":"auto","description":"Whether the backward pass rebuilds each layer's activations instead of keeping them. `auto` does when they would not fit."}
+            recompute: {"anyOf":[{"type":"boolean"},{"const":"auto"}],"default":"auto","description":"Whether the backward pass rebuilds each layer's activations instead of keeping them. `auto` rebuilds as few layers as it must."}
             learning_rate: {"type":"number","minimum":0,"maximum":10,"default":0.0002,"description":"The peak learning rate."}
             schedule: {"enum":["cosine","linear","constant"],"default":"cosine","description":"How the rate falls after the warm-up."}
             warmup_ratio: {"type":"number","minimum":0,"maximum":1,"default":0.03,"description":"The share of steps over which the rate rises from zero."}

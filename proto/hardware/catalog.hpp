@@ -12,7 +12,6 @@ struct Generation {
   std::string_view capability;
   std::string_view name;
   int shared_memory_kib = 0;  // For one block.
-  bool bf16 = false;
   bool fp8 = false;
   // The largest head for which cuDNN has a repeatable backward pass over packed rows; 0 if it has none.
   int fast_head_size_max = 0;
@@ -27,6 +26,13 @@ struct Card {
 
 // That of the nearest capability at or below this one with the same major number, if there is any.
 const Generation* find_generation(std::string_view capability);
+
+// Best first, for the major number of a capability.
+std::vector<std::string> precisions_of_generation(int major);
+
+// Operations a second with 16-bit operands and 32-bit sums, without sparsity, by its maker's data sheet. Empty for a
+// model that is not listed, and for a slice of one.
+std::optional<double> peak_flops(const Device& device);
 
 std::span<const Card> known_cards();
 

@@ -59,16 +59,6 @@ class Judge {
   std::optional<std::string> trial_;
 };
 
-Support quantisation_support(const Device& device, const std::string& format) {
-  const Judge judge(device, format, format + " weights");
-  const Generation* generation = generation_of(device);
-  const bool lacks_fp8 = format == "fp8" && (is_cpu(device) || (generation != nullptr && !generation->fp8));
-  return judge.say(unsupported,
-                   lacks_fp8 ? fmt::format("{} have no fp8 arithmetic", kind_of(device))
-                             : "this release of hone does not quantise weights",
-                   "to fit a large model, split it with resources.sharding at zero3");
-}
-
 // Why the table of generations rules cuDNN's attention out, if it does.
 std::optional<std::string> bar_to_cudnn(const Device& device, int64_t head_size) {
   const Generation* generation = generation_of(device);
@@ -103,7 +93,6 @@ Support precision_support(const Device& device, const std::string& precision) {
     return judge.untried(generation != nullptr ? std::string(generation->build_advice) : "");
   }
   const std::string remedy = fmt::format("set precision to auto or {}", fmt::join(device.precisions, " or "));
-  if (precision == "fp16") return judge.say(unsupported, "this release of hone does not train in fp16", remedy);
   if (is_cpu(device)) return judge.say(unsupported, "hone's CPU trainer computes in fp32 only", remedy);
   return judge.say(unsupported, fmt::format("{} have no {} arithmetic", kind_of(device), precision),
                    remedy + ", or use a GPU of capability 8.0 or later");
@@ -122,13 +111,25 @@ Support attention_support(const Device& device, int64_t head_size, const std::st
                      std::move(remedy));
   };
   const std::string newer = "none is needed; an H100, H200 or B200 would be faster";
-  if (std::ranges::count(device.precisions, "bf16") == 0)
-    return fall_back("it needs bf16, which this GPU lacks", newer);
-  if (precision != "bf16") return fall_back("it needs bf16", "set precision to auto or bf16");
-  if (judge.passed()) return judge.say(verified, "cuDNN agreed with plain loops, forward and backward");
-  const std::optional<std::string> bar = bar_to_cudnn(device, head_size);
+  const std::optional<std::string> bar = judge.passed() ? std::nullopt : bar_to_cudnn(device, head_size);
   if (bar) return fall_back(*bar, bar_to_cudnn(device, usual_head_sizes.front()) ? newer : "");
+  if (precision == "fp32") return fall_back("it needs bf16 or fp16", "set precision to auto");
+  if (judge.passed()) return judge.say(verified, "cuDNN agreed with plain loops, forward and backward");
   return judge.failed() ? fall_back(judge.fault(), "try a later cuDNN") : judge.untried();
+}
+
+Support quantisation_support(const Device& device, const std::string& format) {
+  const Judge judge(device, format, format + " weights");
+  if (format != "fp8") {
+    if (judge.passed()) return judge.say(verified, "weights came back as close as the format allows");
+    return judge.failed() ? judge.say(unsupported, "the self-test failed: " + judge.fault(), retest) : judge.untried();
+  }
+  if (judge.passed()) return judge.say(verified, "products in FP8 agreed with plain loops");
+  const Generation* generation = generation_of(device);
+  const bool lacks_fp8 = is_cpu(device) || (generation != nullptr && !generation->fp8);
+  if (!lacks_fp8 && !judge.failed()) return judge.untried();
+  const std::string why = lacks_fp8 ? fmt::format("{} have no FP8 arithmetic", kind_of(device)) : judge.fault();
+  return judge.say(fallback, why + ", so fp8 only saves memory", "int8 is closer to the weights, at the same size");
 }
 
 Support resume_support(const Device& device) {

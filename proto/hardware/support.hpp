@@ -22,6 +22,8 @@ struct Support {
   SupportLevel status = SupportLevel::unsupported;
   std::string reason;  // These two are worded as an Error's cause and fix; the remedy may be empty.
   std::string remedy;
+
+  bool works() const { return status == SupportLevel::verified || status == SupportLevel::expected; }
 };
 HONE_DECLARE_JSON(Support);
 
@@ -33,6 +35,8 @@ inline constexpr std::array<int64_t, 3> usual_head_sizes{64, 128, 256};
 
 Support precision_support(const Device& device, const std::string& precision);
 Support attention_support(const Device& device, int64_t head_size, const std::string& precision);
+// For fp8, `fallback` means that the weights are held so, and widened for each product.
+Support quantisation_support(const Device& device, const std::string& format);
 Support resume_support(const Device& device);
 Support collectives_support(const Device& device);
 

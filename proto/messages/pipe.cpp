@@ -19,6 +19,7 @@ HONE_DEFINE_JSON(Stepped, metrics);
 HONE_DEFINE_JSON(Evaluated, metrics);
 HONE_DEFINE_JSON(Saved, step, folder);
 HONE_DEFINE_JSON(Finished, adapter_folder, selected_step);
+HONE_DEFINE_JSON(Traced, file);
 HONE_DEFINE_JSON(Stopped, step);
 HONE_DEFINE_JSON(Failed, failure);
 

@@ -164,6 +164,14 @@ struct Finished {
 };
 HONE_DECLARE_JSON(Finished);
 
+// The steps that the spec's `trace` names, from all ranks, in Chrome's trace format. Only rank 0 sends it, and at most
+// once an attempt. The file now belongs to the sink, and replaces any earlier one.
+struct Traced {
+  static constexpr std::string_view type = "traced";
+  std::string file;
+};
+HONE_DECLARE_JSON(Traced);
+
 struct Stopped {
   static constexpr std::string_view type = "stopped";
   int64_t step = 0;
@@ -177,6 +185,6 @@ struct Failed {
 HONE_DECLARE_JSON(Failed);
 
 using Up = std::variant<Probed, Checked, Beat, Planned, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped,
-                        Failed, Notice>;
+                        Failed, Notice, Traced>;
 
 }  // namespace hone::piped

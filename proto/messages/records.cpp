@@ -4,7 +4,7 @@
 
 namespace hone {
 
-HONE_DEFINE_JSON(StepMetrics, step, loss, grad_norm, learning_rate, tokens, tokens_per_second, memory_bytes);
+HONE_DEFINE_JSON(StepMetrics, step, loss, grad_norm, learning_rate, tokens, tokens_per_second, memory_bytes, mfu);
 HONE_DEFINE_JSON(EvalMetrics, step, eval_loss);
 HONE_DEFINE_JSON(DataCounts, rows, tokens, supervised_tokens, longest_row, rows_cut, rows_dropped,
                  rows_without_targets);
@@ -18,8 +18,8 @@ std::optional<double> eval_loss_at(std::span<const EvalMetrics> evaluations, int
 
 #define HONE_PREFLIGHT_FIELDS                                                                                  \
   eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision, micro_batch_tokens, \
-      recompute, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device, device_memory_bytes, shortage, \
-      support, warnings, samples
+      recompute, recomputed_layers, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,             \
+      device_memory_bytes, shortage, support, warnings, samples
 
 void to_json(Json& json, const Preflight& value) {
   json = value.train;

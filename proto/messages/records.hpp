@@ -22,6 +22,8 @@ struct StepMetrics {
   int64_t tokens = 0;
   double tokens_per_second = 0;
   uint64_t memory_bytes = 0;
+  // The arithmetic that training a frozen base needs, as a share of the devices' peak; empty if that is not known.
+  std::optional<double> mfu;
 };
 HONE_DECLARE_JSON(StepMetrics);
 
@@ -39,7 +41,7 @@ struct Footprint {
   int64_t pass_tokens = 0;       // The most in one pass through the model.
   int64_t efficient_tokens = 0;  // Below this, recomputing costs less than a smaller pass.
   int64_t longest_row = 0;       // No pass can be smaller.
-  bool recompute = false;
+  bool recompute = false;        // In every layer.
 };
 HONE_DECLARE_JSON(Footprint);
 
@@ -75,8 +77,9 @@ struct Preflight {
   std::string precision;
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
-  uint64_t memory_bytes = 0;
-  uint64_t least_memory_bytes = 0;      // With every `auto` at its most frugal.
+  int64_t recomputed_layers = 0;
+  uint64_t memory_bytes = 0;            // What the steps will report.
+  uint64_t least_memory_bytes = 0;      // With every `auto` at its most frugal, and with room for the libraries.
   uint64_t shrunk_memory_bytes = 0;     // The same on resources.min_devices. All three are for each device.
   std::string device;                   // Its name.
   uint64_t device_memory_bytes = 0;     // 0 when unknown.

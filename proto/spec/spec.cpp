@@ -6,6 +6,7 @@
 
 #include "common/words.hpp"
 #include "proto/spec/keys.hpp"
+#include "proto/spec/traced_steps.hpp"
 #include "proto/spec/values.hpp"
 
 namespace hone {
@@ -77,6 +78,10 @@ Json checked_value(const Key& key, const Json* given, Problems& problems) {
     if (key.required()) problems.push_back({path, fmt::format("is missing; give {}", describe_values(key))});
     return key.default_value();
   }
+  if (path == "trace") {
+    if (const auto on = normalise_value({.type = KeyType::boolean, .fallback = "null"}, *given))
+      return on->get<bool>() ? Json("auto") : Json();
+  }
   const std::optional<Json> value = normalise_value(key, *given);
   if (value && (!key.default_only || *value == key.default_value())) return *value;
 
@@ -101,8 +106,12 @@ void find_conflicts(const JobSpec& spec, Problems& problems) {
     problems.push_back(
         {"resources.slurm.nodes", "cannot share resources.devices evenly; make that a multiple of this"});
   }
-  if (spec.precision == "bf16" && spec.resources.accelerator == "cpu") {
+  if (spec.precision.ends_with("16") && spec.resources.accelerator == "cpu") {
     problems.push_back({"precision", "a CPU trains in fp32 only; use auto or fp32"});
+  }
+  if (spec.trace && !traced_steps(*spec.trace, 0, 1)) {
+    problems.push_back({"trace", fmt::format("{} is not accepted; it takes auto, a step, or up to {} steps as in 10-12",
+                                             excerpt(*spec.trace), traced_steps_max)});
   }
 }
 
@@ -128,7 +137,7 @@ struct SectionReader {
 
 JobSpec typed_spec(const Json& document) {
   JobSpec spec{.document = document};
-  HONE_SPEC_SECTION(spec, document, name, tags, model, precision, seed)
+  HONE_SPEC_SECTION(spec, document, name, tags, model, precision, quantize, seed, trace)
   HONE_SPEC_SECTION(spec.data, document["data"], train, eval, eval_fraction, columns, chat_template, template_args,
                     prompt_template, train_on, max_length, overlong, shuffle)
   HONE_SPEC_SECTION(spec.adapter, document["adapter"], rank, alpha, dropout, targets, init_from)

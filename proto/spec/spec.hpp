@@ -78,8 +78,10 @@ struct JobSpec {
   std::optional<std::string> name;
   std::vector<std::string> tags;
   std::string model;
-  std::string precision;  // auto, fp32 or bf16.
+  std::string precision;  // auto, fp32, bf16 or fp16.
+  std::string quantize;   // none, int8, nf4 or fp8.
   int64_t seed = 0;
+  std::optional<std::string> trace;  // See traced_steps.
   DataSpec data;
   AdapterSpec adapter;
   TrainSpec train;

@@ -300,8 +300,8 @@ class Placer {
 }  // namespace
 
 Device plain_device(const Needs& needs) {
-  if (needs.accelerator == "cuda" || needs.precision == "bf16")
-    return {.accelerator = "cuda", .name = "any GPU", .precisions = {"bf16", "fp32"}};
+  if (needs.accelerator == "cuda" || needs.precision.ends_with("16"))
+    return {.accelerator = "cuda", .name = "any GPU", .precisions = {"bf16", "fp16", "fp32"}};
   return {.name = "any CPU", .precisions = {"fp32"}};
 }
 

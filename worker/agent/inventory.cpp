@@ -91,7 +91,7 @@ std::vector<Device> find_devices(std::string_view accelerator, const std::stop_t
 Device preflight_device(std::string_view accelerator, const std::stop_token& stop) {
   Device device = find_devices(accelerator == "cpu" ? "cpu" : "auto", stop).front();
   if (accelerator != "cuda" || device.accelerator == "cuda") return device;
-  return {.accelerator = "cuda", .name = "GPU", .threads = device.threads, .precisions = {"bf16", "fp32"}};
+  return {.accelerator = "cuda", .name = "GPU", .threads = device.threads, .precisions = {"bf16", "fp16", "fp32"}};
 }
 
 std::vector<Device> take_devices(std::vector<Device> found, int count) {

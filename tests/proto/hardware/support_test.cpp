@@ -33,7 +33,7 @@ TEST_CASE("fast attention follows the head size and the precision, and a trial o
   Device h100 = card("NVIDIA H100 80GB HBM3");
   CHECK(attention_support(h100, 80, "bf16").status == expected);
   CHECK(attention_support(h100, 100, "bf16").status == fallback);
-  CHECK(attention_support(h100, 128, "fp32").remedy == "set precision to auto or bf16");
+  CHECK(attention_support(h100, 128, "fp32").remedy == "set precision to auto");
   h100.trials = {{"attention_64", ""}, {"attention_128", "cuDNN refused"}};
   CHECK(attention_support(h100, 64, "bf16").status == verified);
   CHECK(attention_support(h100, 128, "bf16").reason.starts_with("cuDNN refused;"));

@@ -253,6 +253,7 @@ export type Preflight = DataCounts & {
   precision: string;
   micro_batch_tokens: number;
   recompute: boolean;
+  recomputed_layers: number;
   memory_bytes: number;
   least_memory_bytes: number;
   shrunk_memory_bytes: number;

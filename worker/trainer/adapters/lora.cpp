@@ -69,6 +69,12 @@ void LoraLayout::add_stack(Stack stack, int64_t inputs) {
   stacks_.push_back(std::move(stack));
 }
 
+int64_t LoraLayout::widest_stack() const {
+  size_t modules = 0;
+  for (const Stack& stack : stacks_) modules = std::max(modules, stack.modules.size());
+  return static_cast<int64_t>(modules) * spec_.rank;
+}
+
 std::vector<float> LoraLayout::first_weights(uint64_t seed) const {
   std::vector<float> weights(total_size(parameters_));
   const uint64_t key = mix(seed, first_weights_stream);
@@ -95,14 +101,16 @@ std::vector<LayerLora> LoraLayout::bind(const ParameterBuffers& buffers) const {
     const int64_t count = std::ssize(stack.modules);
     const Parameter& a = parameters_[stack.first_parameter];
     Lora& lora = layers[stack.layer][stack.projection];
-    lora = {.a = weights(a, count), .d_a = gradients(a, count), .dropout = static_cast<float>(spec_.dropout)};
+    lora = {.a = weights(a, count),
+            .d_a = gradients(a, count),
+            .scale = static_cast<float>(spec_.alpha / static_cast<double>(spec_.rank)),
+            .dropout = static_cast<float>(spec_.dropout)};
     for (int64_t i = 0; i < count; ++i) {
       const size_t b = stack.first_parameter + count + i;
       lora.blocks.push_back({.first_output = stack.modules[i].first_output,
                              .first_rank = i * spec_.rank,
                              .b = weights(parameters_[b], 1),
                              .d_b = gradients(parameters_[b], 1),
-                             .scale = static_cast<float>(spec_.alpha / static_cast<double>(spec_.rank)),
                              .dropout_site = static_cast<uint32_t>(b)});
     }
   }

@@ -20,6 +20,8 @@ class LoraLayout {
   // The adapted modules as PEFT's target_modules.
   const std::vector<std::string>& targets() const { return targets_; }
   bool transposed_base() const { return transposed_base_; }
+  // The most ranks that one projection's modules have together.
+  int64_t widest_stack() const;
 
   // As PEFT starts them: A uniform within 1 / sqrt(inputs), and B zero.
   std::vector<float> first_weights(uint64_t seed) const;

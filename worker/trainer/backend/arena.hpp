@@ -15,9 +15,9 @@ class Arena {
   explicit Arena(void* block) : block_(static_cast<std::byte*>(block)) {}
 
   Tensor matrix(DType dtype, int64_t rows, int64_t cols) {
-    constexpr uint64_t alignment = 256;
+    constexpr int64_t alignment = 256;
     const Tensor tensor{block_ == nullptr ? nullptr : block_ + bytes_, dtype, rows, cols, cols};
-    bytes_ += (static_cast<uint64_t>(rows * cols * size_of(dtype)) + alignment - 1) / alignment * alignment;
+    bytes_ += round_up(tensor.bytes(), alignment);
     return tensor;
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -19,10 +20,15 @@ struct Workload {
   int64_t tokens_max = 0;                 // In one micro-batch.
   int64_t rows_max = 0;
   int64_t row_length_max = 0;
+  int64_t attention_tokens = 8192;  // The most in one call of a library, whose workspace grows with them.
+  Tensor idle_memory;               // Attention may overwrite it, rather than allocate a workspace.
 };
 
+// Which of a library's algorithms is the fastest, by a description of the product.
+using Tuning = std::map<std::string, int>;
+
 // Runs operations on one device, in call order, from one thread. The same calls give the same bits.
-// Only allocate, prepare and download wait for the device. Failures throw Error.
+// Only allocate, prepare, tune, download and take_marks wait for the device. Failures throw Error.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -38,6 +44,10 @@ class Backend {
   // Everything of the back end's that moves bits, by name: instruction set, threads, libraries, attention path.
   virtual std::map<std::string, std::string> identity() const = 0;
 
+  // Times the algorithms for those products that `known` lacks, overwriting their operands, and uses the winners from
+  // now on. It moves no bits. Returns all choices.
+  virtual Tuning tune(std::span<const Matmul> /*products*/, const Tuning& /*known*/) { return {}; }
+
   // After prepare: why attention does not take the fastest path that the back end has, if so.
   virtual std::optional<std::string> attention_setback() const { return std::nullopt; }
 
@@ -45,29 +55,38 @@ class Backend {
   // called.
   virtual void* stream() const { return nullptr; }
 
-  // These two take contiguous tensors and convert nothing. `from` may be reused as soon as upload returns.
+  // These two convert nothing, and the host's values are dense. They may be reused as soon as upload returns.
   virtual void upload(const void* from, const Tensor& to) = 0;
-  virtual void download(const Tensor& from, void* to) = 0;
+  virtual void download(const Tensor& contiguous, void* to) = 0;
   virtual void zero(const Tensor& contiguous) = 0;
 
   // The lengths of the rows that the following attention calls find packed in their N tokens; none is 0.
   virtual void set_rows(std::span<const int32_t> lengths) = 0;
 
-  virtual void run(const Copy& op) = 0;
-  virtual void run(const Matmul& op) = 0;
-  virtual void run(const Gather& op) = 0;
-  virtual void run(const Scatter& op) = 0;
-  virtual void run(const NormForward& op) = 0;
-  virtual void run(const NormBackward& op) = 0;
-  virtual void run(const Rotary& op) = 0;
-  virtual void run(const AttentionForward& op) = 0;
-  virtual void run(const AttentionBackward& op) = 0;
-  virtual void run(const ActivationForward& op) = 0;
-  virtual void run(const ActivationBackward& op) = 0;
-  virtual void run(const Dropout& op) = 0;
-  virtual void run(const CrossEntropy& op) = 0;
-  virtual void run(const Sum& op) = 0;
-  virtual void run(const AdamW& op) = 0;
+  virtual void run(const Operation& operation) = 0;
+
+  // Runs `body`, or replays what it ran before. So it may only call run and zero, and what it gives them must follow
+  // from `key`.
+  virtual void repeat(int64_t /*key*/, const std::function<void()>& body) { body(); }
+
+  // Name a stretch of work for profilers. They nest, and a name lives for ever.
+  virtual void begin_span(const char* /*name*/) {}
+  virtual void end_span() {}
+  // Notes when the device gets to this place in its work.
+  virtual void mark() = 0;
+  // The marks since the last call, in seconds after the first of them.
+  virtual std::vector<double> take_marks() = 0;
+};
+
+class Span {
+ public:
+  Span(Backend& backend, const char* name) : backend_(backend) { backend.begin_span(name); }
+  Span(const Span&) = delete;
+  Span& operator=(const Span&) = delete;
+  ~Span() { backend_.end_span(); }
+
+ private:
+  Backend& backend_;
 };
 
 class Collectives;

@@ -2,12 +2,13 @@
 
 // The operations that a back end runs. N is the number of tokens in a micro-batch.
 //
-// A tensor has the run's activation type (f32, or bf16 on a GPU) unless its comment says otherwise. Sums are always
-// taken in f32 or better. Any matrix may be a column range of a wider one, with no promise of alignment; vectors are
-// contiguous. Outputs overlap inputs only where it says so.
+// A tensor has the run's activation type (f32, or on a GPU bf16 or f16) unless its comment says otherwise. Sums are
+// always taken in f32 or better. Any matrix may be a column range of a wider one, with no promise of alignment; vectors
+// are contiguous. Outputs overlap inputs only where it says so.
 
 #include <cstdint>
 #include <span>
+#include <variant>
 
 #include "worker/trainer/backend/tensor.hpp"
 
@@ -15,8 +16,8 @@ namespace hone::trainer {
 
 // to = from, rounding to nearest even if their types differ.
 struct Copy {
-  Tensor from;  // f32 or bf16
-  Tensor to;    // f32 or bf16, the same shape
+  Tensor from;  // The activation type or f32
+  Tensor to;    // Either too; the same shape
 };
 
 // out = alpha * op(a) op(b) + addend + bias
@@ -29,6 +30,32 @@ struct Matmul {
   Tensor addend;  // [M, N] of out's type, optional; may be `out` itself
   Tensor bias;    // [1, N] of out's type, optional
   Tensor out;     // [M, N], a's type or f32
+  // In FP8, a is e4m3 or e5m2 and not transposed, b is e4m3 and transposed, and out is bf16. These are their scales.
+  Tensor a_scale;
+  Tensor b_scale;
+  const char* name = "adapter product";  // In a trace.
+};
+
+// A matrix of R x C values in one of the formats of quantization.hpp, which lays these out.
+struct Quantized {
+  Tensor codes;   // Their type is the format.
+  Tensor scales;  // [R, blocks] bf16; for FP8, [1, 1] f32
+};
+
+struct Quantize {
+  Tensor from;  // [R, C]
+  Quantized to;
+};
+
+struct Dequantize {
+  Quantized from;
+  Tensor to;  // [R, C]
+};
+
+// Of FP8 codes.
+struct Transpose {
+  Tensor from;  // [R, C]
+  Tensor to;    // [C, R]
 };
 
 // out[i] = table[indices[i]], or += when accumulating.
@@ -66,6 +93,7 @@ struct NormBackward {
   Tensor dy;
   Tensor dx;  // Overwritten, and then it may be dy; or added to.
   bool accumulate = false;
+  Tensor y;  // Optional: the forward pass's result again, while x is at hand. May be dy, unless dx is.
 };
 
 // Turns each head in place: element i pairs with element i + R/2, for the first R elements.
@@ -85,6 +113,13 @@ struct AttentionShape {
   int64_t window = 0;     // A token sees itself and window - 1 before it; 0 means all before it.
   float scale = 0;
 };
+
+constexpr int64_t out_width(const AttentionShape& shape) { return shape.heads * shape.head_size; }
+constexpr int64_t key_column(const AttentionShape& shape) { return out_width(shape); }
+constexpr int64_t value_column(const AttentionShape& shape) { return (shape.heads + shape.kv_heads) * shape.head_size; }
+constexpr int64_t qkv_width(const AttentionShape& shape) {
+  return (shape.heads + 2 * shape.kv_heads) * shape.head_size;
+}
 
 struct AttentionForward {
   AttentionShape shape;
@@ -112,7 +147,8 @@ struct ActivationBackward {
   ActivationKind kind = ActivationKind::silu;
   Tensor x;
   Tensor dy;
-  Tensor dx;  // As x; overwritten.
+  Tensor dx;  // As x; overwritten. May be x.
+  Tensor y;   // Optional: the forward pass's result again, while x is at hand. May be dy.
 };
 
 // out = x / (1 - rate) where dropout_keeps (dropout.hpp) and 0 elsewhere, or += when accumulating.
@@ -156,6 +192,11 @@ struct AdamW {
   float weight_decay = 0;
   float correction1 = 0;  // 1 - beta1^t
   float correction2 = 0;  // 1 - beta2^t
+  float unscale = 1;      // The gradients, and so their norm, are multiplied by this first.
 };
+
+using Operation = std::variant<Copy, Matmul, Quantize, Dequantize, Transpose, Gather, Scatter, NormForward,
+                               NormBackward, Rotary, AttentionForward, AttentionBackward, ActivationForward,
+                               ActivationBackward, Dropout, CrossEntropy, Sum, AdamW>;
 
 }  // namespace hone::trainer

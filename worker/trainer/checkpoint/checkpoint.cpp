@@ -55,6 +55,10 @@ Checkpoint read_state(const fs::path& folder, const Manifest& manifest, std::spa
                                     .second_moments = gather_values(parameters, moments, second_suffix),
                                     .updates = manifest.state.at("updates")},
                         .owes_evaluation = manifest.state.value("owes_evaluation", false)};
+  if (manifest.state.contains("loss_scale")) {
+    const Json& scale = manifest.state["loss_scale"];
+    checkpoint.adapter.loss_scale = {scale.at("value"), scale.at("clean_steps")};
+  }
   if (manifest.state.contains("best")) {
     const Json& best = manifest.state["best"];
     checkpoint.best = {best.at("step"), best.at("eval_loss"), gather_values(parameters, open(best_name))};
@@ -73,6 +77,8 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, cons
   write_peft_adapter(staging, layout, checkpoint.adapter.weights, base);
   write_moments(staging / optimizer_name, checkpoint.adapter, layout.parameters());
   Json state = {{"updates", checkpoint.adapter.updates}, {"owes_evaluation", checkpoint.owes_evaluation}};
+  if (const auto& scale = checkpoint.adapter.loss_scale)
+    state["loss_scale"] = {{"value", scale->value}, {"clean_steps", scale->clean_steps}};
   if (const auto& best = checkpoint.best) {
     write_safetensors(staging / best_name, name_values(layout.parameters(), best->weights));
     state["best"] = {{"step", best->step}, {"eval_loss", best->eval_loss}};

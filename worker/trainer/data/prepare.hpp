@@ -17,8 +17,8 @@ struct ModelLimits {
 };
 
 struct PreparedData {
-  std::unique_ptr<Dataset> train;            // At least one row has something to learn.
-  std::unique_ptr<Dataset> eval;             // Null when there is nothing to evaluate.
+  std::shared_ptr<Dataset> train;            // At least one row has something to learn.
+  std::shared_ptr<Dataset> eval;             // Null when there is nothing to evaluate.
   std::optional<std::string> chat_template;  // The source of the template used, if any was.
   std::vector<Sample> samples;               // The first training rows.
   std::vector<std::string> warnings;         // Rows cut, dropped or left with nothing to learn.

@@ -79,6 +79,15 @@ std::vector<MicroBatch> pack_rows(std::span<const Row> rows, int64_t tokens_max,
   return batches;
 }
 
+void pad_tokens(PackedTokens& tokens, int64_t unit) {
+  const int64_t total = round_up(std::ssize(tokens.ids), unit);
+  if (total == std::ssize(tokens.ids)) return;
+  tokens.lengths.push_back(static_cast<int32_t>(total - std::ssize(tokens.ids)));
+  tokens.ids.resize(total);
+  tokens.positions.resize(total);
+  if (!tokens.dropout_keys.empty()) tokens.dropout_keys.resize(total);
+}
+
 std::vector<std::vector<Row>> deal_rows(std::span<const Row> rows, int ranks) {
   std::vector<size_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);

@@ -32,6 +32,9 @@ struct MicroBatch {
   std::vector<int32_t> targets;     // Those successors.
 };
 
+// Adds a row that nothing learns from, if that is needed for a multiple of `unit` tokens.
+void pad_tokens(PackedTokens& tokens, int64_t unit);
+
 // Packs rows, in order, into micro-batches of at most `tokens_max` tokens; a longer row goes alone. Rows with nothing
 // to learn are left out. With a dropout key, each token gets one that the packing does not affect.
 std::vector<MicroBatch> pack_rows(std::span<const Row> rows, int64_t tokens_max, std::optional<uint64_t> dropout_key);

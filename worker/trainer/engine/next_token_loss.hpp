@@ -8,7 +8,8 @@ namespace hone::trainer {
 // so that the logits of a whole micro-batch never exist.
 class NextTokenLoss {
  public:
-  NextTokenLoss(Arena& arena, const ModelConfig& model, const PassLimits& limits, int64_t micro_batch_tokens);
+  // Its memory is in use only during `run`.
+  NextTokenLoss(Arena& scratch, const ModelConfig& model, const PassLimits& limits, int64_t micro_batch_tokens);
 
   // What the summed loss of a step, over all its micro-batches, is divided by.
   static int64_t divisor(std::span<const MicroBatch> batches);
@@ -17,8 +18,8 @@ class NextTokenLoss {
     Tensor head;               // [vocabulary, hidden]
     Tensor hidden;             // [N, hidden]
     Tensor loss_sum;           // [1, 1] f32, added to
-    Tensor d_hidden;           // [N, hidden] overwritten, unless it is empty
-    float gradient_scale = 0;  // One over the divisor.
+    Tensor d_hidden;           // [N, hidden] zeros, written where a token predicts; may be empty
+    float gradient_scale = 0;  // The loss scale over the divisor.
   };
   void run(Backend& backend, const MicroBatch& batch, const Request& request) const;
 

@@ -7,7 +7,7 @@
 namespace hone::trainer {
 namespace {
 
-// Recomputation repeats the same operations, so it is not among these.
+// Recomputation repeats the same operations, and tuning keeps to equal results, so they are not among these.
 Json bit_movers(const Plan& plan) {
   Json movers = plan.settings;
   movers.update(Json(plan.backend));
@@ -15,6 +15,7 @@ Json bit_movers(const Plan& plan) {
   movers["the accelerator"] = plan.accelerator;
   movers["precision"] = plan.sizing.precision;
   movers["train.micro_batch_tokens"] = plan.sizing.micro_batch_tokens;
+  movers["the methods"] = plan.sizing.methods.describe();
   movers["the number of devices"] = plan.sizing.ranks;
   movers["resources.sharding"] = plan.sizing.ranks > 1 ? plan.sizing.sharding : "none";
   return movers;
@@ -30,7 +31,13 @@ void to_json(Json& json, const Plan& value) {
           {"threads", value.threads},
           {"precision", value.sizing.precision},
           {"micro_batch_tokens", value.sizing.micro_batch_tokens},
-          {"recompute", value.sizing.recompute},
+          {"recompute", value.sizing.recomputed_layers > 0},
+          {"recomputed_layers", value.sizing.recomputed_layers},
+          {"attention_tokens", value.sizing.attention_tokens},
+          {"widening", value.sizing.methods.widening},
+          {"fp8_products", value.sizing.methods.fp8_products},
+          {"padding", value.sizing.methods.padding},
+          {"tuning", value.tuning},
           {"ranks", value.sizing.ranks},
           {"sharding", value.sizing.sharding},
           {"backend", value.backend},
@@ -44,7 +51,12 @@ void from_json(const Json& json, Plan& value) {
   json.at("threads").get_to(value.threads);
   json.at("precision").get_to(value.sizing.precision);
   json.at("micro_batch_tokens").get_to(value.sizing.micro_batch_tokens);
-  json.at("recompute").get_to(value.sizing.recompute);
+  read_json_field(json, "recomputed_layers", value.sizing.recomputed_layers);
+  read_json_field(json, "attention_tokens", value.sizing.attention_tokens);
+  read_json_field(json, "widening", value.sizing.methods.widening);
+  read_json_field(json, "fp8_products", value.sizing.methods.fp8_products);
+  read_json_field(json, "padding", value.sizing.methods.padding);
+  read_json_field(json, "tuning", value.tuning);
   read_json_field(json, "ranks", value.sizing.ranks);
   read_json_field(json, "sharding", value.sizing.sharding);
   json.at("backend").get_to(value.backend);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "proto/spec/traced_steps.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 
 namespace hone::trainer {
@@ -21,6 +22,7 @@ void check_weights(const Job& job, std::vector<std::string>& warnings) {
 std::vector<Support> support_for(const Job& job, const Sizing& sizing, const Device& device) {
   std::vector<Support> used{precision_support(device, sizing.precision)};
   if (device.accelerator != "cpu") used.push_back(attention_support(device, job.model.head_size(), sizing.precision));
+  if (job.spec.quantize != "none") used.push_back(quantisation_support(device, job.spec.quantize));
   used.push_back(resume_support(device));
   if (sizing.ranks > 1) used.push_back(collectives_support(device));
   return used;
@@ -32,19 +34,20 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
   const Job job(local, samples);
   const ResourcesSpec& resources = job.spec.resources;
   const auto least_memory_on = [&](int64_t devices) {
-    return predicted_memory(job, frugal_sizing(job, local.device, static_cast<int>(devices)), local.device);
+    return needed_memory(job, frugal_sizing(job, local.device, static_cast<int>(devices)), local.device);
   };
   const Sizing sizing = choose_sizing(job, local.device, static_cast<int>(resources.devices));
   Arena measured;
   Preflight report{.train = job.data.train->counts(),
                    .model_type = std::string(job.model.family->model_type),
-                   .parameters = Weights(measured, job.model, DType::f32).parameter_count(),
+                   .parameters = Weights(measured, job.model).parameter_count(),
                    .trainable_parameters = total_size(job.lora.parameters()),
                    .total_steps = job.order.total_steps(),
                    .accelerator = local.device.accelerator,
                    .precision = sizing.precision,
                    .micro_batch_tokens = sizing.micro_batch_tokens,
-                   .recompute = sizing.recompute,
+                   .recompute = sizing.recomputed_layers > 0,
+                   .recomputed_layers = sizing.recomputed_layers,
                    .memory_bytes = predicted_memory(job, sizing, local.device),
                    .least_memory_bytes = least_memory_on(resources.devices),
                    .shrunk_memory_bytes = least_memory_on(resources.min_devices.value_or(resources.devices)),
@@ -60,6 +63,10 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
         fmt::format("train.batch_size is {}, so only that many of the {} devices get a row in a step. Raise it, or use "
                     "fewer devices.",
                     job.spec.train.batch_size, resources.devices));
+  }
+  if (job.spec.trace && traced_steps(*job.spec.trace, 0, report.total_steps).value().first > report.total_steps) {
+    report.warnings.push_back(
+        fmt::format("trace starts after the job's last step, {}, so nothing will be recorded.", report.total_steps));
   }
   check_weights(job, report.warnings);
   if (const auto shortage = memory_shortage(job, sizing, local.device))

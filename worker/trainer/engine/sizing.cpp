@@ -9,27 +9,24 @@
 namespace hone::trainer {
 namespace {
 
+constexpr int64_t mib = int64_t{1} << 20;
+
 struct AcceleratorTraits {
   int64_t tokens_enough;  // A larger pass is no faster.
   int64_t tokens_least;   // Below this, recomputing costs less than shrinking the pass further.
+  int64_t workspace_bytes;
+  // The libraries' code, plans and graphs. NCCL's buffers are taken before the free memory is measured.
+  int64_t unseen_bytes;
   FailureClass out_of_memory;
 };
 
 AcceleratorTraits traits_of(const Device& device) {
-  if (device.accelerator == "cuda") return {16384, 2048, FailureClass::gpu_oom};
-  return {1024, 256, FailureClass::host_oom};
+  if (device.accelerator == "cuda") return {16384, 2048, 48 * mib, 512 * mib, FailureClass::gpu_oom};
+  return {1024, 256, 1 * mib, 64 * mib, FailureClass::host_oom};
 }
 
-// An estimate of what a back end and its libraries hold besides the run's own buffers.
-uint64_t workspace_allowance(const Job& job, const Sizing& sizing, const Device& device) {
-  constexpr int64_t mib = int64_t{1} << 20;
-  if (device.accelerator != "cuda") return 64 * mib;  // NCCL's buffers are taken before the free memory is measured.
-  const SupportLevel fast = attention_support(device, job.model.head_size(), sizing.precision).status;
-  if (fast != SupportLevel::verified && fast != SupportLevel::expected) return 256 * mib;
-  // cuDNN's repeatable backward pass keeps a row's scores in bf16; rows too long for that take another path.
-  const int64_t scores = job.model.heads() * job.longest_row() * job.longest_row() * size_of(DType::bf16);
-  return 2048 * mib + std::clamp(scores, 512 * mib, 4096 * mib);
-}
+// Of a run that has the least memory to spare. Such calls still fill most GPUs.
+constexpr int64_t frugal_attention_tokens = 2048;
 
 bool has_precision(const Device& device, const std::string& precision) {
   return std::ranges::count(device.precisions, precision) > 0;
@@ -47,81 +44,157 @@ std::string choose_precision(const Job& job, const Device& device) {
 
 bool fits(const Job& job, const Sizing& sizing, const Device& device, double share) {
   return device.memory_bytes == 0 ||
-         static_cast<double>(predicted_memory(job, sizing, device)) <= share * static_cast<double>(device.memory_bytes);
+         static_cast<double>(needed_memory(job, sizing, device)) <= share * static_cast<double>(device.memory_bytes);
 }
 
-// What the spec leaves open, from the fastest to the most frugal.
-std::vector<Sizing> candidates(const Job& job, const Device& device, int ranks) {
-  const TrainSpec& train = job.spec.train;
-  const AcceleratorTraits traits = traits_of(device);
-  const std::string precision = choose_precision(job, device);
-  std::vector<Sizing> found;
-  for (const bool recompute : {false, true}) {
-    if (train.recompute.value_or(recompute) != recompute) continue;
-    for (int64_t tokens = traits.tokens_enough; tokens >= traits.tokens_least; tokens /= 2) {
-      found.push_back(
-          {precision, train.micro_batch_tokens.value_or(tokens), recompute, ranks, job.spec.resources.sharding});
+Sizing roomy_sizing(const Job& job, const Device& device, int ranks, const std::string& precision) {
+  if (job.spec.quantize != "none") {
+    const Support support = quantisation_support(device, job.spec.quantize);
+    if (support.status == SupportLevel::unsupported) {
+      throw Error(
+          FailureClass::unsupported_hardware,
+          fmt::format("quantize: {} cannot hold {} weights: {}", device.name, job.spec.quantize, support.reason),
+          support.remedy);
     }
   }
-  return found;
+  return {.precision = precision,
+          .micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(traits_of(device).tokens_enough),
+          .ranks = ranks,
+          .sharding = job.spec.resources.sharding,
+          .methods = choose_methods(job, device, precision, ranks)};
 }
 
-std::string what_would_fit(const Job& job, Sizing sizing, const Device& device) {
-  constexpr int ranks_suggested_max = 64;
-  sizing.micro_batch_tokens = traits_of(device).tokens_least;
-  sizing.recompute = true;
-  if (fits(job, sizing, device, 1)) return "leave train.micro_batch_tokens and train.recompute at auto";
-  sizing.sharding = "zero3";
-  for (sizing.ranks = std::max(sizing.ranks, 2); sizing.ranks <= ranks_suggested_max; ++sizing.ranks) {
-    if (fits(job, sizing, device, 0.9))
-      return fmt::format("split the model, with resources.sharding at zero3 and resources.devices at {} or more",
-                         sizing.ranks);
+Sizing recomputing_all(const Job& job, Sizing sizing) {
+  sizing.recomputed_layers = job.model.layers();
+  sizing.attention_tokens = frugal_attention_tokens;
+  return sizing;
+}
+
+// With as few layers recomputed as fit and as the spec allows. That moves no bits.
+std::optional<Sizing> with_least_recomputation(const Job& job, Sizing sizing, const Device& device, double share) {
+  const int64_t layers = job.model.layers();
+  const std::optional<bool> asked = job.spec.train.recompute;
+  int64_t least = asked == true ? layers : 0;
+  int64_t most = asked == false ? 0 : layers;
+  const auto fits_with = [&](int64_t count) {
+    sizing.recomputed_layers = count;
+    return fits(job, sizing, device, share);
+  };
+  if (fits_with(least)) return sizing;
+  if (!fits_with(most)) return std::nullopt;
+  while (most - least > 1) {
+    const int64_t middle = (least + most) / 2;
+    (fits_with(middle) ? most : least) = middle;
   }
-  return "lower data.max_length, or use a smaller model or a larger device";
+  sizing.recomputed_layers = most;
+  return sizing;
+}
+
+// An estimate, relative to large passes that recompute nothing. A layer's forward pass without its last product is two
+// fifths of its work, and each pass has a fixed cost.
+double relative_time(const Job& job, const Sizing& sizing, const Device& device) {
+  const double recomputed = static_cast<double>(sizing.recomputed_layers) / static_cast<double>(job.model.layers());
+  const double overhead = static_cast<double>(traits_of(device).tokens_least) / 8;
+  return (1 + 0.4 * recomputed) * (1 + overhead / static_cast<double>(Learner::pass_tokens(job, sizing)));
+}
+
+std::optional<Sizing> fastest_that_fits(const Job& job, const Sizing& roomy, const Device& device) {
+  // The margin is for the copy that a checkpoint takes, and for whatever else starts on the machine.
+  constexpr double share = 0.9;
+  const int64_t least = job.spec.train.micro_batch_tokens.value_or(traits_of(device).tokens_least);
+  std::vector<Sizing> fitting;
+  for (Sizing sizing = roomy; sizing.micro_batch_tokens >= least; sizing.micro_batch_tokens /= 2) {
+    std::optional<Sizing> found;
+    if (job.spec.train.recompute != true) found = with_least_recomputation(job, sizing, device, share);
+    if (!found) found = with_least_recomputation(job, recomputing_all(job, sizing), device, share);
+    if (found) fitting.push_back(*found);
+  }
+  if (fitting.empty()) return std::nullopt;
+  return std::ranges::min(fitting, {}, [&](const Sizing& sizing) { return relative_time(job, sizing, device); });
+}
+
+bool would_fit(const Job& job, const Device& device, int ranks, double share) {
+  return fits(job, frugal_sizing(job, device, ranks), device, share);
+}
+
+std::string what_would_fit(Job job, int ranks, const Device& device) {
+  constexpr int ranks_suggested_max = 64;
+  job.spec.train.micro_batch_tokens.reset();
+  job.spec.train.recompute.reset();
+  if (would_fit(job, device, ranks, 1)) return "leave train.micro_batch_tokens and train.recompute at auto";
+
+  std::vector<std::string> ways;
+  const auto try_setting = [&](std::string& setting, const std::string& value, std::string_view key) {
+    const std::string before = std::exchange(setting, value);
+    const bool helps = would_fit(job, device, ranks, 1);
+    if (helps) ways.push_back(fmt::format("set {} to {}", key, value));
+    setting = before;
+    return helps;
+  };
+  if (has_precision(device, "fp16")) try_setting(job.spec.precision, "fp16", "precision");
+  if (!try_setting(job.spec.quantize, "int8", "quantize")) try_setting(job.spec.quantize, "nf4", "quantize");
+  job.spec.resources.sharding = "zero3";
+  for (int count = std::max(ranks, 2); count <= ranks_suggested_max; ++count) {
+    if (!would_fit(job, device, count, 0.9)) continue;
+    ways.push_back(
+        fmt::format("split the model, with resources.sharding at zero3 and resources.devices at {} or more", count));
+    break;
+  }
+  if (ways.empty()) return "lower data.max_length, or use a smaller model or a larger device";
+  return fmt::to_string(fmt::join(ways, "; or "));
 }
 
 }  // namespace
 
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device) {
-  return Learner::bytes_needed(job, sizing) + workspace_allowance(job, sizing, device);
+  return Learner::bytes_needed(job, sizing) + traits_of(device).workspace_bytes;
+}
+
+uint64_t needed_memory(const Job& job, const Sizing& sizing, const Device& device) {
+  return predicted_memory(job, sizing, device) + traits_of(device).unseen_bytes;
 }
 
 Footprint footprint_of(const Job& job, const Sizing& sizing, const Device& device) {
-  return {.memory_bytes = predicted_memory(job, sizing, device),
-          .pass_tokens = Learner::pass_tokens(job, sizing),
+  Sizing unpadded = sizing;  // A repair halves the tokens until they are the longest row's.
+  unpadded.methods.padding = false;
+  return {.memory_bytes = needed_memory(job, sizing, device),
+          .pass_tokens = Learner::pass_tokens(job, unpadded),
           .efficient_tokens = traits_of(device).tokens_least,
           .longest_row = job.longest_row(),
-          .recompute = sizing.recompute};
+          .recompute = sizing.recomputed_layers == job.model.layers()};
 }
 
-Sizing frugal_sizing(const Job& job, const Device& device, int ranks) { return candidates(job, device, ranks).back(); }
+Sizing frugal_sizing(const Job& job, const Device& device, int ranks) {
+  Sizing sizing = roomy_sizing(job, device, ranks, choose_precision(job, device));
+  sizing.micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(traits_of(device).tokens_least);
+  sizing = recomputing_all(job, sizing);
+  if (job.spec.train.recompute == false) sizing.recomputed_layers = 0;
+  return sizing;
+}
 
 Sizing choose_sizing(const Job& job, const Device& device, int ranks, const std::optional<Sizing>& earlier) {
-  std::vector<Sizing> sizings = candidates(job, device, ranks);
+  const bool same_precision = earlier && job.spec.precision == "auto" && has_precision(device, earlier->precision);
+  const Sizing roomy =
+      roomy_sizing(job, device, ranks, same_precision ? earlier->precision : choose_precision(job, device));
   if (earlier) {
-    const TrainSpec& train = job.spec.train;
-    const bool same_precision = job.spec.precision == "auto" && has_precision(device, earlier->precision);
-    Sizing kept{same_precision ? earlier->precision : sizings.front().precision,
-                train.micro_batch_tokens.value_or(earlier->micro_batch_tokens),
-                train.recompute.value_or(earlier->recompute), ranks, job.spec.resources.sharding};
-    if (fits(job, kept, device, 1)) return kept;
-    // Recomputing moves no bits, so it comes before a smaller pass.
-    kept.recompute = train.recompute.value_or(true);
-    sizings.insert(sizings.begin(), kept);
+    Sizing kept = roomy;
+    kept.micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(earlier->micro_batch_tokens);
+    kept.attention_tokens = earlier->attention_tokens;
+    for (const double share : {0.9, 1.0}) {
+      if (const std::optional<Sizing> found = with_least_recomputation(job, kept, device, share)) return *found;
+    }
   }
-  // The margin is for the copy that a checkpoint takes, and for whatever else starts on the machine.
-  const auto found =
-      std::ranges::find_if(sizings, [&](const Sizing& sizing) { return fits(job, sizing, device, 0.9); });
-  return found == sizings.end() ? sizings.back() : *found;
+  const std::optional<Sizing> fastest = fastest_that_fits(job, roomy, device);
+  return fastest ? *fastest : frugal_sizing(job, device, ranks);
 }
 
 std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const Device& device) {
   if (fits(job, sizing, device, 1)) return std::nullopt;
   return Error(
       traits_of(device).out_of_memory,
-      fmt::format("the job needs {} of memory, and {} has {} free", format_bytes(predicted_memory(job, sizing, device)),
+      fmt::format("the job needs {} of memory, and {} has {} free", format_bytes(needed_memory(job, sizing, device)),
                   device.name, format_bytes(device.memory_bytes)),
-      what_would_fit(job, sizing, device));
+      what_would_fit(job, sizing.ranks, device));
 }
 
 }  // namespace hone::trainer

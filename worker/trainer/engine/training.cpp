@@ -5,6 +5,7 @@
 #include "common/hash.hpp"
 #include "common/words.hpp"
 #include "proto/spec/keys.hpp"
+#include "worker/trainer/engine/arithmetic.hpp"
 #include "worker/trainer/engine/plan.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 #include "worker/trainer/engine/training_loop.hpp"
@@ -31,9 +32,12 @@ void log_start(const Job& job, const Device& device, const Plan& plan, int64_t s
   const DataCounts& counts = job.data.train->counts();
   spdlog::info("Training {} parameters of {} on {} ({} tokens) for {}", total_size(job.lora.parameters()), job.base.id,
                counted(counts.rows, "row"), counts.tokens, counted(job.order.total_steps(), "step"));
-  spdlog::info("On {} in {}, up to {} tokens a pass{}, in about {}; {}", device.name, plan.sizing.precision,
-               plan.sizing.micro_batch_tokens, plan.sizing.recompute ? " with recomputation" : "",
-               format_bytes(predicted_memory(job, plan.sizing, device)), dump_json(plan.backend));
+  const Sizing& sizing = plan.sizing;
+  spdlog::info(
+      "On {} in {}{}, up to {} tokens a pass{}, in about {}; methods: {}; {}", device.name, sizing.precision,
+      job.spec.quantize == "none" ? "" : fmt::format(" with {} weights", job.spec.quantize), sizing.micro_batch_tokens,
+      sizing.recomputed_layers > 0 ? " with recomputation of " + counted(sizing.recomputed_layers, "layer") : "",
+      format_bytes(predicted_memory(job, sizing, device)), sizing.methods.describe(), dump_json(plan.backend));
   if (plan.sizing.ranks > 1) spdlog::info("With {} ranks, sharding {}", plan.sizing.ranks, plan.sizing.sharding);
   if (step > 0) spdlog::info("Resuming after step {}", step);
 }
@@ -47,6 +51,7 @@ Json shared_terms(const Job& job, const Checkpoint& start) {
   terms.update(settings(job.spec, OnResume::inexact));
   terms["data.eval"] = job.data.eval ? job.data.eval->fingerprint().substr(0, 16) : "none";
   terms["train.eval_every_steps"] = job.spec.train.eval_every_steps;
+  terms["trace"] = job.spec.trace;
   const std::vector<float>& weights = start.adapter.weights;
   terms["the adapter's weights"] =
       sha256({reinterpret_cast<const char*>(weights.data()), weights.size() * sizeof(float)}).substr(0, 16);
@@ -60,11 +65,23 @@ int agree_on_threads(const Meeting& meeting, int most) {
 
 // The tightest rank decides, since each must know how the others pack their rows.
 Sizing agree_on_sizing(const Meeting& meeting, Sizing own) {
-  for (const Json& other : meeting.exchange("sizing", Json::array({own.micro_batch_tokens, own.recompute}))) {
+  const Json wishes = Json::array({own.micro_batch_tokens, own.recomputed_layers, own.attention_tokens});
+  for (const Json& other : meeting.exchange("sizing", wishes)) {
     own.micro_batch_tokens = std::min(own.micro_batch_tokens, other.at(0).get<int64_t>());
-    own.recompute = own.recompute || other.at(1).get<bool>();
+    own.recomputed_layers = std::max(own.recomputed_layers, other.at(1).get<int64_t>());
+    own.attention_tokens = std::min(own.attention_tokens, other.at(2).get<int64_t>());
   }
   return own;
+}
+
+// A choice is a place in a library's list for one model of device.
+Tuning reusable_tuning(const std::optional<Plan>& earlier, const Backend& backend) {
+  if (!earlier) return {};
+  for (const auto& [key, value] : backend.identity()) {
+    const auto before = earlier->backend.find(key);
+    if ((key == "gpu" || key == "blas") && (before == earlier->backend.end() || before->second != value)) return {};
+  }
+  return earlier->tuning;
 }
 
 // Also where the ranks wait until all have loaded.
@@ -114,7 +131,13 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   supervisor.report(piped::Planned{footprint_of(job, plan.sizing, device)});
   if (const std::optional<Error> shortage = memory_shortage(job, plan.sizing, device)) throw Error(*shortage);
 
-  Learner learner(*backend, job, plan.sizing, files, request.rank, collectives.get());
+  Tracer tracer(*backend, collectives.get(),
+                {request.rank, request.ranks, request.host, device.name, known_peak(device, plan.sizing.precision)});
+  Learner learner(tracer, job, plan.sizing, files, request.rank, tracer.collectives(),
+                  reusable_tuning(earlier, *backend));
+  plan.tuning = learner.tuning();
+  if (const auto setback = backend->attention_setback(); setback && request.rank == 0)
+    spdlog::info("Attention is hone's own: {}", *setback);
   plan.backend = joint_identity(meeting, *backend, collectives.get());
   learner.restore(std::exchange(start.adapter, {}));
   learner.agree(false);  // After this no rank needs a notice, so they may be forgotten.
@@ -126,7 +149,7 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   if (request.rank == 0 && changes)
     spdlog::warn("The resume is not exact, and follows the new settings' schedule from here: {}", *changes);
   supervisor.report(piped::Started{start.step, job.order.total_steps(), start.plan, plan.inexact_because});
-  return run_steps(job, learner, *backend, supervisor, request.attempt_folder, std::move(start));
+  return run_steps(job, learner, tracer, supervisor, request.attempt_folder, std::move(start));
 }
 
 }  // namespace hone::trainer

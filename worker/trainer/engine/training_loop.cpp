@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "proto/spec/traced_steps.hpp"
 #include "worker/trainer/checkpoint/saver.hpp"
 #include "worker/trainer/optim/schedule.hpp"
 
@@ -13,15 +14,17 @@ namespace {
 // Every rank runs one, and they decide each stop and each save together. Only the lead writes.
 class TrainingLoop {
  public:
-  TrainingLoop(const Job& job, Learner& learner, const Backend& backend, Supervisor& supervisor, fs::path folder,
+  TrainingLoop(const Job& job, Learner& learner, Tracer& tracer, Supervisor& supervisor, fs::path folder,
                Checkpoint start)
       : job_(job),
         learner_(learner),
-        backend_(backend),
+        tracer_(tracer),
         supervisor_(supervisor),
         folder_(std::move(folder)),
         progress_(std::move(start)),
-        saved_step_(progress_.step) {}
+        saved_step_(progress_.step) {
+    if (job.spec.trace) traced_ = traced_steps(*job.spec.trace, progress_.step, job.order.total_steps()).value();
+  }
 
   piped::Up run() {
     const int64_t total = job_.order.total_steps();
@@ -30,6 +33,7 @@ class TrainingLoop {
     bool stopping = learner_.agree(supervisor_.stop_requested())[0];
     while (progress_.step < total && !stopping) {
       take_step();
+      if (progress_.step == traced_.last) hand_in_trace();
       const bool is_best = (progress_.step % eval_every == 0 || progress_.step == total) && evaluate();
       saver_.poll();
       const bool due = leads() && checkpoint_due(job_.spec.checkpoint, progress_.step, saver_.seconds_since_start(),
@@ -52,9 +56,11 @@ class TrainingLoop {
     if (std::isfinite(value)) return;
     saver_.wait();  // The last good checkpoint is what the user will want, so no rank may end the attempt before it.
     learner_.agree(false);
+    const std::string fix = step <= 1 ? "check the model's weights for damage"
+                                      : "resume from an earlier checkpoint with a lower train.learning_rate";
+    const bool in_fp16 = progress_.plan.at("precision") == "fp16";
     throw Error(FailureClass::diverged, fmt::format("the {} is not finite at step {}", what, step),
-                step <= 1 ? "check the model's weights for damage"
-                          : "resume from an earlier checkpoint with a lower train.learning_rate");
+                in_fp16 ? "set precision to bf16 or fp32, since some models exceed fp16's range; or " + fix : fix);
   }
 
   void take_step() {
@@ -62,8 +68,10 @@ class TrainingLoop {
     const int64_t step = progress_.step + 1;
     const double rate = learning_rate_at(job_.spec.train, step, job_.order.total_steps());
     const Stopwatch watch;
+    tracer_.begin_step(step, traced_.holds(step));
     const StepResult result = learner_.step(step, rate);
     const double seconds = watch.seconds();
+    tracer_.end_step(result.tokens, result.flops);
     require_finite(result.loss, "loss", step);
     require_finite(result.grad_norm, "gradient", step);
     progress_.step = step;
@@ -74,7 +82,8 @@ class TrainingLoop {
                         .learning_rate = rate,
                         .tokens = result.tokens,
                         .tokens_per_second = static_cast<double>(result.tokens) / std::max(seconds, 1e-9),
-                        .memory_bytes = backend_.peak_bytes()}});
+                        .memory_bytes = tracer_.peak_bytes(),
+                        .mfu = tracer_.share_of_peak(result.flops, seconds)}});
   }
 
   // Returns whether the loss is this attempt's lowest. A stop does not wait for it, since its grace may be short.
@@ -109,8 +118,24 @@ class TrainingLoop {
     });
   }
 
+  // A trace is not worth a run, so a disk that refuses it is only logged.
+  void hand_in_trace() {
+    if (!tracer_.has_steps()) return;
+    enter("saving");
+    const std::string trace = tracer_.collect();
+    if (!leads()) return;
+    try {
+      make_folders(folder_);
+      write_file_atomically(folder_ / "trace.json", trace);
+      supervisor_.report(piped::Traced{folder_ / "trace.json"});
+    } catch (const Error& error) {
+      spdlog::warn("The trace is lost: {}", error.cause());
+    }
+  }
+
   piped::Up conclude(bool finished) {
     save();
+    hand_in_trace();
     enter("saving");
     const BestWeights result =
         progress_.best ? *progress_.best
@@ -134,11 +159,12 @@ class TrainingLoop {
 
   const Job& job_;
   Learner& learner_;
-  const Backend& backend_;
+  Tracer& tracer_;
   Supervisor& supervisor_;
   fs::path folder_;
   Checkpoint progress_;  // All but the adapter's state, which is on the device.
   int64_t saved_step_;
+  StepRange traced_;
   double lowest_eval_loss_ = std::numeric_limits<double>::infinity();
   std::string phase_;
   Saver saver_;  // Last, so that its thread ends before what it reads.
@@ -146,9 +172,9 @@ class TrainingLoop {
 
 }  // namespace
 
-piped::Up run_steps(const Job& job, Learner& learner, const Backend& backend, Supervisor& supervisor, fs::path folder,
+piped::Up run_steps(const Job& job, Learner& learner, Tracer& tracer, Supervisor& supervisor, fs::path folder,
                     Checkpoint start) {
-  return TrainingLoop(job, learner, backend, supervisor, std::move(folder), std::move(start)).run();
+  return TrainingLoop(job, learner, tracer, supervisor, std::move(folder), std::move(start)).run();
 }
 
 }  // namespace hone::trainer

@@ -3,12 +3,14 @@
 #include "worker/trainer/checkpoint/checkpoint.hpp"
 #include "worker/trainer/engine/learner.hpp"
 #include "worker/trainer/engine/training.hpp"
+#include "worker/trainer/tracing/tracer.hpp"
 
 namespace hone::trainer {
 
 // The steps of one attempt, with their evaluations and checkpoints, which go into `folder`. `start` is the checkpoint
-// that the learner was restored from, or step 0 of a fresh run. Returns Finished or Stopped.
-piped::Up run_steps(const Job& job, Learner& learner, const Backend& backend, Supervisor& supervisor, fs::path folder,
+// that the learner was restored from, or step 0 of a fresh run. `tracer` is its back end. Returns Finished or
+// Stopped.
+piped::Up run_steps(const Job& job, Learner& learner, Tracer& tracer, Supervisor& supervisor, fs::path folder,
                     Checkpoint start);
 
 }  // namespace hone::trainer

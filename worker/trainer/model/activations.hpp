@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,12 +12,16 @@ namespace hone::trainer {
 
 using LayerLora = PerProjection<Lora>;
 
-// What the buffers of a pass are sized for.
+// What the weights and the buffers of a pass are laid out for.
 struct PassLimits {
   DType dtype = DType::f32;
   int64_t tokens = 0;
   int64_t row_length = 0;
-  bool recompute = false;
+  int64_t recomputed_layers = 0;  // The first so many.
+  int64_t spare_columns = 0;      // For adapters to ride in; see Linear.
+  std::optional<DType> codes;     // Of quantised weights.
+  bool fp8_products = false;
+  bool replays = false;  // Whether the back end may replay a pass over the layers.
 };
 
 // What a layer's backward pass reads. Norm outputs, the gated product and dropout masks are cheaper to rebuild.
@@ -25,32 +30,37 @@ struct LayerActivations {
   Tensor raw_qk;  // Before them; only in a family with qk_norm.
   Tensor attended;
   Tensor log_sums;
-  Tensor middle;  // The residual stream between attention and the MLP.
-  Tensor mlp_inputs;
+  Tensor middle;      // The residual stream between attention and the MLP.
+  Tensor mlp_inputs;  // Their gradients replace them. It has spare columns.
   PerProjection<Tensor> h;
 };
 
 // Every buffer of the transformer's passes, each with a row for every token.
 struct Activations {
-  Activations(Arena& arena, const ModelConfig& config, std::span<const LayerLora> lora, const PassLimits& limits);
+  // What lies in `scratch` is not in use during attention, nor between passes.
+  Activations(Arena& arena, Arena& scratch, const ModelConfig& config, std::span<const LayerLora> lora,
+              const PassLimits& limits);
 
-  // With recomputation there is one set, which every layer uses in turn.
-  const LayerActivations& of_layer(int64_t layer) const { return layers.at(layers.size() == 1 ? 0 : layer); }
+  // The recomputed layers use the buffers of the next one, which has done with them by then.
+  int64_t recomputed_layers() const { return std::ssize(stream) - 1 - std::ssize(layers); }
+  const LayerActivations& of_layer(int64_t layer) const {
+    return layers.at(std::max<int64_t>(layer - recomputed_layers(), 0));
+  }
 
   std::vector<Tensor> stream;  // The residual stream into each layer, and out of the last.
   std::vector<LayerActivations> layers;
 
-  // Scratch, valid only from one operation to the next few.
+  // Valid only from one operation to the next few. The first three have spare columns, and the first two hold their
+  // own gradients too.
   Tensor normed;
   Tensor product;
-  Tensor dropped;
   Tensor d_stream;
-  Tensor d_normed;
-  Tensor d_product;
-  Tensor d_mlp_inputs;
   Tensor d_attended;
   Tensor d_qkv;
   Tensor d_h;
+  Tensor dropped;
+  Tensor dequantized;  // Room for the largest projection's weights.
+  Quantized fp8_operand;
 };
 
 }  // namespace hone::trainer

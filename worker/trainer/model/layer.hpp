@@ -27,6 +27,11 @@ class Layer {
 
  private:
   Tensor live(const Tensor& buffer) const { return buffer.top(pass_.positions.cols); }
+  // Without their spare columns.
+  Tensor hidden_part(const Tensor& buffer) const { return live(buffer).col_range(0, pass_.config.hidden); }
+  Tensor product() const { return live(buffers_.product).col_range(0, pass_.config.mlp); }
+  Tensor mlp_inputs() const { return live(saved_.mlp_inputs).col_range(0, pass_.config.outputs(mlp_in)); }
+
   Linear linear(Projection projection) const;
   AttentionForward attention() const;
   Tensor queries(const Tensor& fused) const;
@@ -36,6 +41,7 @@ class Layer {
   void attention_forward() const;
   void mlp_forward(const Tensor& out) const;
   void mlp_backward() const;
+  void backward_through_norm(Projection projection, const Tensor& dy, const Norm& norm, const Tensor& x) const;
   void attention_backward() const;
 
   const Pass& pass_;

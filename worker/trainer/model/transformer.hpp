@@ -19,7 +19,7 @@ struct PackedTokens {
 // The one transformer, from token ids to the final norm's output. The head and the loss are the task's.
 class Transformer {
  public:
-  Transformer(Arena& arena, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits,
+  Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits,
               const Team& team);
 
   void load(Backend& backend, const WeightFiles& files) const;
@@ -28,25 +28,29 @@ class Transformer {
   // Returns the hidden states, [N, hidden], which are valid until the next call of either pass. With no tokens, a pass
   // only takes its part in what the ranks do together.
   Tensor forward(Backend& backend, const PackedTokens& tokens);
-  // Where the task writes the gradient of those hidden states.
-  Tensor hidden_gradient() const { return buffers_.d_stream.top(tokens_); }
+  // Clears and returns the place where the task writes the gradient of those hidden states.
+  Tensor hidden_gradient(Backend& backend) const;
   // Calls its second argument, which adds one layer's share to the adapters' gradients, once.
   using LayerGradients = std::function<void(int64_t layer, const std::function<void()>& add)>;
   // Goes back through the last forward pass.
   void backward(Backend& backend, const LayerGradients& collect);
+  // After an overflow: attention may read, beyond a later pass's last token, what this one left.
+  void clear_gradients(Backend& backend) const { backend.zero(buffers_.d_attended); }
 
  private:
   Pass pass(Backend& backend) const;
+  Tensor hidden_part(const Tensor& buffer) const { return buffer.top(tokens_).col_range(0, config_.hidden); }
+  void run_layers(Backend& backend, bool backward, const std::function<void()>& body) const;
 
   ModelConfig config_;
   std::vector<LayerLora> lora_;
-  Weights weights_;
   Activations buffers_;
+  Weights weights_;
   Tensor angles_;
   Tensor ids_;
   Tensor positions_;
   Tensor dropout_keys_;
-  bool recompute_;
+  bool replays_;
 
   // Of the last forward pass.
   int64_t tokens_ = 0;

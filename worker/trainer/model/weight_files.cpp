@@ -8,6 +8,7 @@
 #include "common/folder_digest.hpp"
 #include "common/hash.hpp"
 #include "common/words.hpp"
+#include "worker/trainer/model/weight_loading.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -57,42 +58,13 @@ Shape stored_shape(const WeightSlot& slot) {
   return slot.transposed ? Shape{tensor.cols, tensor.rows} : Shape{tensor.rows, tensor.cols};
 }
 
-// Passes through a small buffer, so that loading needs little more host memory than training does.
-void load_plain(Backend& backend, const StoredTensor& stored, const WeightSlot& slot) {
-  constexpr int64_t chunk_elements = int64_t{1} << 20;
-  const Tensor& flat = slot.held;
-  std::vector<std::byte> buffer(std::min(chunk_elements, flat.cols) * size_of(flat.dtype));
-  for (int64_t first = 0; first < flat.cols; first += chunk_elements) {
-    const int64_t count = std::min(chunk_elements, flat.cols - first);
-    stored.read(slot.first_held + first, count, flat.dtype, buffer.data());
-    backend.upload(buffer.data(), flat.col_range(first, count));
-  }
-}
-
-template <class Element>
-void load_transposed(Backend& backend, const StoredTensor& stored, const WeightSlot& slot) {
-  const Tensor& to = slot.tensor;
-  std::vector<Element> source(to.size());
-  std::vector<Element> turned(to.size());
-  stored.read(0, to.size(), to.dtype, source.data());
-  constexpr int64_t band = 16;  // Reading a few source rows side by side keeps both ends in cache.
-  for (int64_t first = 0; first < to.cols; first += band) {
-    for (int64_t row = 0; row < to.rows; ++row) {
-      for (int64_t col = first; col < std::min(first + band, to.cols); ++col) {
-        turned[row * to.cols + col] = source[col * to.rows + row];
-      }
-    }
-  }
-  backend.upload(&turned[slot.first_held], slot.held);
-}
-
 }  // namespace
 
 WeightFiles::WeightFiles(const fs::path& folder, const ModelConfig& config) {
   const StoredTensors stored = open_shards(folder);
   const std::string_view root = config.family->names->root;
   Arena measured;
-  const Weights layout(measured, config, DType::f32);
+  const Weights layout(measured, config);
   for (const WeightSlot& slot : layout.slots()) {
     auto found = stored.find(slot.name);
     // A model saved without its head has no root in its names.
@@ -122,17 +94,7 @@ std::string WeightFiles::fingerprint() const {
 }
 
 void WeightFiles::load(Backend& backend, const Weights& weights) const {
-  for (size_t i = 0; i < tensors_.size(); ++i) {
-    const WeightSlot& slot = weights.slots().at(i);
-    if (slot.held.empty()) continue;
-    if (!slot.transposed) {
-      load_plain(backend, tensors_[i], slot);
-    } else if (slot.tensor.dtype == DType::f32) {
-      load_transposed<float>(backend, tensors_[i], slot);
-    } else {
-      load_transposed<uint16_t>(backend, tensors_[i], slot);
-    }
-  }
+  load_weights(backend, tensors_, weights.slots());
 }
 
 }  // namespace hone::trainer

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,9 +26,17 @@ struct WeightSlot {
   Tensor tensor;
   bool is_vector = false;
   bool transposed = false;
-  // The part of it that this rank loads: its elements from `first_held` on, as one vector. It is all, unless split.
+  // The part of it that this rank loads: all of it; or, when split, its elements from `first_held` on, as one vector.
   Tensor held;
   int64_t first_held = 0;
+  std::vector<Operation> then;  // What turns it, and those before it, into the form in which they are kept.
+};
+
+struct WeightFormat {
+  DType dtype = DType::f32;
+  int64_t spare = 0;           // Rows and columns around each projection.
+  std::optional<DType> codes;  // Of quantised projections,
+  Tensor dequantized;          // and the room in which each is loaded and used.
 };
 
 // The frozen weights on the device.
@@ -36,7 +45,7 @@ struct WeightSlot {
 // take turns to hold a whole layer: the one in use, and the one that is being gathered for next.
 class Weights {
  public:
-  Weights(Arena& arena, const ModelConfig& config, DType dtype, Team team = {});
+  Weights(Arena& arena, const ModelConfig& config, const WeightFormat& format = {}, Team team = {});
 
   // A layer's weights, valid until the next call. `next` is the layer that will be borrowed then; it may be out of
   // range. Every rank must make the same calls.
@@ -60,7 +69,7 @@ class Weights {
     int64_t ticket = 0;  // Of the gather that fills it.
   };
 
-  void lay_out_shares(Arena& arena, const ModelConfig& config, DType dtype);
+  void lay_out_shares(Arena& arena, const ModelConfig& config, const WeightFormat& format);
   Buffer& gather(int64_t layer);
 
   Team team_;

@@ -11,7 +11,8 @@ Optimizer::Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec
       train_(std::move(train)),
       team_(std::move(team)) {}
 
-void Optimizer::step(Backend& backend, double learning_rate, const Tensor& totals) {
+void Optimizer::step(Backend& backend, double learning_rate, double loss_scale, const Tensor& totals) {
+  const Span span(backend, "optimizer");
   ++updates_;
   const auto [beta1, beta2] = train_.betas;
   const Tensor squared_norm = totals.col_range(1, 1);
@@ -32,7 +33,8 @@ void Optimizer::step(Backend& backend, double learning_rate, const Tensor& total
                     .epsilon = 1e-8F,
                     .weight_decay = static_cast<float>(train_.weight_decay),
                     .correction1 = static_cast<float>(1 - std::pow(beta1, updates_)),
-                    .correction2 = static_cast<float>(1 - std::pow(beta2, updates_))});
+                    .correction2 = static_cast<float>(1 - std::pow(beta2, updates_)),
+                    .unscale = static_cast<float>(1 / loss_scale)});
   parameters_.refresh_working(backend);
 }
 

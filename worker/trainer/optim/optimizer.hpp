@@ -13,7 +13,9 @@ class Optimizer {
 
   // Sums the gradients over the team, clips and applies them, then clears them. `totals` is [1, 2] f32: a value that is
   // summed over the team on the way, and a zero that becomes the gradients' squared norm before clipping.
-  void step(Backend& backend, double learning_rate, const Tensor& totals);
+  void step(Backend& backend, double learning_rate, double loss_scale, const Tensor& totals);
+  // For a step whose norm was not finite, and which has therefore changed nothing on the device.
+  void forget_step() { --updates_; }
 
   // Its vectors are empty but on the team's lead.
   AdapterState save(Backend& backend) const;

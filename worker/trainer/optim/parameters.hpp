@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "worker/trainer/optim/loss_scale.hpp"
 
 namespace hone::trainer {
 
@@ -30,7 +33,8 @@ struct AdapterState {
   std::vector<float> weights;
   std::vector<float> first_moments;
   std::vector<float> second_moments;
-  int64_t updates = 0;  // Steps with no targets are not among them.
+  int64_t updates = 0;                  // Steps with no targets are not among them.
+  std::optional<LossScale> loss_scale;  // Only in fp16.
 };
 
 }  // namespace hone::trainer

@@ -7,6 +7,7 @@
 
 #include "common/hash.hpp"
 #include "proto/hardware/support.hpp"
+#include "worker/trainer/backend/quantization.hpp"
 #include "worker/trainer/parallel/collectives.hpp"
 #include "worker/trainer/self_test/references.hpp"
 
@@ -38,6 +39,45 @@ class Exercise {
     const Matmul op{
         .a = put(a, inner), .b = put(b, inner), .transpose_b = true, .out = make(dtype_, test_tokens, columns)};
     hold("a matrix product", op, op.out, plain_product(a, b, inner));
+  }
+
+  void quantize(DType format) {
+    constexpr int64_t columns = 80;
+    const Values values = test_values(test_tokens * columns);
+    Values expected(values.size());
+    for (int64_t first = 0; first < std::ssize(values);) {
+      const int64_t count = std::min<int64_t>(block_values, columns - first % columns);
+      ValueBlock block{};
+      std::array<uint8_t, block_values> codes{};
+      std::copy_n(&values[first], count, block.begin());
+      const float scale = float_of(uint32_t{encode_block(format, block, codes.data())} << 16);
+      for (int i = 0; i < count; ++i) expected[first++] = scale * decode(format, codes.data(), i);
+    }
+    const Dequantize op{quantized(format, values, columns), make(dtype_, test_tokens, columns)};
+    hold("quantising", op, op.to, expected);
+  }
+
+  // As in the forward and the backward pass. Halves are exact in both formats.
+  void multiply_fp8() {
+    constexpr int64_t inner = 96;
+    constexpr int64_t columns = 80;
+    const auto coarse = [](Values values) {
+      for (float& value : values) value = std::round(value * 2) / 2;
+      return values;
+    };
+    const Values a = coarse(test_values(test_tokens * inner));
+    const Values b = coarse(test_values(columns * inner));
+    for (const DType format : {DType::e4m3, DType::e5m2}) {
+      const Quantized left = quantized(format, a, inner);
+      const Quantized right = quantized(DType::e4m3, b, inner);
+      const Matmul op{.a = left.codes,
+                      .b = right.codes,
+                      .transpose_b = true,
+                      .out = make(dtype_, test_tokens, columns),
+                      .a_scale = left.scales,
+                      .b_scale = right.scales};
+      hold("a product in FP8", op, op.out, plain_product(a, b, inner));
+    }
   }
 
   // Returns why it did not take the fastest path, if so.
@@ -83,6 +123,16 @@ class Exercise {
     return copy.to;
   }
 
+  Quantized quantized(DType format, const Values& values, int64_t cols) {
+    const Tensor from = put(values, cols);
+    Arena measured;
+    lay_out_quantized(measured, format, from.rows, cols);
+    Arena arena(backend_->allocate(measured.bytes()));
+    const Quantized to = lay_out_quantized(arena, format, from.rows, cols);
+    backend_->run(Quantize{from, to});
+    return to;
+  }
+
   Values get(const Tensor& tensor) {
     const Copy copy{tensor, make(DType::f32, tensor.rows, tensor.cols)};
     Values values(tensor.size());
@@ -107,7 +157,7 @@ class Exercise {
   // By the largest error, so that one bad value shows.
   void require_close(std::string_view what, const Values& got, const Values& expected) const {
     const auto size = [](float value) { return std::abs(value); };
-    const float bound = size(std::ranges::max(expected, {}, size)) * (dtype_ == DType::bf16 ? 0.04F : 1e-4F);
+    const float bound = size(std::ranges::max(expected, {}, size)) * (dtype_ == DType::f32 ? 1e-4F : 0.04F);
     for (size_t i = 0; i < got.size(); ++i) {
       if (size(got[i] - expected[i]) <= bound) continue;
       throw Error(FailureClass::hardware_fault,
@@ -139,7 +189,8 @@ class Examination {
     device_.trials.clear();
     try_precision("fp32", DType::f32);
     if (device_.defect()) return std::move(device_);
-    if (std::ranges::count(device_.precisions, "bf16") > 0) try_bf16();
+    for (const char* precision : {"bf16", "fp16"}) try_half_precision(precision);
+    try_quantisations();
     device_.trials[resume_feature] = unrepeatable_;
     try_collectives();
     return std::move(device_);
@@ -167,16 +218,30 @@ class Examination {
     });
   }
 
-  // Whichever path attention takes, a wrong answer from it rules the precision out.
-  void try_bf16() {
-    bool sound = try_precision("bf16", DType::bf16);
-    for (const int64_t size : usual_head_sizes) {
-      sound = sound && attempt("bf16", DType::bf16, [&](Exercise& exercise) {
+  bool has(const std::string& precision) const { return std::ranges::count(device_.precisions, precision) > 0; }
+
+  // Whichever path attention takes, a wrong answer from it rules the precision out. A plan of cuDNN's takes a second to
+  // build, so only the first precision tries every size.
+  void try_half_precision(const std::string& name) {
+    if (!has(name)) return;
+    const DType dtype = activation_type(name);
+    const bool is_first = name == "bf16" || !has("bf16");
+    bool sound = try_precision(name, dtype);
+    for (const int64_t size : std::span(usual_head_sizes).first(is_first ? usual_head_sizes.size() : 1)) {
+      sound = sound && attempt(name, dtype, [&](Exercise& exercise) {
                 const std::optional<std::string> setback = exercise.attend(size);
-                device_.trials[attention_feature(size)] = setback.value_or("");
+                if (is_first) device_.trials[attention_feature(size)] = setback.value_or("");
               });
     }
-    if (!sound) std::erase(device_.precisions, "bf16");
+    if (!sound) std::erase(device_.precisions, name);
+  }
+
+  void try_quantisations() {
+    for (const char* name : {"int8", "nf4"})
+      attempt(name, DType::f32, [&](Exercise& exercise) { exercise.quantize(code_type(name)); });
+    if (!quantisation_support(device_, "fp8").works()) return;
+    if (has("bf16")) attempt("fp8", DType::bf16, [](Exercise& exercise) { exercise.multiply_fp8(); });
+    if (!has("bf16")) device_.trials["fp8"] = "products in FP8 need bf16";
   }
 
   void try_collectives() {

@@ -17,6 +17,16 @@ inline uint16_t to_bf16(float value) {
   return static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
 }
 
+// Rounds to nearest even.
+inline uint16_t to_fp16(float value) {
+  if (std::isnan(value)) return 0x7e00;
+  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
+  const float size = std::fmin(std::abs(value), 65536.0F);  // Which rounds to infinity.
+  if (size < 0x1p-14F) return static_cast<uint16_t>(sign | static_cast<uint32_t>(std::rint(size * 0x1p24F)));
+  const uint32_t bits = std::bit_cast<uint32_t>(size) - ((127 - 15) << 23);
+  return static_cast<uint16_t>(sign | ((bits + 0xfff + ((bits >> 13) & 1)) >> 13));
+}
+
 inline float from_fp16(uint16_t bits) {
   const uint32_t magnitude = bits & 0x7fffU;
   float value = 0;

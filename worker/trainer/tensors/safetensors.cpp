@@ -98,12 +98,14 @@ void StoredTensor::expect(const Shape& expected, std::string_view source) const 
 
 void StoredTensor::read(int64_t first, int64_t count, DType as, void* to) const {
   const uint64_t width = float_bytes(dtype);
-  if (dtype == (as == DType::f32 ? "F32" : "BF16")) {
+  if (dtype == (as == DType::f32 ? "F32" : as == DType::f16 ? "F16" : "BF16")) {
     return read_exactly(*this, first * width, {static_cast<char*>(to), count * width});
   }
   const auto convert = [&](const auto& values, const auto& widen) {
     if (as == DType::f32) {
       std::ranges::transform(values, static_cast<float*>(to), widen);
+    } else if (as == DType::f16) {
+      std::ranges::transform(values, static_cast<uint16_t*>(to), [&](auto value) { return to_fp16(widen(value)); });
     } else {
       std::ranges::transform(values, static_cast<uint16_t*>(to), [&](auto value) { return to_bf16(widen(value)); });
     }

@@ -25,7 +25,7 @@ struct StoredTensor {
 
   // Throws unless it holds floats of this shape. `source` says who expects that.
   void expect(const Shape& expected, std::string_view source) const;
-  // Reads `count` elements from `first` on into host memory as f32 or bf16.
+  // Reads `count` elements from `first` on into host memory as f32, bf16 or f16.
   void read(int64_t first, int64_t count, DType as, void* to) const;
 };
 

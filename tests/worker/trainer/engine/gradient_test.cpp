@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "tests/worker/trainer/engine/fixture.hpp"
+#include "tests/worker/trainer/engine/fixture/fixture.hpp"
 #include "worker/trainer/backend/cpu/cpu.hpp"
 #include "worker/trainer/engine/learner.hpp"
 
@@ -16,7 +16,8 @@ class Probe {
   Probe(const Fixture& fixture, int64_t tokens, bool recompute)
       : job(fixture.job),
         backend_(cpu_platform().open(fixture.job.device)),
-        learner_(*backend_, job, {"fp32", tokens, recompute}, WeightFiles(job.base.folder, job.model)) {}
+        learner_(*backend_, job, {"fp32", tokens, recompute ? job.model.layers() : 0},
+                 WeightFiles(job.base.folder, job.model)) {}
 
   double loss(const std::vector<float>& weights, int64_t step = 1) {
     learner_.restore({.weights = weights});

@@ -1,42 +1,12 @@
 // Training against what transformers + PEFT did with the same files.
 
-#include <cmath>
 #include <set>
 
-#include "tests/worker/trainer/engine/fixture.hpp"
+#include "tests/worker/trainer/engine/fixture/fixture.hpp"
 #include "worker/trainer/model/config.hpp"
 
 namespace hone::trainer {
 namespace {
-
-double distance_between(const std::vector<float>& a, const std::vector<float>& b) {
-  REQUIRE(a.size() == b.size());
-  double sum = 0;
-  for (size_t i = 0; i < a.size(); ++i) sum += std::pow(a[i] - b[i], 2);
-  return std::sqrt(sum);
-}
-
-doctest::Approx within(const Json& expected, double share) {
-  return doctest::Approx(expected.get<double>()).epsilon(share).scale(1e-9);
-}
-
-void check_against_reference(Fixture& fixture) {
-  const Outcome outcome = fixture.train();
-  const Json expected = read_json_file(fixture / "expected.json");
-  REQUIRE(outcome.steps.size() == expected["steps"].size());
-  for (size_t i = 0; i < outcome.steps.size(); ++i) {
-    CHECK(outcome.steps[i].loss == within(expected["steps"][i]["loss"], 1e-5));
-    CHECK(outcome.steps[i].grad_norm == within(expected["steps"][i]["grad_norm"], 1e-4));
-    CHECK(outcome.steps[i].learning_rate == within(expected["steps"][i]["learning_rate"], 1e-9));
-  }
-  REQUIRE(outcome.evals.size() == expected["eval_losses"].size());
-  for (const EvalMetrics& eval : outcome.evals)
-    CHECK(eval.eval_loss == within(expected["eval_losses"][eval.step], 1e-5));
-
-  const std::vector<float> end = all_values(fixture / "expected.safetensors");
-  const double change = distance_between(end, all_values(fixture / "first/adapter_model.safetensors"));
-  CHECK(distance_between(all_values(outcome.adapter_folder() / "adapter_model.safetensors"), end) < 1e-3 * change);
-}
 
 TEST_CASE("every fixture trains as in PEFT, whatever the micro-batch size, recomputation and threads") {
   for (const std::string& name : Fixture::names()) {
@@ -47,6 +17,23 @@ TEST_CASE("every fixture trains as in PEFT, whatever the micro-batch size, recom
       check_against_reference(fixture);
     }
   }
+}
+
+TEST_CASE("a GPU's methods give the same steps, also with dropout and with only some modules adapted") {
+  for (const std::string& name : Fixture::names()) {
+    CAPTURE(name);
+    Fixture fixture(name);
+    Fixture dropping(name, {"adapter.dropout=0.3"});
+    const Outcome usual = dropping.train();
+    const testing::ScopedVariable methods("HONE_METHODS", "+widening,+padding");
+    check_against_reference(fixture);
+    check_close(dropping.train(), usual);
+  }
+  Fixture some("llama", {"adapter.init_from=null", "adapter.targets=[v_proj, layers.0.mlp.up_proj]"});
+  some.job.init_adapter_folder.reset();
+  const Outcome usual = some.train();
+  const testing::ScopedVariable methods("HONE_METHODS", "+widening");
+  check_close(some.train(), usual);
 }
 
 TEST_CASE("every family has a fixture") {

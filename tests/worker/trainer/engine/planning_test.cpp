@@ -3,8 +3,8 @@
 #include <numeric>
 #include <random>
 
-#include "tests/worker/trainer/engine/fixture.hpp"
-#include "worker/trainer/engine/batches.hpp"
+#include "tests/worker/trainer/engine/fixture/fixture.hpp"
+#include "worker/trainer/engine/learner.hpp"
 #include "worker/trainer/engine/preflight.hpp"
 #include "worker/trainer/optim/schedule.hpp"
 
@@ -119,20 +119,51 @@ TEST_CASE("preflight plans a large model for a GPU from its config alone, and sh
   CHECK(roomy.precision == "bf16");
   CHECK(!roomy.recompute);
   CHECK(on_gpu(40).micro_batch_tokens < roomy.micro_batch_tokens);
-  CHECK(on_gpu(22).recompute);
-  CHECK(on_gpu(22).memory_bytes < uint64_t{22} << 30);
-  CHECK(on_gpu(16).memory_bytes == roomy.least_memory_bytes);
-  CHECK(on_gpu(16).warnings.at(0).find("a GPU has 16.0 GiB free") != std::string::npos);
-
-  CHECK(on_gpu(16).warnings.at(0).find("zero3 and resources.devices at 2 or more") != std::string::npos);
+  CHECK(!on_gpu(40).recompute);
+  int64_t recomputed = 0;
+  for (const uint64_t gib : {24, 22, 21}) {
+    const Preflight tight = on_gpu(gib);
+    CHECK(tight.recomputed_layers > std::exchange(recomputed, tight.recomputed_layers));
+    CHECK(tight.recomputed_layers < 32);
+    CHECK(tight.memory_bytes < gib << 30);
+  }
+  const std::string advice = on_gpu(16).warnings.at(0);
+  for (const char* part : {"a GPU has 16.0 GiB free", "quantize to int8", "zero3 and resources.devices at 2 or more"})
+    CHECK_MESSAGE(advice.find(part) != std::string::npos, advice);
+  CHECK(on_gpu(9).warnings.at(0).find("quantize to nf4") != std::string::npos);
+  fixture.set("quantize=nf4");
+  CHECK(on_gpu(9).warnings.empty());
+  fixture.set("quantize=none");
   fixture.set("resources={devices: 2, sharding: zero3}");
   CHECK(on_gpu(16).warnings.empty());
-  fixture.set("resources={}");
-  on_gpu(16);
+}
 
-  // Only the GPUs that run cuDNN's attention need its workspace.
-  fixture.job.device.capability = "8.6";
-  CHECK(preflight(fixture.job, 0).least_memory_bytes + (uint64_t{2} << 30) < roomy.least_memory_bytes);
+TEST_CASE("recomputing any number of layers gives the same bits") {
+  Fixture fixture("qwen3", {"adapter.init_from=null"});
+  fixture.job.init_adapter_folder.reset();
+  Json config = read_json_file(fixture / "base/config.json");
+  config["num_hidden_layers"] = 4;
+  config.erase("layer_types");
+  write_file_atomically(fixture / "base/config.json", dump_json(config));
+  fixture.change_base([](Fixture::BaseWeights& weights) {
+    constexpr std::string_view root = "model.layers.";
+    for (const auto& [name, weight] : Fixture::BaseWeights(weights)) {
+      std::string twin = name;
+      if (name.starts_with(root)) twin[root.size()] += 2;
+      weights[twin] = weight;
+    }
+  });
+  const Job job(fixture.job);
+  for (int64_t layers = 1; layers <= job.model.layers(); ++layers) {
+    const auto backend = fixture.platform.open(fixture.job.device);
+    const auto state_with = [&](int64_t recomputed) {
+      Learner learner(*backend, job, {"fp32", 64, recomputed}, WeightFiles(job.base.folder, job.model));
+      learner.restore({.weights = job.first_weights()});
+      learner.step(1, 0.01);
+      return learner.save().first_moments;
+    };
+    CHECK((state_with(layers) == state_with(0)));
+  }
 }
 
 TEST_CASE("a job that cannot work is refused with the fix") {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tests/worker/trainer/engine/fixture.hpp"
+#include "tests/worker/trainer/engine/fixture/fixture.hpp"
 #include "worker/trainer/checkpoint/saver.hpp"
 
 namespace hone::trainer {

@@ -10,11 +10,13 @@
 #include <cstring>
 #include <utility>
 
+#include "common/clock.hpp"
 #include "common/words.hpp"
 #include "worker/trainer/backend/cpu/attention.hpp"
 #include "worker/trainer/backend/cpu/gemm.hpp"
 #include "worker/trainer/backend/cpu/machine.hpp"
 #include "worker/trainer/backend/cpu/parallel.hpp"
+#include "worker/trainer/backend/cpu/quantize.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
 #include "worker/trainer/backend/dropout.hpp"
 
@@ -27,7 +29,7 @@ int32_t integer(const Tensor& vector, int64_t index) { return vector.row<int32_t
 
 size_t dense_bytes(const Tensor& tensor) {
   assert(tensor.contiguous());
-  return tensor.size() * size_of(tensor.dtype);
+  return tensor.bytes();
 }
 
 template <class Body>
@@ -86,23 +88,55 @@ class CpuBackend final : public Backend {
             {"blas", gemm_identity()}};
   }
 
-  void upload(const void* from, const Tensor& to) override { std::memcpy(to.data, from, dense_bytes(to)); }
+  void upload(const void* from, const Tensor& to) override {
+    const int64_t row_bytes = to.cols * size_of(to.dtype);
+    for (int64_t row = 0; row < to.rows; ++row)
+      std::memcpy(to.row_range(row, 1).data, static_cast<const std::byte*>(from) + row * row_bytes, row_bytes);
+  }
+
   void download(const Tensor& from, void* to) override { std::memcpy(to, from.data, dense_bytes(from)); }
   void zero(const Tensor& contiguous) override { std::memset(contiguous.data, 0, dense_bytes(contiguous)); }
   void set_rows(std::span<const int32_t> lengths) override { attention_.set_rows(lengths); }
 
-  void run(const Copy& op) override {
+  void run(const Operation& operation) override {
+    std::visit([this](const auto& op) { this->apply(op); }, operation);
+  }
+
+  void mark() override {
+    if (marks_.empty()) since_first_mark_.restart();
+    marks_.push_back(since_first_mark_.seconds());
+  }
+
+  std::vector<double> take_marks() override { return std::exchange(marks_, {}); }
+
+ private:
+  void apply(const Copy& op) {
     for_rows(op.to, [&](int64_t i) { std::copy_n(floats(op.from, i), op.to.cols, floats(op.to, i)); });
   }
 
-  void run(const Matmul& op) override {
-    if (!op.addend.empty() && op.addend.data != op.out.data) run(Copy{op.addend, op.out});
+  static void apply(const Quantize& op) { quantize(op); }
+  static void apply(const Dequantize& op) { dequantize(op); }
+  static void apply(const Transpose& op) { transpose(op); }
+
+  // Only as the reference for a GPU, and to learn what its rounding costs.
+  void multiply_fp8(Matmul op) {
+    std::vector<float> values(op.a.size() + op.b.size());
+    const Tensor a{values.data(), DType::f32, op.a.rows, op.a.cols, op.a.cols};
+    const Tensor b{values.data() + a.size(), DType::f32, op.b.rows, op.b.cols, op.b.cols};
+    dequantize({{std::exchange(op.a, a), op.a_scale}, a});
+    dequantize({{std::exchange(op.b, b), op.b_scale}, b});
+    apply(op);
+  }
+
+  void apply(const Matmul& op) {
+    if (is_fp8(op.a.dtype)) return multiply_fp8(op);
+    if (!op.addend.empty() && op.addend.data != op.out.data) apply(Copy{op.addend, op.out});
     parallel_gemm(op.alpha, {op.a, op.transpose_a}, {op.b, op.transpose_b}, op.addend.empty() ? 0 : 1, op.out);
     if (op.bias.empty()) return;
     for_rows(op.out, [&](int64_t i) { kernels_.add(floats(op.out, i), floats(op.bias), op.out.cols); });
   }
 
-  void run(const Gather& op) override {
+  void apply(const Gather& op) {
     for_rows(op.out, [&](int64_t i) {
       const float* source = floats(op.table, integer(op.indices, i));
       if (op.accumulate) {
@@ -113,55 +147,57 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void run(const Scatter& op) override {
+  void apply(const Scatter& op) {
     for_rows(op.rows,
              [&](int64_t i) { std::copy_n(floats(op.rows, i), op.rows.cols, floats(op.out, integer(op.indices, i))); });
   }
 
-  void run(const NormForward& op) override {
+  void apply(const NormForward& op) {
     for_runs(op.x, op.norm.weight.cols, [&](int64_t i, int64_t at) {
       kernels_.norm_forward(op.norm, floats(op.x, i) + at, floats(op.y, i) + at);
     });
   }
 
-  void run(const NormBackward& op) override {
+  void apply(const NormBackward& op) {
     for_runs(op.x, op.norm.weight.cols, [&](int64_t i, int64_t at) {
       kernels_.norm_backward(op.norm, floats(op.x, i) + at, floats(op.dy, i) + at, floats(op.dx, i) + at,
                              op.accumulate);
+      if (!op.y.empty()) kernels_.norm_forward(op.norm, floats(op.x, i) + at, floats(op.y, i) + at);
     });
   }
 
-  void run(const Rotary& op) override {
+  void apply(const Rotary& op) {
     for_runs(op.x, op.head_size, [&](int64_t i, int64_t at) {
       const float* angles = floats(op.angles, integer(op.positions, i));
       kernels_.rotate(floats(op.x, i) + at, angles, op.angles.cols / 2, op.inverse ? -1 : 1);
     });
   }
 
-  void run(const AttentionForward& op) override { attention_.forward(op); }
-  void run(const AttentionBackward& op) override { attention_.backward(op); }
+  void apply(const AttentionForward& op) { attention_.forward(op); }
+  void apply(const AttentionBackward& op) { attention_.backward(op); }
 
-  void run(const ActivationForward& op) override {
+  void apply(const ActivationForward& op) {
     for_rows(op.x, [&](int64_t i) {
       kernels_.activation_forward(op.kind, op.x.cols != op.y.cols, floats(op.x, i), floats(op.y, i), op.y.cols);
     });
   }
 
-  void run(const ActivationBackward& op) override {
+  void apply(const ActivationBackward& op) {
     const bool gated = op.x.cols != op.dy.cols;
     for_rows(op.x, [&](int64_t i) {
-      kernels_.activation_backward(op.kind, gated, floats(op.x, i), floats(op.dy, i), floats(op.dx, i), op.dy.cols);
+      kernels_.activation_backward(op.kind, gated, floats(op.x, i), floats(op.dy, i), floats(op.dx, i),
+                                   op.y.empty() ? nullptr : floats(op.y, i), op.dy.cols);
     });
   }
 
-  void run(const Dropout& op) override {
+  void apply(const Dropout& op) {
     for_rows(op.x, [&](int64_t i) {
       const uint32_t key = dropout_row_key(integer(op.token_keys, i), op.site);
       kernels_.dropout(floats(op.x, i), floats(op.out, i), op.x.cols, key, op.rate, op.accumulate);
     });
   }
 
-  void run(const CrossEntropy& op) override {
+  void apply(const CrossEntropy& op) {
     for_rows(op.logits, [&](int64_t i) {
       float* logits = floats(op.logits, i);
       float& target = logits[integer(op.targets, i)];
@@ -171,16 +207,16 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void run(const Sum& op) override {
+  void apply(const Sum& op) {
     double total = *floats(op.total);
     for (const double value : std::span(floats(op.values), op.values.cols)) total += op.squares ? value * value : value;
     *floats(op.total) = static_cast<float>(total);
   }
 
-  void run(const AdamW& op) override {
-    const float norm = std::sqrt(*floats(op.squared_norm));
+  void apply(const AdamW& op) {
+    const float norm = std::sqrt(*floats(op.squared_norm)) * op.unscale;
     if (!std::isfinite(norm)) return zero(op.gradients);
-    const float clip = op.max_norm > 0 ? std::min(1.0F, op.max_norm / (norm + 1e-6F)) : 1;
+    const float clip = op.unscale * (op.max_norm > 0 ? std::min(1.0F, op.max_norm / (norm + 1e-6F)) : 1);
     const float decay = 1 - op.learning_rate * op.weight_decay;
     const float step_size = op.learning_rate / op.correction1;
     const float root_correction = std::sqrt(op.correction2);
@@ -196,13 +232,14 @@ class CpuBackend final : public Backend {
     });
   }
 
- private:
   int threads_;
   uint64_t share_bytes_;
   const RowKernels& kernels_ = row_kernels();
   Attention attention_;
   std::vector<std::span<std::byte>> blocks_;
   uint64_t allocated_ = 0;
+  Stopwatch since_first_mark_;
+  std::vector<double> marks_;
 };
 
 }  // namespace

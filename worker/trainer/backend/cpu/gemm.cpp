@@ -31,8 +31,6 @@ constexpr int64_t packing_cost = 24;     // Packing an element takes about as lo
 // Below this many multiplications, waking the other threads costs more than they save.
 constexpr int64_t parallel_products_min = int64_t{1} << 20;
 
-int64_t divide_up(int64_t size, int64_t parts) { return (size + parts - 1) / parts; }
-
 // The size of each of so many equal parts, in whole units.
 int64_t even_part(int64_t size, int64_t parts, int64_t unit) { return divide_up(divide_up(size, parts), unit) * unit; }
 

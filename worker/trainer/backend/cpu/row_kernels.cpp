@@ -199,14 +199,17 @@ void activation_forward(ActivationKind kind, bool gated, const float* x, float* 
   });
 }
 
-void activation_backward(ActivationKind kind, bool gated, const float* x, const float* dy, float* dx, int64_t n) {
+void activation_backward(ActivationKind kind, bool gated, const float* x, const float* dy, float* dx, float* y,
+                         int64_t n) {
   for_slices(n, [&](auto s) HWY_ATTR {
     const Floats input = s.load(x);
+    const Floats factor = gated ? s.load(x + n) : all(1);
+    const Floats gradient = s.load(dy);
     Floats derivative = all(0);
     const Floats gate = gate_of(kind, input, derivative);
-    const Floats d_input = hn::Mul(s.load(dy), hn::MulAdd(input, derivative, gate));
-    s.store(gated ? hn::Mul(d_input, s.load(x + n)) : d_input, dx);
-    if (gated) s.store(hn::Mul(s.load(dy), hn::Mul(input, gate)), dx + n);
+    s.store(hn::Mul(hn::Mul(gradient, hn::MulAdd(input, derivative, gate)), factor), dx);
+    if (gated) s.store(hn::Mul(gradient, hn::Mul(input, gate)), dx + n);
+    if (y != nullptr) s.store(hn::Mul(hn::Mul(input, gate), factor), y);
   });
 }
 

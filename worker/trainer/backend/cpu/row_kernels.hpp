@@ -24,7 +24,8 @@ struct RowKernels {
 
   // When gated, x and dx hold 2n floats.
   void (*activation_forward)(ActivationKind kind, bool gated, const float* x, float* y, int64_t n);
-  void (*activation_backward)(ActivationKind kind, bool gated, const float* x, const float* dy, float* dx, int64_t n);
+  void (*activation_backward)(ActivationKind kind, bool gated, const float* x, const float* dy, float* dx,
+                              float* y_or_null, int64_t n);
   void (*dropout)(const float* x, float* out, int64_t n, uint32_t row_key, float rate, bool accumulate);
 };
 

@@ -5,7 +5,7 @@ endif()
 
 # This folder's code needs only CUDA's headers, so the tests can link these same objects to an emulated GPU.
 add_library(hone_cuda_host OBJECT)
-hone_configure(hone_cuda_host LINKS hone_backend)
+hone_configure(hone_cuda_host LINKS hone_backend ${CMAKE_DL_LIBS})
 target_include_directories(hone_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 
 hone_library(hone_cuda NO_PCH FOLDERS cudnn LINKS hone_backend

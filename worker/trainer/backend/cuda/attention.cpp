@@ -10,16 +10,23 @@
 #include "common/error.hpp"
 #include "common/words.hpp"
 #include "worker/trainer/backend/cuda/attention_trial.hpp"
+#include "worker/trainer/backend/cuda/status.hpp"
 
 namespace hone::trainer::gpu {
 namespace {
 
-// The way out when cuDNN fails in a manner that the check cannot survive.
-bool cudnn_allowed() {
+// Why cuDNN is not even tried, if so. The variable is the way out when it fails in a manner that the check cannot
+// survive.
+std::optional<std::string> reason_for_plain(const Properties& gpu, DType dtype) {
   const std::string choice = variable("HONE_CUDA_ATTENTION").value_or("auto");
-  if (choice == "auto" || choice == "plain") return choice == "auto";
-  throw Error(FailureClass::environment, fmt::format("HONE_CUDA_ATTENTION is {}", excerpt(choice)),
-              "Set it to auto or plain");
+  if (choice != "auto" && choice != "plain") {
+    throw Error(FailureClass::environment, fmt::format("HONE_CUDA_ATTENTION is {}", excerpt(choice)),
+                "Set it to auto or plain");
+  }
+  if (choice == "plain") return "HONE_CUDA_ATTENTION is plain";
+  if (!gpu.may_try_cudnn) return fmt::format("cuDNN's does not serve capability {}", gpu.capability);
+  if (dtype == DType::f32) return "cuDNN's attention needs bf16 or fp16";
+  return std::nullopt;
 }
 
 auto fields_of(const AttentionShape& shape) {
@@ -30,8 +37,9 @@ auto fields_of(const AttentionShape& shape) {
 
 void Attention::prepare(const Workload& workload) {
   plain_.reserve(workload);
-  const bool try_cudnn = cudnn_allowed() && workload.dtype == DType::bf16;
-  if (!try_cudnn) setback_ = cudnn_allowed() ? "cuDNN's attention needs bf16" : "HONE_CUDA_ATTENTION is plain";
+  workspace_.borrow(workload.idle_memory);
+  setback_ = reason_for_plain(context_.properties(), workload.dtype);
+  const bool try_cudnn = !setback_;
   for (const AttentionShape& shape : workload.attention) {
     paths_.push_back(try_cudnn ? choose_path(shape, workload) : "plain");
   }
@@ -45,12 +53,14 @@ std::string Attention::choose_path(const AttentionShape& shape, const Workload& 
     return "plain";
   }
   try {
-    auto cudnn = std::make_unique<CudnnAttention>(context_, workspace_, shape, sizes, workload.rows_max);
+    auto cudnn =
+        std::make_unique<CudnnAttention>(context_, workspace_, workload.dtype, shape, sizes, workload.rows_max);
+    // Others use that memory in between, so cuDNN must also pass with NaN there.
+    check(cudaMemsetAsync(workspace_.as<void>(), 0xff, workspace_.bytes(), context_.stream()), "checking attention");
     verify_cudnn(context_, *cudnn, plain_);
     cudnn_.push_back(std::move(cudnn));
   } catch (const Error& error) {
     if (error.failure_class() != FailureClass::unsupported_hardware) throw;
-    spdlog::warn("Using hone's own attention, which is slower: {}", error.cause());
     setback_ = error.cause();
     return "plain";
   }
@@ -71,9 +81,14 @@ void Attention::set_rows(std::span<const int32_t> lengths) {
   for (const auto& cudnn : cudnn_) cudnn->set_rows(lengths);
 }
 
+void Attention::describe_calls(std::vector<int64_t>& key) const {
+  plain_.describe_calls(key);
+  for (const auto& cudnn : cudnn_) cudnn->describe_calls(key);
+}
+
 CudnnAttention* Attention::cudnn_for(const AttentionForward& op) const {
   for (const auto& cudnn : cudnn_) {
-    if (op.qkv.dtype == DType::bf16 && fields_of(cudnn->shape()) == fields_of(op.shape)) return cudnn.get();
+    if (op.qkv.dtype == cudnn->dtype() && fields_of(cudnn->shape()) == fields_of(op.shape)) return cudnn.get();
   }
   return nullptr;
 }

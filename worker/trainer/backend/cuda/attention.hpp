@@ -20,6 +20,8 @@ class Attention {
   const std::optional<std::string>& setback() const { return setback_; }
 
   void set_rows(std::span<const int32_t> lengths);
+  // Adds what its calls depend on, besides the operation and device memory. A workspace that has grown has moved.
+  void describe_calls(std::vector<int64_t>& key) const;
   void run(const AttentionForward& op);
   void run(const AttentionBackward& op);
 

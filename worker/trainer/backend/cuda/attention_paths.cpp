@@ -34,18 +34,24 @@ void PlainAttention::set_rows(std::span<const int32_t> lengths) {
   rows_ = {.starts = starts_.as<int32_t>(), .count = static_cast<int>(lengths.size())};
 }
 
-void PlainAttention::run(const AttentionForward& op) { enqueue(context_.stream(), op, rows_); }
-
-void PlainAttention::run(const AttentionBackward& op) {
-  deltas_.reserve(bytes_of(op.forward.log_sums));
-  enqueue(context_.stream(), op, rows_, deltas_.as<float>());
+void PlainAttention::describe_calls(std::vector<int64_t>& key) const {
+  key.insert(key.end(), {rows_.count, static_cast<int64_t>(starts_.bytes()), static_cast<int64_t>(deltas_.bytes())});
 }
 
-CudnnAttention::CudnnAttention(Context& context, Scratch& workspace, const AttentionShape& shape,
+void PlainAttention::run(const AttentionForward& op) {
+  enqueue(context_.stream(), op, rows_, context_.properties().shared_memory_bytes);
+}
+
+void PlainAttention::run(const AttentionBackward& op) {
+  deltas_.reserve(op.forward.log_sums.bytes());
+  enqueue(context_.stream(), op, rows_, context_.properties().shared_memory_bytes, deltas_.as<float>());
+}
+
+CudnnAttention::CudnnAttention(Context& context, Scratch& workspace, DType dtype, const AttentionShape& shape,
                                std::vector<PlanSize> sizes, int64_t rows_max)
-    : context_(context), workspace_(workspace), shape_(shape), sizes_(std::move(sizes)) {
+    : context_(context), workspace_(workspace), dtype_(dtype), shape_(shape), sizes_(std::move(sizes)) {
   for (const PlanSize& size : sizes_) {
-    plans_.push_back(build_cudnn_plan(context_.stream(), shape_, size));
+    plans_.push_back(build_cudnn_plan(context_.stream(), dtype_, shape_, size));
     workspace_.reserve(plans_.back()->workspace_bytes());
     log_sums_.reserve(size.tokens * shape_.heads * sizeof(float));
     table_stride_ = std::max(table_stride_, round_up(size.rows + 1, vector_bytes / size_of(DType::i32)));
@@ -79,6 +85,11 @@ void CudnnAttention::set_groups(std::vector<RowGroup> groups) {
   context_.upload(tables.data(), tables_.as<void>(), table_bytes(groups_.size()));
 }
 
+void CudnnAttention::describe_calls(std::vector<int64_t>& key) const {
+  key.insert(key.end(), {std::ssize(groups_), static_cast<int64_t>(tables_.bytes())});
+  for (const RowGroup& group : groups_) key.insert(key.end(), {static_cast<int64_t>(group.plan), group.tokens});
+}
+
 PlanOperands CudnnAttention::operands(const AttentionForward& op, size_t group) const {
   int32_t* const tables = tables_.as<int32_t>() + table_bytes(group) / sizeof(int32_t);
   return {.qkv = rows_of(op.qkv, groups_[group]).data,
@@ -96,7 +107,7 @@ bool CudnnAttention::run(const AttentionForward& op) {
   for (size_t i = 0; i < groups_.size(); ++i) {
     plans_[groups_[i].plan]->forward(operands(op, i));
     const Tensor log_sums = rows_of(op.log_sums, groups_[i]);
-    context_.copy(log_sums_.as<void>(), log_sums.data, bytes_of(log_sums));
+    context_.copy(log_sums_.as<void>(), log_sums.data, log_sums.bytes());
   }
   return true;
 }
@@ -106,7 +117,7 @@ bool CudnnAttention::run(const AttentionBackward& op) {
   if (groups_.empty() || !std::ranges::all_of(matrices, aligned_for_cudnn)) return false;
   for (size_t i = 0; i < groups_.size(); ++i) {
     const Tensor log_sums = rows_of(op.forward.log_sums, groups_[i]);
-    context_.copy(log_sums.data, log_sums_.as<void>(), bytes_of(log_sums));
+    context_.copy(log_sums.data, log_sums_.as<void>(), log_sums.bytes());
     PlanOperands memory = operands(op.forward, i);
     memory.d_out = rows_of(op.d_out, groups_[i]).data;
     memory.d_qkv = rows_of(op.d_qkv, groups_[i]).data;

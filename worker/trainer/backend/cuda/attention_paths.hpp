@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "worker/trainer/backend/cuda/context.hpp"
+#include "worker/trainer/backend/cuda/cudnn/plan.hpp"
 #include "worker/trainer/backend/cuda/kernels/kernels.hpp"
-#include "worker/trainer/backend/cuda/row_groups.hpp"
+#include "worker/trainer/backend/row_groups.hpp"
 
 namespace hone::trainer::gpu {
 
@@ -20,6 +21,7 @@ class PlainAttention {
 
   void reserve(const Workload& workload);
   void set_rows(std::span<const int32_t> lengths);
+  void describe_calls(std::vector<int64_t>& key) const;
   void run(const AttentionForward& op);
   void run(const AttentionBackward& op);
 
@@ -30,18 +32,20 @@ class PlainAttention {
   PackedRows rows_;
 };
 
-// cuDNN, for one shape in bf16.
+// cuDNN, for one shape in bf16 or f16.
 class CudnnAttention {
  public:
   // Builds a plan for each size, and grows `workspace` to suit them. Throws as CudnnPlan does.
-  CudnnAttention(Context& context, Scratch& workspace, const AttentionShape& shape, std::vector<PlanSize> sizes,
-                 int64_t rows_max);
+  CudnnAttention(Context& context, Scratch& workspace, DType dtype, const AttentionShape& shape,
+                 std::vector<PlanSize> sizes, int64_t rows_max);
 
+  DType dtype() const { return dtype_; }
   const AttentionShape& shape() const { return shape_; }
   std::span<const PlanSize> sizes() const { return sizes_; }
 
   void set_rows(std::span<const int32_t> lengths);
   void set_groups(std::vector<RowGroup> groups);
+  void describe_calls(std::vector<int64_t>& key) const;
 
   // These return false, having done nothing, when a row is too long for the plans or a matrix is misaligned.
   bool run(const AttentionForward& op);
@@ -53,6 +57,7 @@ class CudnnAttention {
 
   Context& context_;
   Scratch& workspace_;
+  DType dtype_;
   AttentionShape shape_;
   std::vector<PlanSize> sizes_;
   std::vector<std::unique_ptr<CudnnPlan>> plans_;

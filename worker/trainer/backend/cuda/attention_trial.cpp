@@ -30,7 +30,7 @@ using Results = std::vector<std::pair<std::string_view, std::vector<float>>>;
 // The matrices of one attention call.
 class Trial {
  public:
-  Trial(Context& context, const AttentionShape& shape) : context_(context), shape_(shape) {
+  Trial(Context& context, DType dtype, const AttentionShape& shape) : context_(context), dtype_(dtype), shape_(shape) {
     Arena measure;
     lay_out(measure);
     memory_ = context.allocate(measure.bytes(), "the check of cuDNN's attention");
@@ -58,10 +58,10 @@ class Trial {
  private:
   void lay_out(Arena& arena) {
     constexpr int64_t rows = trial_tokens + guard_tokens;
-    qkv_ = arena.matrix(DType::bf16, rows, qkv_width(shape_));
-    d_qkv_ = arena.matrix(DType::bf16, rows, qkv_width(shape_));
-    out_ = arena.matrix(DType::bf16, rows, out_width(shape_));
-    d_out_ = arena.matrix(DType::bf16, rows, out_width(shape_));
+    qkv_ = arena.matrix(dtype_, rows, qkv_width(shape_));
+    d_qkv_ = arena.matrix(dtype_, rows, qkv_width(shape_));
+    out_ = arena.matrix(dtype_, rows, out_width(shape_));
+    d_out_ = arena.matrix(dtype_, rows, out_width(shape_));
     log_sums_ = arena.matrix(DType::f32, rows, shape_.heads);
     floats_ = arena.matrix(DType::f32, rows, qkv_width(shape_));
   }
@@ -73,7 +73,7 @@ class Trial {
       values[i] = static_cast<float>(mix(matrix.cols, i) % 4096) / 1024 - 2;
     }
     const Tensor floats = floats_.shaped(matrix.rows, matrix.cols);
-    context_.upload(values.data(), floats.data, bytes_of(floats));
+    context_.upload(values.data(), floats.data, floats.bytes());
     enqueue(context_.stream(), Copy{.from = floats, .to = matrix});
   }
 
@@ -81,11 +81,12 @@ class Trial {
     const Tensor floats = floats_.shaped(matrix.rows, matrix.cols);
     enqueue(context_.stream(), Copy{.from = matrix, .to = floats});
     std::vector<float> values(matrix.size());
-    context_.download(floats.data, values.data(), bytes_of(floats));
+    context_.download(floats.data, values.data(), floats.bytes());
     return values;
   }
 
   Context& context_;
+  DType dtype_;
   AttentionShape shape_;
   Buffer memory_;
   Tensor qkv_;
@@ -122,7 +123,7 @@ void require_same(const Results& got, const Results& expected) {
 }  // namespace
 
 void verify_cudnn(Context& context, CudnnAttention& cudnn, PlainAttention& plain) {
-  Trial trial(context, cudnn.shape());
+  Trial trial(context, cudnn.dtype(), cudnn.shape());
   plain.set_rows(trial_lengths);
   const Results expected = trial.run(plain);
   for (size_t plan = 0; plan < cudnn.sizes().size(); ++plan) {

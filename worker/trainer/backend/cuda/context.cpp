@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "common/words.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
@@ -12,11 +13,8 @@
 namespace hone::trainer::gpu {
 namespace {
 
-Error out_of_memory(size_t bytes, std::string_view purpose, uint64_t held) {
+Error out_of_memory(size_t bytes, std::string_view purpose, uint64_t free, uint64_t total, uint64_t held) {
   const Error general = failure(cudaErrorMemoryAllocation, "allocating");
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
   return {general.failure_class(),
           fmt::format("the GPU has {} free of {}, too little for {} of {}; this run already holds {}",
                       format_bytes(free), format_bytes(total), format_bytes(bytes), purpose, format_bytes(held)),
@@ -30,7 +28,7 @@ void Release::operator()(void* memory) const {
   *held -= bytes;
 }
 
-Context::Context(int device_index) {
+Context::Context(int device_index) : properties_(properties_of(device_index)) {
   constexpr std::string_view doing = "opening the GPU";
   check(cudaSetDevice(device_index), doing);
   // A blocking stream, so that whatever a library sets up on the default stream comes before our work.
@@ -58,8 +56,10 @@ Context::~Context() { static_cast<void>(cudaStreamSynchronize(stream())); }
 Buffer Context::allocate(size_t bytes, std::string_view purpose) {
   bytes = std::max<size_t>(bytes, 1);
   void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) throw out_of_memory(bytes, purpose, held_bytes_);
+  const bool too_much = held_bytes_ + bytes > properties_.memory_bytes;
+  const cudaError_t status = too_much ? cudaErrorMemoryAllocation : cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation)
+    throw out_of_memory(bytes, purpose, free_bytes(), properties_.memory_bytes, held_bytes_);
   check(status, "allocating memory");
 
   Buffer buffer(memory, Release{&held_bytes_, bytes});
@@ -67,6 +67,13 @@ Buffer Context::allocate(size_t bytes, std::string_view purpose) {
   peak_bytes_ = std::max(peak_bytes_, held_bytes_);
   zero(memory, bytes);
   return buffer;
+}
+
+uint64_t Context::free_bytes() const {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
+  return std::min<uint64_t>(free, properties_.memory_bytes - held_bytes_);
 }
 
 void Context::next_slab() {
@@ -77,16 +84,37 @@ void Context::next_slab() {
   check(cudaEventSynchronize(slabs_[slab_].drained.get()), "copying to the GPU");
 }
 
+const void* Context::stage(const void* from, size_t bytes) {
+  if (slab_used_ + bytes > slab_bytes) next_slab();
+  void* const staged = static_cast<std::byte*>(slabs_[slab_].memory.get()) + slab_used_;
+  std::memcpy(staged, from, bytes);
+  slab_used_ += static_cast<size_t>(round_up(static_cast<int64_t>(bytes), vector_bytes));
+  return staged;
+}
+
 void Context::upload(const void* from, void* to, size_t bytes) {
-  for (size_t done = 0; done < bytes;) {
-    if (slab_used_ == slab_bytes) next_slab();
-    const size_t count = std::min(bytes - done, slab_bytes - slab_used_);
-    std::byte* const staged = static_cast<std::byte*>(slabs_[slab_].memory.get()) + slab_used_;
-    std::memcpy(staged, static_cast<const std::byte*>(from) + done, count);
-    check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, staged, count, cudaMemcpyHostToDevice, stream()),
+  for (size_t done = 0; done < bytes; done += slab_bytes) {
+    const size_t count = std::min(bytes - done, slab_bytes);
+    check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, stage(static_cast<const std::byte*>(from) + done, count),
+                          count, cudaMemcpyHostToDevice, stream()),
           "copying to the GPU");
-    slab_used_ += static_cast<size_t>(round_up(static_cast<int64_t>(count), vector_bytes));
-    done += count;
+  }
+}
+
+void Context::upload(const void* from, const Tensor& to) {
+  if (to.empty() || to.contiguous()) return upload(from, to.data, to.bytes());
+  const int64_t row_bytes = to.top(1).bytes();
+  const int64_t rows = std::max<int64_t>(static_cast<int64_t>(slab_bytes) / row_bytes, 1);
+  for (int64_t row = 0; row < to.rows; row += rows) {
+    const Tensor part = to.row_range(row, std::min(rows, to.rows - row));
+    const std::byte* const source = static_cast<const std::byte*>(from) + row * row_bytes;
+    if (part.rows == 1) {
+      upload(source, part.data, row_bytes);
+    } else {
+      check(cudaMemcpy2DAsync(part.data, to.stride * size_of(to.dtype), stage(source, part.bytes()), row_bytes,
+                              row_bytes, part.rows, cudaMemcpyHostToDevice, stream()),
+            "copying to the GPU");
+    }
   }
 }
 
@@ -105,16 +133,45 @@ void Context::zero(void* memory, size_t bytes) const {
 
 void Context::wait() const { check(cudaStreamSynchronize(stream()), "waiting for the GPU"); }
 
+void Context::mark() {
+  constexpr std::string_view doing = "timing the GPU";
+  if (marks_used_ == marks_.size()) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDefault), doing);
+    marks_.emplace_back(event);
+  }
+  check(cudaEventRecord(marks_[marks_used_++].get(), stream()), doing);
+}
+
+std::vector<double> Context::take_marks() {
+  wait();
+  std::vector<double> seconds(std::exchange(marks_used_, 0));
+  for (size_t i = 1; i < seconds.size(); ++i) {
+    float milliseconds = 0;  // From one to the next, since a float would lose the digits of a long step.
+    check(cudaEventElapsedTime(&milliseconds, marks_[i - 1].get(), marks_[i].get()), "timing the GPU");
+    seconds[i] = seconds[i - 1] + milliseconds / 1e3;
+  }
+  return seconds;
+}
+
+void Scratch::borrow(const Tensor& memory) {
+  release();
+  memory_ = memory.data;
+  bytes_ = memory.bytes();
+}
+
 void Scratch::reserve(size_t bytes) {
   if (bytes <= bytes_) return;
   release();
   buffer_ = context_.allocate(bytes, purpose_);
+  memory_ = buffer_.get();
   bytes_ = bytes;
 }
 
 void Scratch::release() {
   context_.wait();
   buffer_.reset();
+  memory_ = nullptr;
   bytes_ = 0;
 }
 

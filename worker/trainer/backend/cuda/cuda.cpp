@@ -1,47 +1,26 @@
 #include "worker/trainer/backend/cuda/cuda.hpp"
 
 #include <fmt/format.h>
+#include <nvtx3/nvToolsExt.h>
 #include <spdlog/spdlog.h>
 
 #include <atomic>
 #include <cassert>
 #include <fstream>
 
+#include "proto/hardware/catalog.hpp"
 #include "worker/trainer/backend/cuda/attention.hpp"
-#include "worker/trainer/backend/cuda/products.hpp"
+#include "worker/trainer/backend/cuda/graphs.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
 #include "worker/trainer/backend/cuda/status.hpp"
+#include "worker/trainer/backend/cuda/tuning.hpp"
 
 namespace hone::trainer {
 namespace gpu {
 namespace {
 
-constexpr int first_bf16_generation = 8;
-
 // Once true, the process has state on a GPU that a probe must leave alone.
 std::atomic<bool> any_opened = false;
-
-cudaDeviceProp properties_of(int index) {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, index), "reading a GPU's properties");
-  return properties;
-}
-
-std::string name_of(const cudaDeviceProp& properties) { return static_cast<const char*>(properties.name); }
-
-std::string capability_of(const cudaDeviceProp& properties) {
-  return fmt::format("{}.{}", properties.major, properties.minor);
-}
-
-// As nvidia-smi writes it.
-std::string uuid_of(const cudaDeviceProp& properties) {
-  std::string text = "GPU";
-  for (size_t at = 0; at < sizeof(properties.uuid.bytes); ++at) {
-    if (at == 0 || (at >= 4 && at <= 10 && at % 2 == 0)) text += '-';
-    text += fmt::format("{:02x}", static_cast<unsigned char>(properties.uuid.bytes[at]));
-  }
-  return text;
-}
 
 // The release, where the kernel module tells it; otherwise the newest CUDA that the driver supports.
 std::string driver_version() {
@@ -53,76 +32,80 @@ std::string driver_version() {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int index) : context_(index), properties_(properties_of(index)) {
-    check(kernels_status(), "opening the GPU");
-  }
+  explicit CudaBackend(int index) : context_(index) { check(kernels_status(), "opening the GPU"); }
 
   void* allocate(size_t bytes) override {
     return allocations_.emplace_back(context_.allocate(bytes, "weights and activations")).get();
   }
 
-  uint64_t available_bytes() const override {
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
-    return free;
-  }
-
+  uint64_t available_bytes() const override { return context_.free_bytes(); }
   void prepare(const Workload& workload) override { attention_.prepare(workload); }
   uint64_t peak_bytes() const override { return context_.peak_bytes(); }
 
   std::map<std::string, std::string> identity() const override {
     // cuBLASLt chooses by the number of multiprocessors, which differs between slices of one model.
-    return {{"gpu", fmt::format("{}, capability {}, {} multiprocessors", name_of(properties_),
-                                capability_of(properties_), properties_.multiProcessorCount)},
-            {"cuda", cuda_version_name(CUDART_VERSION)},
-            {"blas", fmt::format("cuBLASLt {}", cublasLtGetVersion())},
-            {"cudnn", cudnn_version()},
-            {"attention", attention_.identity()}};
+    const Properties& gpu = context_.properties();
+    return {
+        {"gpu", fmt::format("{}, capability {}, {} multiprocessors", gpu.name, gpu.capability, gpu.multiprocessors)},
+        {"cuda", cuda_version_name(CUDART_VERSION)},
+        {"blas", fmt::format("cuBLASLt {}", cublasLtGetVersion())},
+        {"cudnn", cudnn_version()},
+        {"attention", attention_.identity()}};
+  }
+
+  Tuning tune(std::span<const Matmul> products, const Tuning& known) override {
+    return tune_products(context_, products_, products, known);
   }
 
   std::optional<std::string> attention_setback() const override { return attention_.setback(); }
 
   void* stream() const override { return context_.stream(); }
 
-  void upload(const void* from, const Tensor& to) override { context_.upload(from, to.data, dense_bytes(to)); }
+  void upload(const void* from, const Tensor& to) override { context_.upload(from, to); }
   void download(const Tensor& from, void* to) override { context_.download(from.data, to, dense_bytes(from)); }
   void zero(const Tensor& contiguous) override { context_.zero(contiguous.data, dense_bytes(contiguous)); }
   void set_rows(std::span<const int32_t> lengths) override { attention_.set_rows(lengths); }
 
-  void run(const Copy& op) override { enqueue(context_.stream(), op); }
-  void run(const Matmul& op) override { products_.run(op); }
-  void run(const Gather& op) override { enqueue(context_.stream(), op); }
-  void run(const Scatter& op) override { enqueue(context_.stream(), op); }
-  void run(const NormForward& op) override { enqueue(context_.stream(), op); }
-  void run(const NormBackward& op) override { enqueue(context_.stream(), op); }
-  void run(const Rotary& op) override { enqueue(context_.stream(), op); }
-  void run(const AttentionForward& op) override { attention_.run(op); }
-  void run(const AttentionBackward& op) override { attention_.run(op); }
-  void run(const ActivationForward& op) override { enqueue(context_.stream(), op); }
-  void run(const ActivationBackward& op) override { enqueue(context_.stream(), op); }
-  void run(const Dropout& op) override { enqueue(context_.stream(), op); }
-  void run(const CrossEntropy& op) override { enqueue(context_.stream(), op); }
-  void run(const Sum& op) override { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
-  void run(const AdamW& op) override { enqueue(context_.stream(), op); }
+  void run(const Operation& operation) override {
+    std::visit([this](const auto& op) { this->apply(op); }, operation);
+  }
+
+  void repeat(int64_t key, const std::function<void()>& body) override {
+    Graphs::Key whole{key};
+    attention_.describe_calls(whole);
+    graphs_.run(whole, body);
+  }
+
+  // These cost nothing unless a profiler has started the process.
+  void begin_span(const char* name) override { nvtxRangePushA(name); }
+  void end_span() override { nvtxRangePop(); }
+  void mark() override { context_.mark(); }
+  std::vector<double> take_marks() override { return context_.take_marks(); }
 
  private:
+  void apply(const auto& op) { enqueue(context_.stream(), op); }
+  void apply(const Matmul& op) { products_.run(op); }
+  void apply(const AttentionForward& op) { attention_.run(op); }
+  void apply(const AttentionBackward& op) { attention_.run(op); }
+  void apply(const Sum& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
+  void apply(const Quantize& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
+
   static size_t dense_bytes(const Tensor& tensor) {
     assert(tensor.contiguous());
-    return bytes_of(tensor);
+    return tensor.bytes();
   }
 
   Context context_;
-  cudaDeviceProp properties_;
   Products products_{context_};
   Attention attention_{context_};
-  Buffer partials_ = context_.allocate(sum_partials_max * sizeof(float), "partial sums");
+  Buffer partials_ = context_.allocate(partials_max * sizeof(float), "partial sums");
   std::vector<Buffer> allocations_;
+  Graphs graphs_{context_};
 };
 
 Device describe_gpu(int index) {
   constexpr std::string_view doing = "probing it";
-  const cudaDeviceProp properties = properties_of(index);
+  const Properties properties = properties_of(index);
   check(cudaSetDevice(index), doing);
   size_t free = 0;
   size_t total = 0;
@@ -131,20 +114,18 @@ Device describe_gpu(int index) {
   // Asking made a context, which would hold hundreds of megabytes on a GPU that this process may never use.
   if (!any_opened) check(cudaDeviceReset(), doing);
   if (status != cudaSuccess)
-    throw failure(status, doing).at(fmt::format("{} of capability {}", name_of(properties), capability_of(properties)));
+    throw failure(status, doing).at(fmt::format("{} of capability {}", properties.name, properties.capability));
 
-  Device device{.accelerator = "cuda",
-                .index = index,
-                .name = name_of(properties),
-                .memory_bytes = free,
-                .capability = capability_of(properties),
-                .precisions = {"fp32"},
-                .uuid = uuid_of(properties),
-                .driver = driver_version(),
-                .shared_memory_bytes = properties.sharedMemPerBlockOptin,
-                .libraries = {{"CUDA", cuda_version_name(CUDART_VERSION)}, {"cuDNN", cudnn_version()}}};
-  if (properties.major >= first_bf16_generation) device.precisions.insert(device.precisions.begin(), "bf16");
-  return device;
+  return {.accelerator = "cuda",
+          .index = index,
+          .name = properties.name,
+          .memory_bytes = std::min<uint64_t>(free, properties.memory_bytes),
+          .capability = properties.capability,
+          .precisions = precisions_of_generation(properties.major),
+          .uuid = properties.uuid,
+          .driver = driver_version(),
+          .shared_memory_bytes = properties.shared_memory_bytes,
+          .libraries = {{"CUDA", cuda_version_name(CUDART_VERSION)}, {"cuDNN", cudnn_version()}}};
 }
 
 std::vector<Device> probe_gpus() {

@@ -4,7 +4,7 @@
 
 namespace hone::trainer {
 
-// The CUDA back end: bf16 from compute capability 8.0, and f32. A back end is used on the thread that opened it.
+// The CUDA back end: f32, f16, and from compute capability 8.0 bf16. A back end is used on the thread that opened it.
 Platform cuda_platform();
 
 }  // namespace hone::trainer

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "worker/trainer/backend/cuda/kernels/kernels.hpp"
@@ -31,6 +32,21 @@ bool declined(cublasStatus_t status) {
   return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH;
 }
 
+cudaDataType_t library_type(DType dtype) {
+  if (is_fp8(dtype)) return dtype == DType::e4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+  return dtype == DType::bf16 ? CUDA_R_16BF : dtype == DType::f16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+// The heuristic can pick a kernel that faults on a misaligned bias, and which type a bias has beside a wider output
+// differs between releases. In FP8 it is the output's, and everything must be aligned.
+bool suits_library(const Matmul& op) {
+  if (op.a.empty() || op.out.empty()) return false;
+  const auto is_aligned = [](const Tensor& tensor) { return tensor.empty() || row_alignment(tensor) >= vector_bytes; };
+  if (is_fp8(op.a.dtype))
+    return std::ranges::all_of(std::array{op.a, op.b, op.addend, op.bias, op.out, op.a_scale, op.b_scale}, is_aligned);
+  return op.bias.empty() || (is_aligned(op.bias) && op.out.dtype == op.a.dtype);
+}
+
 template <class Descriptor, class Attribute, class Value>
 void set(cublasStatus_t (*setter)(Descriptor*, Attribute, const void*, size_t), Descriptor& descriptor,
          Attribute attribute, const Value& value) {
@@ -56,17 +72,24 @@ struct Products::Problem {
       set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
       set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, op.bias.data);
     }
+    if (is_fp8(op.a.dtype)) {
+      // The forward pass sums in the tensor cores' own, shorter accumulators, as is usual; gradients do not.
+      set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_FAST_ACCUM,
+          static_cast<int8_t>(op.a.dtype == DType::e4m3));
+      set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, op.b_scale.data);
+      set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, op.a_scale.data);
+    }
     for (size_t i = 0; i < operands.size(); ++i) {
       const Tensor& operand = operands[i];
-      const cudaDataType_t type = operand.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
-      check_blas(cublasLtMatrixLayoutInit(&layouts[i], type, operand.cols, operand.rows, operand.stride),
+      check_blas(cublasLtMatrixLayoutInit(&layouts[i], library_type(operand.dtype), operand.cols, operand.rows,
+                                          operand.stride),
                  "describing a product");
     }
   }
 
   Key key() const {
-    Key fields{op.transpose_a, op.transpose_b, op.bias.empty() ? 0 : row_alignment(op.bias)};
-    size_t next = 3;
+    Key fields{op.transpose_a, op.transpose_b, op.bias.empty() ? 0 : row_alignment(op.bias), op.addend.empty()};
+    size_t next = 4;
     for (const Tensor& operand : operands) {
       for (const int64_t field : {static_cast<int64_t>(operand.dtype), operand.rows, operand.cols, operand.stride,
                                   int64_t{row_alignment(operand)}}) {
@@ -89,8 +112,7 @@ Products::Products(Context& context)
   handle_.reset(handle);
 }
 
-// The heuristic's first choice, never the winner of a timing, which could differ from run to run.
-Products::Choice Products::choose(Problem& problem) const {
+Products::Choice Products::find_algorithm(Problem& problem, int place) const {
   cublasLtMatmulPreferenceOpaque_t preference{};
   check_blas(cublasLtMatmulPreferenceInit(&preference), "describing a product");
   set(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
@@ -106,37 +128,49 @@ Products::Choice Products::choose(Problem& problem) const {
   }
 
   auto& [a, b, c, d] = problem.layouts;
-  cublasLtMatmulHeuristicResult_t result{};
+  std::array<cublasLtMatmulHeuristicResult_t, places> results{};
   int count = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle_.get(), &problem.product, &a, &b, &c, &d, &preference, 1, &result, &count);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_.get(), &problem.product, &a, &b, &c, &d, &preference, place == 0 ? 1 : places, results.data(), &count);
   // Some releases answer a layout that they have no kernel for with "invalid value".
   if (declined(status) || status == CUBLAS_STATUS_INVALID_VALUE) return std::nullopt;
   check_blas(status, "choosing an algorithm");
-  return count > 0 && result.state == CUBLAS_STATUS_SUCCESS ? Choice(result.algo) : std::nullopt;
+  if (place >= count || results.at(place).state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+  return results.at(place).algo;
+}
+
+std::string Products::describe(const Matmul& op) { return fmt::to_string(fmt::join(Problem(op).key(), " ")); }
+
+bool Products::choose(const Matmul& op, int place) {
+  if (!suits_library(op) || place < 0 || place >= places) return false;
+  Problem problem(op);
+  const Choice choice = find_algorithm(problem, place);
+  chosen_.erase(problem.key());
+  if (choice) chosen_.emplace(problem.key(), choice);
+  return choice.has_value();
+}
+
+const Products::Choice& Products::choice_for(Problem& problem) {
+  const Key key = problem.key();
+  for (const auto* known : {&chosen_, &choices_}) {
+    if (const auto found = known->find(key); found != known->end()) return found->second;
+  }
+  if (choices_.size() >= choices_max) choices_.clear();
+  return choices_.emplace(key, find_algorithm(problem, 0)).first->second;
 }
 
 bool Products::run_library(const Matmul& op) {
-  if (op.a.empty()) return false;
-  // The heuristic can pick a kernel that faults on a misaligned bias, and which type a bias has beside a wider output
-  // differs between releases.
-  if (!op.bias.empty() && (row_alignment(op.bias) < vector_bytes || op.out.dtype != op.a.dtype)) return false;
-
+  if (!suits_library(op)) return false;
   Problem problem(op);
-  const Key key = problem.key();
-  auto found = choices_.find(key);
-  if (found == choices_.end()) {
-    if (choices_.size() >= choices_max) choices_.clear();
-    found = choices_.emplace(key, choose(problem)).first;
-  }
-  if (!found->second) return false;
+  const Choice& choice = choice_for(problem);
+  if (!choice) return false;
 
   const float beta = op.addend.empty() ? 0 : 1;
   const auto& [a, b, c, d] = problem.operands;
   auto& [a_layout, b_layout, c_layout, d_layout] = problem.layouts;
-  const cublasStatus_t status = cublasLtMatmul(handle_.get(), &problem.product, &op.alpha, a.data, &a_layout, b.data,
-                                               &b_layout, &beta, c.data, &c_layout, d.data, &d_layout, &*found->second,
-                                               workspace_.get(), workspace_bytes, context_.stream());
+  const cublasStatus_t status =
+      cublasLtMatmul(handle_.get(), &problem.product, &op.alpha, a.data, &a_layout, b.data, &b_layout, &beta, c.data,
+                     &c_layout, d.data, &d_layout, &*choice, workspace_.get(), workspace_bytes, context_.stream());
   if (declined(status)) return false;
   check_blas(status, "multiplying matrices");
   return true;

@@ -12,13 +12,13 @@ target_compile_options(hone_cuda_emulated PRIVATE -fno-strict-aliasing -Wno-unkn
 set_source_files_properties(emulation/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 
-# The same tests of every operation run on a real GPU, if there is one, and on the emulated one.
+# The same tests of every operation, and of whole runs, run on a real GPU, if there is one, and on the emulated one.
 add_library(cuda_operation_tests OBJECT)
-hone_configure(cuda_operation_tests FOLDERS operations LINKS hone_test_support hone_cpu)
+hone_configure(cuda_operation_tests FOLDERS operations training LINKS engine_fixture)
 target_compile_options(cuda_operation_tests PRIVATE -Og)
 
 hone_test(cuda_test FOLDERS none LINKS cuda_operation_tests hone_cuda)
-hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated hone_self_test)
+hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated)
 
 # For tests/e2e: the whole trainer over emulated GPUs, and their driver's management library.
 add_executable(emulated_trainer)

@@ -1,7 +1,9 @@
 // What only an emulated GPU can show: missing drivers, libraries that refuse or lie, and every wait.
 
-#include <cstdlib>
+#include <cmath>
+#include <set>
 
+#include "proto/hardware/support.hpp"
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
@@ -38,9 +40,11 @@ TEST_CASE_FIXTURE(UsualMachine, "the probe lists each GPU with its precisions") 
   CHECK(devices[1].index == 1);
   CHECK(devices[1].capability == "9.0");
   CHECK(devices[1].memory_bytes == machine.memory_bytes);
-  CHECK(devices[1].precisions == std::vector<std::string>{"bf16", "fp32"});
+  CHECK(devices[1].precisions == std::vector<std::string>{"bf16", "fp16", "fp32"});
   machine.generation = 7;
-  CHECK(first_gpu().precisions == std::vector<std::string>{"fp32"});
+  CHECK(first_gpu().precisions == std::vector<std::string>{"fp16", "fp32"});
+  const hone::testing::ScopedVariable like("HONE_GPU_LIKE", "A100");
+  check_error(probe, FailureClass::bad_config, {"HONE_GPU_LIKE", "A100 is newer"});
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "the probe says why no GPU is usable") {
@@ -57,7 +61,8 @@ TEST_CASE_FIXTURE(UsualMachine, "the probe says why no GPU is usable") {
 TEST_CASE_FIXTURE(UsualMachine, "the self-test finds each way in which a GPU falls short") {
   const auto test = [] { return self_test(cuda_platform(), first_gpu()); };
   const Device sound = test();
-  for (const char* feature : {"fp32", "bf16", "attention_64", "attention_256", "exact_resume"})
+  for (const char* feature :
+       {"fp32", "bf16", "fp16", "int8", "nf4", "fp8", "attention_64", "attention_256", "exact_resume"})
     CHECK(sound.trials.at(feature).empty());
   CHECK(sound.trials.at("collectives") == "this trainer was built without NCCL");
 
@@ -65,7 +70,9 @@ TEST_CASE_FIXTURE(UsualMachine, "the self-test finds each way in which a GPU fal
   CHECK(test().defect().value().starts_with("a matrix product gave "));
 
   machine = {.wrong_products = DType::bf16};
-  CHECK(test().precisions == std::vector<std::string>{"fp32"});
+  const Device without_bf16 = test();
+  CHECK(without_bf16.precisions == std::vector<std::string>{"fp16", "fp32"});
+  CHECK(quantisation_support(without_bf16, "fp8").status == SupportLevel::fallback);
 
   machine = {.unsteady_products = true, .cudnn = emulator::Cudnn::zero_gradients};
   const Device shaky = test();
@@ -101,8 +108,8 @@ TEST_CASE_FIXTURE(UsualMachine, "products go to cuBLASLt whenever it can take th
         comparison.check([&](Bench& bench) { multiply(bench, transpose_a, transpose_b); }, {.every_placement = false});
       }
     }
-    // Three products in each of four orientations, twice in both types.
-    CHECK(counts.blas_products == (blas == emulator::Blas::declines_all ? 0 : 48));
+    // Three products in each of four orientations, twice in three types.
+    CHECK(counts.blas_products == (blas == emulator::Blas::declines_all ? 0 : 72));
   }
 }
 
@@ -130,9 +137,8 @@ TEST_CASE_FIXTURE(UsualMachine, "a row too long for the plans takes the plain pa
 
 TEST_CASE_FIXTURE(UsualMachine, "an unknown attention path is refused") {
   const auto backend = cuda_platform().open(first_gpu());
-  setenv("HONE_CUDA_ATTENTION", "flash", 1);
+  const hone::testing::ScopedVariable path("HONE_CUDA_ATTENTION", "flash");
   check_error([&] { backend->prepare(small_workload()); }, FailureClass::environment, {"flash", "auto or plain"});
-  unsetenv("HONE_CUDA_ATTENTION");
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "after prepare, only a download waits and nothing is allocated") {
@@ -153,6 +159,63 @@ TEST_CASE_FIXTURE(UsualMachine, "after prepare, only a download waits and nothin
   CHECK(counts.waits == before.waits + 1);
   CHECK(counts.bytes_held == before.bytes_held);
   CHECK(backend->peak_bytes() == counts.bytes_peak);
+}
+
+TEST_CASE_FIXTURE(UsualMachine,
+                  "plain attention takes more shared memory where there is more, and gives the same bits") {
+  const hone::testing::ScopedVariable path("HONE_CUDA_ATTENTION", "plain");
+  constexpr AttentionShape wide{.heads = 1, .kv_heads = 1, .head_size = 128, .scale = 0.1F};
+  std::vector<size_t> used;
+  std::set<std::vector<float>> gradients;
+  for (const size_t kib : {48, 64, 227}) {
+    machine.shared_memory_bytes = kib << 10;
+    counts = {};
+    const auto backend = cuda_platform().open(first_gpu());
+    constexpr size_t bytes = size_t{1} << 20;
+    Bench bench(*backend, {static_cast<std::byte*>(backend->allocate(bytes)), bytes}, DType::f16, false, {});
+    attend(bench, wide, std::vector{70});
+    std::vector<float> gradient = bench.results().back();
+    std::erase_if(gradient, [](float value) { return std::isnan(value); });
+    gradients.insert(gradient);
+    used.push_back(counts.shared_memory_bytes);
+  }
+  CHECK((used[0] < used[1] && used[1] < used[2]));
+  CHECK(gradients.size() == 1);
+}
+
+TEST_CASE_FIXTURE(UsualMachine,
+                  "work is replayed from its second time on, by its key and its rows, unless capture fails") {
+  for (const bool refuses : {false, true}) {
+    machine.refuses_capture = refuses;
+    const auto backend = cuda_platform().open(first_gpu());
+    backend->prepare(small_workload());
+    const Tensor memory{backend->allocate(2 * sizeof(float)), DType::f32, 1, 2, 2};
+    backend->upload(std::array{1.0F, 0.0F}.data(), memory);
+    counts.graph_launches = 0;
+    for (const auto& [key, rows] : {std::pair(1, 1), {1, 1}, {2, 1}, {1, 2}, {1, 1}}) {
+      backend->set_rows(std::vector(rows, 10 / rows));
+      backend->repeat(key, [&] { backend->run(Sum{memory.col_range(0, 1), false, memory.col_range(1, 1)}); });
+    }
+    std::array<float, 2> values{};
+    backend->download(memory, values.data());
+    CHECK(values[1] == 5);
+    CHECK(counts.graph_launches == (refuses ? 0 : 2));
+  }
+}
+
+TEST_CASE_FIXTURE(UsualMachine,
+                  "tuning takes the fastest algorithm that keeps the bits, and times nothing that is known") {
+  const auto backend = cuda_platform().open(first_gpu());
+  const auto matrix = [&] { return Tensor{backend->allocate(size_t{64} * 64 * 2), DType::bf16, 64, 64, 64}; };
+  const Tensor out = matrix();
+  const std::array products{Matmul{.a = matrix(), .b = matrix(), .addend = out, .out = out}};
+  const Tuning tuning = backend->tune(products, {});
+  REQUIRE(tuning.size() == 1);
+  CHECK(tuning.begin()->second == 1);
+
+  counts.blas_products = 0;
+  CHECK(backend->tune(products, tuning) == tuning);
+  CHECK(counts.blas_products == 0);
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "a closed back end has given all its memory back") {

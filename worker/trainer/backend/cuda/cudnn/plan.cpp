@@ -37,9 +37,9 @@ enum Slot : int64_t {
 // stride says where a row starts.
 class Description {
  public:
-  Description(Graph& graph, const AttentionShape& shape, const PlanSize& size)
+  Description(Graph& graph, DType dtype, const AttentionShape& shape, const PlanSize& size)
       : graph_(graph), shape_(shape), size_(size) {
-    graph_.set_io_data_type(frontend::DataType_t::BFLOAT16);
+    graph_.set_io_data_type(dtype == DType::f16 ? frontend::DataType_t::HALF : frontend::DataType_t::BFLOAT16);
     graph_.set_intermediate_data_type(frontend::DataType_t::FLOAT);
     graph_.set_compute_data_type(frontend::DataType_t::FLOAT);
     qkv_offsets_ = table(qkv_offsets, size_.rows + 1);
@@ -156,14 +156,14 @@ void require_of(const Call& call) {
 
 class GraphPlan final : public CudnnPlan {
  public:
-  GraphPlan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size) : shape_(shape) {
+  GraphPlan(cudaStream_t stream, DType dtype, const AttentionShape& shape, const PlanSize& size) : shape_(shape) {
     cudnnHandle_t handle = nullptr;
     require(cudnnCreate(&handle));
     handle_.reset(handle);
     require(cudnnSetStream(handle, stream));
 
-    Description(*forward_, shape, size).forward();
-    Description(*backward_, shape, size).backward();
+    Description(*forward_, dtype, shape, size).forward();
+    Description(*backward_, dtype, shape, size).backward();
     // The backward pass is the one more often refused, so it goes first.
     for (Graph* graph : {backward_.get(), forward_.get()}) {
       require_of([&] { return graph->build(handle, {frontend::HeurMode_t::A}); });
@@ -219,8 +219,9 @@ class GraphPlan final : public CudnnPlan {
 
 }  // namespace
 
-std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size) {
-  return std::make_unique<GraphPlan>(stream, shape, size);
+std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, DType dtype, const AttentionShape& shape,
+                                            const PlanSize& size) {
+  return std::make_unique<GraphPlan>(stream, dtype, shape, size);
 }
 
 std::string cudnn_version() {

@@ -9,18 +9,11 @@
 #include <memory>
 #include <string>
 
-#include "worker/trainer/backend/ops.hpp"
+#include "worker/trainer/backend/row_groups.hpp"
 
 namespace hone::trainer::gpu {
 
-// The bounds that a plan is built for.
-struct PlanSize {
-  int64_t rows = 0;
-  int64_t length = 0;  // Of a row.
-  int64_t tokens = 0;  // Of all rows together.
-};
-
-// Device memory, each piece on a 16-byte boundary. The matrices are those of AttentionBackward, in bf16.
+// Device memory, each piece on a 16-byte boundary. The matrices are those of AttentionBackward.
 struct PlanOperands {
   void* qkv = nullptr;
   void* out = nullptr;
@@ -45,7 +38,9 @@ class CudnnPlan {
   virtual void backward(const PlanOperands& operands) = 0;
 };
 
-std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size);
+// For bf16 or f16.
+std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, DType dtype, const AttentionShape& shape,
+                                            const PlanSize& size);
 
 // Of the library that is loaded: "9.19.0".
 std::string cudnn_version();

@@ -2,6 +2,9 @@
 // queries, queries for keys. Scores are recomputed and never stored, and each output has one writer, so memory is
 // linear in the length and the bits repeat.
 //
+// A block's own rows are read once for each partner. So it keeps as many of their tiles in shared memory as the device
+// has room for, and reads the rest again.
+//
 // blockIdx.x picks the tokens, y the head, and z the slice of the head's columns that the block writes.
 
 #include "worker/trainer/backend/cuda/kernels/tile.cuh"
@@ -78,17 +81,38 @@ __device__ Panel<T> slice_of(const Panel<T>& head, int token) {
   return head.from(token, int64_t{blockIdx.z} * slice_width<T>);
 }
 
-// The dot product of each of the first rows of `own` with each of the first rows of `other`.
+// A block's shared memory is its Tiles, and then those that it keeps.
 template <class T>
-__device__ Share<T> dot_rows(Tiles<T>& tiles, const Panel<T>& own, const Panel<T>& other) {
+__device__ Tiles<T>& working_tiles() {
+  return *static_cast<Tiles<T>*>(dynamic_shared_memory());
+}
+
+// The block's own tokens in one head of one matrix.
+template <class T>
+struct OwnRows {
+  // A block has one or two of these, which `which` counts. They may be read after the next barrier.
+  __device__ OwnRows(const Panel<T>& rows, int count, int which)
+      : panel(rows), kept(reinterpret_cast<Operand<T>*>(&working_tiles<T>() + 1) + which * count), kept_tiles(count) {
+    for (int part = 0; part < kept_tiles; ++part) load_tile(kept[part], panel.from(0, part * tile_size<T>));
+  }
+
+  Panel<T> panel;
+  Operand<T>* kept;  // Its first columns.
+  int kept_tiles;
+};
+
+// The dot product of each of the block's own rows with each of the first rows of `other`.
+template <class T>
+__device__ Share<T> dot_rows(Tiles<T>& tiles, const OwnRows<T>& own, const Panel<T>& other) {
   Sums<T> sums;
 #pragma unroll 1
-  for (int col = 0; col < own.cols; col += tile_size<T>) {
+  for (int part = 0; part * tile_size<T> < own.panel.cols; ++part) {
+    const int col = part * tile_size<T>;
     __syncthreads();
-    load_tile(tiles.a, own.from(0, col));
+    if (part >= own.kept_tiles) load_tile(tiles.a, own.panel.from(0, col));
     load_tile(tiles.b, other.from(0, col));
     __syncthreads();
-    sums.template add_product<true>(tiles);
+    sums.template add_product<true>(part < own.kept_tiles ? own.kept[part] : tiles.a, tiles.b);
   }
   return share_out(tiles, sums);
 }
@@ -106,7 +130,7 @@ __device__ void add_weighted(Tiles<T>& tiles, SliceSums<T>& sums, const Share<T>
     if (part > 0) __syncthreads();
     load_tile(tiles.b, slice.from(0, col));
     __syncthreads();
-    sums[part].template add_product<false>(tiles);
+    sums[part].template add_product<false>(tiles.a, tiles.b);
   }
 }
 
@@ -125,12 +149,13 @@ __device__ void write_slice(Tiles<T>& tiles, const SliceSums<T>& sums, const Pan
 
 // Two passes: the first finds each softmax's denominator, so that the second never rescales its sums.
 template <class T>
-__global__ void __launch_bounds__(tile_threads<T>) attention_forward_kernel(AttentionForward op, PackedRows rows) {
-  __shared__ Tiles<T> tiles;
+__global__ void __launch_bounds__(tile_threads<T>)
+    attention_forward_kernel(AttentionForward op, PackedRows rows, int kept) {
+  Tiles<T>& tiles = working_tiles<T>();
   const AttentionShape& shape = op.shape;
   const Work work = work_of<T, false>(op, rows);
   const int64_t head = blockIdx.y;
-  const Panel<T> queries = head_of<T>(op.qkv, shape, head).from(work.first, 0);
+  const OwnRows<T> queries(head_of<T>(op.qkv, shape, head).from(work.first, 0), kept, 0);
   const Panel<T> keys = head_of<T>(op.qkv, shape, key_head(shape, head));
   const Panel<T> values = head_of<T>(op.qkv, shape, key_head(shape, head) + shape.kv_heads);
 
@@ -175,13 +200,13 @@ __device__ float delta_of(const AttentionBackward& op, int token, int64_t head) 
 // With P the softmax: dS = scale * P * (dOut V' - delta) and dQ = dS K. Leaves the deltas for the next kernel.
 template <class T>
 __global__ void __launch_bounds__(tile_threads<T>)
-    query_gradient_kernel(AttentionBackward op, PackedRows rows, float* deltas) {
-  __shared__ Tiles<T> tiles;
+    query_gradient_kernel(AttentionBackward op, PackedRows rows, int kept, float* deltas) {
+  Tiles<T>& tiles = working_tiles<T>();
   const AttentionShape& shape = op.forward.shape;
   const Work work = work_of<T, false>(op.forward, rows);
   const int64_t head = blockIdx.y;
-  const Panel<T> queries = head_of<T>(op.forward.qkv, shape, head).from(work.first, 0);
-  const Panel<T> d_out = head_of<T>(op.d_out, shape, head).from(work.first, 0);
+  const OwnRows<T> queries(head_of<T>(op.forward.qkv, shape, head).from(work.first, 0), kept, 0);
+  const OwnRows<T> d_out(head_of<T>(op.d_out, shape, head).from(work.first, 0), kept, 1);
   const Panel<T> keys = head_of<T>(op.forward.qkv, shape, key_head(shape, head));
   const Panel<T> values = head_of<T>(op.forward.qkv, shape, key_head(shape, head) + shape.kv_heads);
 
@@ -207,15 +232,15 @@ __global__ void __launch_bounds__(tile_threads<T>)
 // dV = P' dOut and dK = dS' Q, summed over the query heads that share this key head.
 template <class T>
 __global__ void __launch_bounds__(tile_threads<T>)
-    key_value_gradient_kernel(AttentionBackward op, PackedRows rows, const float* deltas) {
-  __shared__ Tiles<T> tiles;
+    key_value_gradient_kernel(AttentionBackward op, PackedRows rows, int kept, const float* deltas) {
+  Tiles<T>& tiles = working_tiles<T>();
   const AttentionShape& shape = op.forward.shape;
   const Work work = work_of<T, true>(op.forward, rows);
   const int64_t group = shape.heads / shape.kv_heads;
   const int64_t first_head = blockIdx.y * group;
   const int64_t own_head = key_head(shape, first_head);
-  const Panel<T> keys = head_of<T>(op.forward.qkv, shape, own_head).from(work.first, 0);
-  const Panel<T> values = head_of<T>(op.forward.qkv, shape, own_head + shape.kv_heads).from(work.first, 0);
+  const OwnRows<T> keys(head_of<T>(op.forward.qkv, shape, own_head).from(work.first, 0), kept, 0);
+  const OwnRows<T> values(head_of<T>(op.forward.qkv, shape, own_head + shape.kv_heads).from(work.first, 0), kept, 1);
 
   SliceSums<T> d_keys;
   SliceSums<T> d_values;
@@ -245,28 +270,42 @@ dim3 attention_grid(const AttentionForward& op, int64_t heads) {
   return grid_of(divide_up(op.qkv.rows, tile_size<T>), heads, divide_up(op.shape.head_size, slice_width<T>));
 }
 
-template <class T>
-void launch_forward(cudaStream_t stream, const AttentionForward& op, PackedRows rows) {
-  launch(stream, attention_forward_kernel<T>, attention_grid<T>(op, op.shape.heads), tile_threads<T>, op, rows);
-}
+struct SharedPlan {
+  int kept;  // Tiles of each of a block's OwnRows.
+  size_t bytes;
+};
 
+// Where two blocks fit a multiprocessor, each takes at most half, so that one computes while the other waits.
 template <class T>
-void launch_backward(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, float* deltas) {
-  const AttentionShape& shape = op.forward.shape;
-  constexpr int threads = tile_threads<T>;
-  launch(stream, query_gradient_kernel<T>, attention_grid<T>(op.forward, shape.heads), threads, op, rows, deltas);
-  launch(stream, key_value_gradient_kernel<T>, attention_grid<T>(op.forward, shape.kv_heads), threads, op, rows,
-         deltas);
+SharedPlan plan_shared_memory(const AttentionShape& shape, size_t own_matrices, size_t device_bytes) {
+  constexpr size_t least = sizeof(Tiles<T>) + 1024;  // With team_reduce's, and what the system takes.
+  const size_t room = (device_bytes >= 2 * least ? device_bytes / 2 : device_bytes) - least;
+  const auto wanted = static_cast<size_t>(divide_up(shape.head_size, tile_size<T>));
+  const size_t kept = std::min(wanted, room / own_matrices / sizeof(Operand<T>));
+  return {static_cast<int>(kept), sizeof(Tiles<T>) + own_matrices * kept * sizeof(Operand<T>)};
 }
 
 }  // namespace
 
-void enqueue(cudaStream_t stream, const AttentionForward& op, PackedRows rows) {
-  (op.qkv.dtype == DType::bf16 ? launch_forward<Bf16> : launch_forward<float>)(stream, op, rows);
+void enqueue(cudaStream_t stream, const AttentionForward& op, PackedRows rows, size_t shared_bytes) {
+  with_type(op.qkv.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    const SharedPlan plan = plan_shared_memory<T>(op.shape, 1, shared_bytes);
+    launch_with(plan.bytes, stream, attention_forward_kernel<T>, attention_grid<T>(op, op.shape.heads), tile_threads<T>,
+                op, rows, plan.kept);
+  });
 }
 
-void enqueue(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, float* deltas) {
-  (op.d_qkv.dtype == DType::bf16 ? launch_backward<Bf16> : launch_backward<float>)(stream, op, rows, deltas);
+void enqueue(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, size_t shared_bytes, float* deltas) {
+  with_type(op.d_qkv.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    const AttentionShape& shape = op.forward.shape;
+    const SharedPlan plan = plan_shared_memory<T>(shape, 2, shared_bytes);
+    launch_with(plan.bytes, stream, query_gradient_kernel<T>, attention_grid<T>(op.forward, shape.heads),
+                tile_threads<T>, op, rows, plan.kept, deltas);
+    launch_with(plan.bytes, stream, key_value_gradient_kernel<T>, attention_grid<T>(op.forward, shape.kv_heads),
+                tile_threads<T>, op, rows, plan.kept, deltas);
+  });
 }
 
 }  // namespace hone::trainer::gpu

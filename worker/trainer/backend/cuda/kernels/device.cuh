@@ -3,6 +3,7 @@
 // What the kernels share: launching, addressing, vector access and reductions.
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -16,10 +17,19 @@
 #include "worker/trainer/backend/cuda/kernels/kernels.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
 #include "worker/trainer/backend/cuda/status.hpp"
+#include "worker/trainer/backend/quantization.hpp"
 
 namespace hone::trainer::gpu {
 
 using Bf16 = __nv_bfloat16;
+using Half = __half;
+
+// Calls `body` with a value of the C++ type for f32, bf16 or f16.
+template <class Body>
+void with_type(DType dtype, const Body& body) {
+  if (dtype == DType::bf16) return body(Bf16());
+  return dtype == DType::f16 ? body(Half()) : body(0.0F);
+}
 
 inline constexpr int warp_size = 32;
 inline constexpr int block_threads = 256;
@@ -31,15 +41,36 @@ inline dim3 grid_of(int64_t x, int64_t y = 1, int64_t z = 1) {
   return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
 }
 
+// With `shared_bytes` of dynamic_shared_memory for each block.
 template <class... Parameters, class... Arguments>
-void launch(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int threads, Arguments... arguments) {
+void launch_with(size_t shared_bytes, cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int threads,
+                 Arguments... arguments) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  constexpr size_t granted_unasked = size_t{47} << 10;  // 48 KiB, less a kernel's own variables.
+  if (shared_bytes > granted_unasked) {
+    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(shared_bytes)),
+          "asking for shared memory");
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = grid;
   config.blockDim = grid_of(threads);
+  config.dynamicSmemBytes = shared_bytes;
   config.stream = stream;
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "starting a kernel");
 }
+
+template <class... Parameters, class... Arguments>
+void launch(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int threads, Arguments... arguments) {
+  launch_with(0, stream, kernel, grid, threads, arguments...);
+}
+
+#ifdef __CUDACC__
+__device__ inline void* dynamic_shared_memory() {
+  extern __shared__ __align__(128) unsigned char shared_bytes[];
+  return shared_bytes;
+}
+#endif
 
 // Whether every row of these starts on a vector's boundary. Absent operands do not count.
 inline bool rows_aligned(std::initializer_list<Tensor> tensors) {
@@ -96,6 +127,13 @@ __device__ void store(T* to, const Floats<W>& values) {
     auto* place = reinterpret_cast<uint4*>(to);
     for (const uint4 piece : with_same_bits<Pieces<T, W>>(elements)) __stwb(place++, piece);
   }
+}
+
+// Of whatever type the tensor has: f32, bf16 or f16.
+template <int W>
+__device__ Floats<W> load_any(const Tensor& tensor, int64_t row, int64_t col) {
+  if (tensor.dtype == DType::bf16) return load<W>(at<Bf16>(tensor, row, col));
+  return tensor.dtype == DType::f16 ? load<W>(at<Half>(tensor, row, col)) : load<W>(at<float>(tensor, row, col));
 }
 
 template <int W, class T>

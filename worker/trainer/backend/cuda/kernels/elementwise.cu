@@ -1,5 +1,7 @@
 // Operations in which no thread needs another's result. Each is an `apply` that handles W neighbouring elements.
 
+#include <cuda_fp8.h>
+
 #include "worker/trainer/backend/cuda/kernels/device.cuh"
 #include "worker/trainer/backend/dropout.hpp"
 
@@ -8,9 +10,46 @@ namespace {
 
 template <class T, int W>
 __device__ void apply(const Copy& op, int64_t row, int64_t col) {
-  const Floats<W> values =
-      op.from.dtype == DType::bf16 ? load<W>(at<Bf16>(op.from, row, col)) : load<W>(at<float>(op.from, row, col));
+  store<W>(at<T>(op.to, row, col), load_any<W>(op.from, row, col));
+}
+
+// Up to eight codes as they cross the bus together.
+template <int Bytes>
+struct alignas(Bytes) Codes {
+  std::array<uint8_t, Bytes> bytes;
+};
+
+template <class T, int W>
+__device__ void apply(const Dequantize& op, int64_t row, int64_t col) {
+  const Tensor& from = op.from.codes;
+  const float scale = scale_at(op.from, row, col);
+  Floats<W> values;
+  if (from.dtype == DType::nf4_pair) {
+    const auto codes = *reinterpret_cast<const Codes<(W + 1) / 2>*>(at<uint8_t>(from, row, col / 2));
+    const int first = W == 1 ? static_cast<int>(col % 2) : 0;
+#pragma unroll
+    for (int i = 0; i < W; ++i) values[i] = scale * decode(DType::nf4_pair, codes.bytes.data(), first + i);
+  } else {
+    const auto codes = *reinterpret_cast<const Codes<W>*>(at<uint8_t>(from, row, col));
+#pragma unroll
+    for (int i = 0; i < W; ++i) values[i] = scale * decode(from.dtype, &codes.bytes[i], 0);
+  }
   store<W>(at<T>(op.to, row, col), values);
+}
+
+// To FP8, once its scale is known. The GPU's own conversion gives the codes of fp8_code.
+template <class T, int W>
+__device__ void apply(const Quantize& op, int64_t row, int64_t col) {
+  const float inverse = 1 / *at<float>(op.to.scales, 0, 0);
+  const Floats<W> values = load<W>(at<T>(op.from, row, col));
+  Codes<W> codes;
+#pragma unroll
+  for (int i = 0; i < W; ++i) {
+    codes.bytes[i] = op.to.codes.dtype == DType::e4m3
+                         ? __nv_cvt_float_to_fp8(values[i] * inverse, __NV_SATFINITE, __NV_E4M3)
+                         : __nv_cvt_float_to_fp8(values[i] * inverse, __NV_SATFINITE, __NV_E5M2);
+  }
+  *reinterpret_cast<Codes<W>*>(at<uint8_t>(op.to.codes, row, col)) = codes;
 }
 
 template <class T, int W>
@@ -101,12 +140,15 @@ __device__ void apply(const ActivationBackward& op, int64_t row, int64_t col) {
   const Floats<W> factors = load_factors<T, W>(op.x, op.dy.cols, row, col);
   Floats<W> dx;
   Floats<W> d_factors;
+  Floats<W> y;
 #pragma unroll
   for (int i = 0; i < W; ++i) {
     const Gate gate = gate_of(op.kind, x[i]);
     dx[i] = dy[i] * factors[i] * (gate.value + x[i] * gate.slope);
     d_factors[i] = dy[i] * x[i] * gate.value;
+    y[i] = factors[i] * (x[i] * gate.value);
   }
+  if (present(op.y)) store<W>(at<T>(op.y, row, col), y);
   store<W>(at<T>(op.dx, row, col), dx);
   if (op.x.cols > op.dy.cols) store<W>(at<T>(op.dx, row, op.dy.cols + col), d_factors);
 }
@@ -130,11 +172,11 @@ __device__ void apply(const AdamW& op, int64_t row, int64_t col) {
   Floats<W> weights = load<W>(at<T>(op.weights, row, col));
   Floats<W> first = load<W>(at<T>(op.first_moments, row, col));
   Floats<W> second = load<W>(at<T>(op.second_moments, row, col));
-  const float norm = sqrtf(*at<float>(op.squared_norm, 0, 0));
+  const float norm = sqrtf(*at<float>(op.squared_norm, 0, 0)) * op.unscale;
   store<W>(at<T>(op.gradients, row, col), Floats<W>{});
   if (!isfinite(norm)) return;
 
-  const float clip = op.max_norm > 0 ? fminf(1, op.max_norm / (norm + 1e-6F)) : 1;
+  const float clip = op.unscale * (op.max_norm > 0 ? fminf(1, op.max_norm / (norm + 1e-6F)) : 1);
   const float decay = 1 - op.learning_rate * op.weight_decay;
   const float step = op.learning_rate / op.correction1;
   const float unbias = 1 / sqrtf(op.correction2);
@@ -167,7 +209,7 @@ void map_as(cudaStream_t stream, const Op& op, int64_t rows, int64_t cols, bool 
 // Applies `op` at every place of `domain`, in its type.
 template <class Op>
 void map(cudaStream_t stream, const Op& op, const Tensor& domain, bool aligned) {
-  (domain.dtype == DType::bf16 ? map_as<Bf16, Op> : map_as<float, Op>)(stream, op, domain.rows, domain.cols, aligned);
+  with_type(domain.dtype, [&](auto zero) { map_as<decltype(zero)>(stream, op, domain.rows, domain.cols, aligned); });
 }
 
 }  // namespace
@@ -179,6 +221,14 @@ cudaError_t kernels_status() {
 }
 
 void enqueue(cudaStream_t stream, const Copy& op) { map(stream, op, op.to, rows_aligned({op.from, op.to})); }
+
+void enqueue(cudaStream_t stream, const Dequantize& op) {
+  map(stream, op, op.to, rows_aligned({op.from.codes, op.to}));
+}
+
+void enqueue_fp8_codes(cudaStream_t stream, const Quantize& op) {
+  map(stream, op, op.from, rows_aligned({op.from, op.to.codes}));
+}
 
 void enqueue(cudaStream_t stream, const Gather& op) { map(stream, op, op.out, rows_aligned({op.table, op.out})); }
 
@@ -193,7 +243,7 @@ void enqueue(cudaStream_t stream, const Rotary& op) {
 void enqueue(cudaStream_t stream, const ActivationForward& op) { map(stream, op, op.y, rows_aligned({op.x, op.y})); }
 
 void enqueue(cudaStream_t stream, const ActivationBackward& op) {
-  map(stream, op, op.dy, rows_aligned({op.x, op.dy, op.dx}));
+  map(stream, op, op.dy, rows_aligned({op.x, op.dy, op.dx, op.y}));
 }
 
 void enqueue(cudaStream_t stream, const Dropout& op) { map(stream, op, op.out, rows_aligned({op.x, op.out})); }

@@ -14,6 +14,8 @@ namespace hone::trainer::gpu {
 cudaError_t kernels_status();
 
 void enqueue(cudaStream_t stream, const Copy& op);
+void enqueue(cudaStream_t stream, const Dequantize& op);
+void enqueue(cudaStream_t stream, const Transpose& op);
 void enqueue(cudaStream_t stream, const Gather& op);
 void enqueue(cudaStream_t stream, const Scatter& op);
 void enqueue(cudaStream_t stream, const Rotary& op);
@@ -26,9 +28,17 @@ void enqueue(cudaStream_t stream, const NormForward& op);
 void enqueue(cudaStream_t stream, const NormBackward& op);
 void enqueue(cudaStream_t stream, const CrossEntropy& op);
 
-inline constexpr int sum_partials_max = 1024;
+inline constexpr int partials_max = 1024;
 // `partials` is device memory for that many floats.
 void enqueue(cudaStream_t stream, const Sum& op, float* partials);
+void enqueue(cudaStream_t stream, const Quantize& op, float* partials);
+// The last part of that, for FP8.
+void enqueue_fp8_codes(cudaStream_t stream, const Quantize& op);
+
+// Values between -1 and 1.
+void enqueue_noise(cudaStream_t stream, const Tensor& to, uint32_t seed);
+inline constexpr int hash_words = 16'384;
+void enqueue_hash(cudaStream_t stream, const Tensor& values, uint32_t* hashes);
 
 // For any shape and alignment, and slower than cuBLASLt.
 void enqueue(cudaStream_t stream, const Matmul& op);
@@ -38,8 +48,9 @@ struct PackedRows {
   int count = 0;
 };
 
-// For any head size, in memory linear in the length. `deltas` is device memory shaped like log_sums.
-void enqueue(cudaStream_t stream, const AttentionForward& op, PackedRows rows);
-void enqueue(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, float* deltas);
+// For any head size, in memory linear in the length. `shared_bytes` is the most that a block may have, from 48 KiB on;
+// it moves no bits. `deltas` is device memory shaped like log_sums.
+void enqueue(cudaStream_t stream, const AttentionForward& op, PackedRows rows, size_t shared_bytes);
+void enqueue(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, size_t shared_bytes, float* deltas);
 
 }  // namespace hone::trainer::gpu

@@ -3,16 +3,23 @@
 namespace hone::trainer::gpu {
 namespace {
 
-// Fills a tile from the given corner of `matrix`, or of its transpose, with zeros where that ends.
+// Fills a tile from the given corner of `matrix`, or of its transpose, with zeros where that ends. FP8 codes
+// are exact in bf16.
 template <class T>
-__device__ void load_operand(Tile<T, tile_size<T>>& tile, const Tensor& matrix, bool transposed, int64_t first_row,
+__device__ void load_operand(Operand<T>& tile, const Tensor& matrix, bool transposed, int64_t first_row,
                              int64_t first_col) {
   const int64_t row = (transposed ? first_col : first_row) + share_row();
 #pragma unroll 4
   for (int i = 0; i < share_size<T>; ++i) {
     const int64_t col = (transposed ? first_row : first_col) + share_col(i);
     T* const to = transposed ? tile.at(share_col(i), share_row()) : tile.at(share_row(), share_col(i));
-    *to = row < matrix.rows && col < matrix.cols ? *at<T>(matrix, row, col) : static_cast<T>(0.0F);
+    if (row >= matrix.rows || col >= matrix.cols) {
+      *to = static_cast<T>(0.0F);
+    } else if (is_fp8(matrix.dtype)) {
+      *to = static_cast<T>(fp8_value(matrix.dtype, *at<uint8_t>(matrix, row, col)));
+    } else {
+      *to = *at<T>(matrix, row, col);
+    }
   }
 }
 
@@ -31,16 +38,18 @@ __global__ void __launch_bounds__(tile_threads<T>) matmul_kernel(Matmul op) {
     load_operand<T>(tiles.a, op.a, op.transpose_a, first_row, k);
     load_operand<T>(tiles.b, op.b, op.transpose_b, k, first_col);
     __syncthreads();
-    sums.template add_product<false>(tiles);
+    sums.template add_product<false>(tiles.a, tiles.b);
   }
 
   const Share<T> products = share_out(tiles, sums);
   const int64_t row = first_row + share_row();
+  const float alpha =
+      op.alpha * (present(op.a_scale) ? *at<float>(op.a_scale, 0, 0) * *at<float>(op.b_scale, 0, 0) : 1);
 #pragma unroll
   for (int i = 0; i < share_size<T>; ++i) {
     const int64_t col = first_col + share_col(i);
     if (row >= op.out.rows || col >= op.out.cols) continue;
-    float value = op.alpha * products[i];
+    float value = alpha * products[i];
     if (present(op.addend)) value += static_cast<float>(*at<Out>(op.addend, row, col));
     if (present(op.bias)) value += static_cast<float>(*at<Out>(op.bias, 0, col));
     *at<Out>(op.out, row, col) = static_cast<Out>(value);
@@ -56,13 +65,10 @@ void launch_matmul(cudaStream_t stream, const Matmul& op) {
 }  // namespace
 
 void enqueue(cudaStream_t stream, const Matmul& op) {
-  if (op.a.dtype == DType::f32) {
-    launch_matmul<float, float>(stream, op);
-  } else if (op.out.dtype == DType::f32) {
-    launch_matmul<Bf16, float>(stream, op);
-  } else {
-    launch_matmul<Bf16, Bf16>(stream, op);
-  }
+  with_type(is_fp8(op.a.dtype) ? DType::bf16 : op.a.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    (op.out.dtype == DType::f32 ? launch_matmul<T, float> : launch_matmul<T, T>)(stream, op);
+  });
 }
 
 }  // namespace hone::trainer::gpu

@@ -52,6 +52,15 @@ __device__ float centre_of(const Norm& norm, const NormShare& share, const T* x)
   return share.mean(sum);
 }
 
+template <int W>
+__device__ Floats<W> normalised(const Norm& norm, Floats<W> values, int col, float centre, float scale) {
+  const Floats<W> weight = load<W>(at<float>(norm.weight, 0, col));
+  const Floats<W> bias = present(norm.bias) ? load<W>(at<float>(norm.bias, 0, col)) : Floats<W>{};
+#pragma unroll
+  for (int i = 0; i < W; ++i) values[i] = (values[i] - centre) * scale * weight[i] + bias[i];
+  return values;
+}
+
 template <class T, int W>
 __global__ void __launch_bounds__(block_threads) norm_forward_kernel(NormForward op, int team) {
   const NormShare share = norm_share<W>(op.norm, op.x, team);
@@ -65,12 +74,7 @@ __global__ void __launch_bounds__(block_threads) norm_forward_kernel(NormForward
   const float scale = 1 / sqrtf(share.mean(squares) + op.norm.epsilon);
 
   for (int col = share.first; col < share.end; col += share.step) {
-    const Floats<W> weight = load<W>(at<float>(op.norm.weight, 0, col));
-    const Floats<W> bias = present(op.norm.bias) ? load<W>(at<float>(op.norm.bias, 0, col)) : Floats<W>{};
-    Floats<W> values = load<W>(x + col);
-#pragma unroll
-    for (int i = 0; i < W; ++i) values[i] = (values[i] - centre) * scale * weight[i] + bias[i];
-    store<W>(at<T>(op.y, share.row, share.col + col), values);
+    store<W>(at<T>(op.y, share.row, share.col + col), normalised<W>(op.norm, load<W>(x + col), col, centre, scale));
   }
 }
 
@@ -110,6 +114,8 @@ __global__ void __launch_bounds__(block_threads) norm_backward_kernel(NormBackwa
 #pragma unroll
     for (int i = 0; i < W; ++i) dx[i] = scale * (dx[i] * weight[i] - shift - (values[i] - centre) * slope);
     store_or_add<W>(at<T>(op.dx, share.row, share.col + col), dx, op.accumulate);
+    if (present(op.y))
+      store<W>(at<T>(op.y, share.row, share.col + col), normalised<W>(op.norm, values, col, centre, scale));
   }
 }
 
@@ -176,34 +182,34 @@ __global__ void __launch_bounds__(block_threads)
 }  // namespace
 
 void enqueue(cudaStream_t stream, const NormForward& op) {
-  const bool aligned = rows_aligned({op.x, op.y});
-  if (op.x.dtype == DType::bf16) {
-    launch_norm(stream, op, aligned, norm_forward_kernel<Bf16, vector_width>, norm_forward_kernel<Bf16, 1>);
-  } else {
-    launch_norm(stream, op, aligned, norm_forward_kernel<float, vector_width>, norm_forward_kernel<float, 1>);
-  }
+  with_type(op.x.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    launch_norm(stream, op, rows_aligned({op.x, op.y}), norm_forward_kernel<T, vector_width>,
+                norm_forward_kernel<T, 1>);
+  });
 }
 
 void enqueue(cudaStream_t stream, const NormBackward& op) {
-  const bool aligned = rows_aligned({op.x, op.dy, op.dx});
-  if (op.x.dtype == DType::bf16) {
-    launch_norm(stream, op, aligned, norm_backward_kernel<Bf16, vector_width>, norm_backward_kernel<Bf16, 1>);
-  } else {
-    launch_norm(stream, op, aligned, norm_backward_kernel<float, vector_width>, norm_backward_kernel<float, 1>);
-  }
+  with_type(op.x.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    launch_norm(stream, op, rows_aligned({op.x, op.dy, op.dx, op.y}), norm_backward_kernel<T, vector_width>,
+                norm_backward_kernel<T, 1>);
+  });
 }
 
 void enqueue(cudaStream_t stream, const CrossEntropy& op) {
   const int64_t vectors_end = rows_aligned({op.logits}) ? op.logits.cols / vector_width * vector_width : 0;
   // Large blocks keep few rows in flight, so that a row is still in the cache when its gradient is written.
   const int threads = team_for(op.logits.cols, int64_t{4} * vector_width, warp_size, block_threads_max);
-  launch(stream, op.logits.dtype == DType::bf16 ? cross_entropy_kernel<Bf16> : cross_entropy_kernel<float>,
-         grid_of(op.logits.rows), threads, op, static_cast<int>(vectors_end));
+  with_type(op.logits.dtype, [&](auto zero) {
+    launch(stream, cross_entropy_kernel<decltype(zero)>, grid_of(op.logits.rows), threads, op,
+           static_cast<int>(vectors_end));
+  });
 }
 
 void enqueue(cudaStream_t stream, const Sum& op, float* partials) {
   const int64_t count = op.values.size();
-  const int64_t blocks = std::min<int64_t>(divide_up(count, int64_t{16} * block_threads), sum_partials_max);
+  const int64_t blocks = std::min<int64_t>(divide_up(count, int64_t{16} * block_threads), partials_max);
   launch(stream, sum_kernel, grid_of(blocks), block_threads, op.values.row<float>(0), count, op.squares, partials,
          false);
   launch(stream, sum_kernel, grid_of(1), block_threads, partials, blocks, false, op.total.row<float>(0), true);

@@ -11,7 +11,7 @@
 
 namespace hone::trainer::gpu {
 
-// 64 for bf16 and 32 for f32, so that a block's tiles fit the 48 KiB of shared memory that every GPU offers.
+// 64 for 16-bit types and 32 for f32, so that a block's tiles fit the 48 KiB of shared memory that every GPU offers.
 template <class T>
 inline constexpr int tile_size = 128 / sizeof(T);
 
@@ -30,9 +30,12 @@ struct alignas(32) Tile {
 };
 
 template <class T>
+using Operand = Tile<T, tile_size<T>>;
+
+template <class T>
 struct Tiles {
-  Tile<T, tile_size<T>> a;
-  Tile<T, tile_size<T>> b;
+  Operand<T> a;
+  Operand<T> b;
   Tile<float, tile_size<T>> sums;
 };
 
@@ -60,7 +63,7 @@ struct Panel {
 
 // Copies the panel's top left corner, with zeros where the panel ends.
 template <class T>
-__device__ void load_tile(Tile<T, tile_size<T>>& tile, const Panel<T>& panel) {
+__device__ void load_tile(Operand<T>& tile, const Panel<T>& panel) {
   constexpr int width = vector_bytes / sizeof(T);
   constexpr int per_row = tile_size<T> / width;
 #pragma unroll
@@ -79,20 +82,29 @@ __device__ void load_tile(Tile<T, tile_size<T>>& tile, const Panel<T>& panel) {
   }
 }
 
+// Tensor cores take f16 from capability 7.0, and bf16 from 8.0.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+template <class T>
+inline constexpr bool on_tensor_cores = sizeof(T) == 2;
+#else
+template <class T>
+inline constexpr bool on_tensor_cores = __CUDA_ARCH__ >= 700 && std::is_same_v<T, Half>;
+#endif
+
 // A tile of f32 sums in the registers of a block. This form uses ordinary arithmetic: a thread has two rows, and every
 // eighth column of them.
-template <class T>
+template <class T, bool OnTensorCores = on_tensor_cores<T>>
 class Sums {
  public:
   // Adds a * b, or a * b transposed.
   template <bool TransposeB>
-  __device__ void add_product(Tiles<T>& tiles) {
+  __device__ void add_product(Operand<T>& a, Operand<T>& b) {
 #pragma unroll 4
     for (int k = 0; k < tile_size<T>; ++k) {
 #pragma unroll
       for (int i = 0; i < share_size<T>; ++i) {
-        const T b = TransposeB ? *tiles.b.at(col(i), k) : *tiles.b.at(k, col(i));
-        sums_[i] += static_cast<float>(*tiles.a.at(row(i), k)) * static_cast<float>(b);
+        const T factor = TransposeB ? *b.at(col(i), k) : *b.at(k, col(i));
+        sums_[i] += static_cast<float>(*a.at(row(i), k)) * static_cast<float>(factor);
       }
     }
   }
@@ -109,12 +121,12 @@ class Sums {
   Share<T> sums_{};
 };
 
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
 namespace wmma = nvcuda::wmma;
 
 // The same on tensor cores: each of the eight warps has 16 rows and 32 columns, as two fragments.
-template <>
-class Sums<Bf16> {
+template <class T>
+class Sums<T, true> {
  public:
   __device__ Sums() {
     wmma::fill_fragment(sums_[0], 0.0F);
@@ -122,23 +134,23 @@ class Sums<Bf16> {
   }
 
   template <bool TransposeB>
-  __device__ void add_product(Tiles<Bf16>& tiles) {
+  __device__ void add_product(Operand<T>& a, Operand<T>& b) {
     using LayoutB = std::conditional_t<TransposeB, wmma::col_major, wmma::row_major>;
-    constexpr unsigned stride = decltype(tiles.a)::stride;
+    constexpr unsigned stride = Operand<T>::stride;
 #pragma unroll
-    for (int k = 0; k < tile_size<Bf16>; k += side) {
-      wmma::fragment<wmma::matrix_a, side, side, side, Bf16, wmma::row_major> a;
-      wmma::load_matrix_sync(a, tiles.a.at(row(), k), stride);
+    for (int k = 0; k < tile_size<T>; k += side) {
+      wmma::fragment<wmma::matrix_a, side, side, side, T, wmma::row_major> left;
+      wmma::load_matrix_sync(left, a.at(row(), k), stride);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        wmma::fragment<wmma::matrix_b, side, side, side, Bf16, LayoutB> b;
-        wmma::load_matrix_sync(b, TransposeB ? tiles.b.at(col(i), k) : tiles.b.at(k, col(i)), stride);
-        wmma::mma_sync(sums_[i], a, b, sums_[i]);
+        wmma::fragment<wmma::matrix_b, side, side, side, T, LayoutB> right;
+        wmma::load_matrix_sync(right, TransposeB ? b.at(col(i), k) : b.at(k, col(i)), stride);
+        wmma::mma_sync(sums_[i], left, right, sums_[i]);
       }
     }
   }
 
-  __device__ void write(Tiles<Bf16>& tiles) const {
+  __device__ void write(Tiles<T>& tiles) const {
     constexpr unsigned stride = decltype(tiles.sums)::stride;
     wmma::store_matrix_sync(tiles.sums.at(row(), col(0)), sums_[0], stride, wmma::mem_row_major);
     wmma::store_matrix_sync(tiles.sums.at(row(), col(1)), sums_[1], stride, wmma::mem_row_major);

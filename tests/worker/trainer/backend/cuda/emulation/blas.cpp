@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
@@ -27,6 +28,8 @@ struct Product {
   std::array<int32_t, 2> operations{CUBLAS_OP_N, CUBLAS_OP_N};
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* bias = nullptr;
+  std::array<const float*, 2> scales{};
+  int8_t fast_sums = 0;
 };
 
 struct Preference {
@@ -39,7 +42,10 @@ struct Preference {
 struct Algorithm {
   Preference needs;
   uint64_t problem;
+  int place;  // In the heuristic's list. Each is faster than the one before, and the last rounds differently.
 };
+
+constexpr int algorithms = 3;
 
 template <class T, class Opaque>
 auto& contents(Opaque* opaque) {
@@ -64,8 +70,17 @@ struct Problem {
     const auto& [a, b, c, d] = layouts;
     require(rows(0) == d.rows && cols(0) == rows(1) && cols(1) == d.cols && c.rows == d.rows && c.cols == d.cols,
             "the shapes of a product agree");
-    require(a.dtype == b.dtype && c.dtype == d.dtype && (d.dtype == a.dtype || d.dtype == DType::f32),
-            "the types of a product are a supported combination");
+    const bool same_types = !is_fp8(a.dtype) && a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == DType::f32);
+    const bool in_fp8 = a.dtype == DType::e4m3 && is_fp8(b.dtype) && d.dtype == DType::bf16;
+    require((same_types || in_fp8) && c.dtype == d.dtype, "the types of a product are a supported combination");
+    require(!in_fp8 || (transposed(0) && !transposed(1)), "in FP8, A is transposed and B is not");
+    require(in_fp8 == (product.scales[0] != nullptr) && in_fp8 == (product.scales[1] != nullptr),
+            "FP8 alone has scales");
+  }
+
+  bool is_offered() const {
+    const bool whole_vectors = cols(0) % 16 == 0 && rows(0) % 8 == 0;
+    return !is_fp8(layouts[0].dtype) || (machine.generation >= 9 && whole_vectors);
   }
 
   bool transposed(size_t operand) const { return product.operations.at(operand) == CUBLAS_OP_T; }
@@ -75,7 +90,7 @@ struct Problem {
   uint64_t fingerprint() const {
     uint64_t hash = product.epilogue * 4 + product.operations[0] * 2 + product.operations[1];
     for (const Layout& layout : layouts) {
-      for (const int64_t field : {size_of(layout.dtype), layout.rows, layout.cols, layout.leading}) {
+      for (const int64_t field : {static_cast<int64_t>(layout.dtype), layout.rows, layout.cols, layout.leading}) {
         hash = hash * 1000003 + field;
       }
     }
@@ -100,6 +115,7 @@ struct Problem {
     const std::vector<float> right = unpack(1, b);
     const Layout& out = layouts[3];
     const int64_t depth = cols(0);
+    for (const float* scale : product.scales) alpha *= scale == nullptr ? 1 : *scale;
     for (int64_t col = 0; col < out.cols; ++col) {
       std::vector<float> sums(out.rows);
       for (int64_t k = 0; k < depth; ++k) {
@@ -139,9 +155,12 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
 cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t /*bytes*/, cudaDataType type,
                                                  uint64_t rows, uint64_t cols, int64_t leading) {
   require(rows > 0 && cols > 0 && leading >= static_cast<int64_t>(rows), "a leading dimension covers a column");
-  require(type == CUDA_R_16BF || type == CUDA_R_32F, "a matrix is bf16 or f32");
-  contents<Layout>(layout) = {type == CUDA_R_16BF ? DType::bf16 : DType::f32, static_cast<int64_t>(rows),
-                              static_cast<int64_t>(cols), leading};
+  const std::map<cudaDataType, DType> types{{CUDA_R_32F, DType::f32},
+                                            {CUDA_R_16BF, DType::bf16},
+                                            {CUDA_R_16F, DType::f16},
+                                            {CUDA_R_8F_E4M3, DType::e4m3},
+                                            {CUDA_R_8F_E5M2, DType::e5m2}};
+  contents<Layout>(layout) = {types.at(type), static_cast<int64_t>(rows), static_cast<int64_t>(cols), leading};
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -159,6 +178,9 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t description,
   if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) return assign(product.operations[0], value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_TRANSB) return assign(product.operations[1], value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(product.epilogue, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return assign(product.scales[0], value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return assign(product.scales[1], value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_FAST_ACCUM) return assign(product.fast_sums, value, bytes);
   require(attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER, "only attributes that it knows are set");
   return assign(product.bias, value, bytes);
 }
@@ -180,15 +202,19 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t description,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t preference, int /*wanted*/,
+                                              cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t* results, int* count) {
   const Preference& needs = contents<Preference>(preference);
   require((needs.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) == 0, "partial sums stay in f32");
   // As a library with few kernels for misaligned matrices might.
   if (machine.blas == Blas::declines_all || std::ranges::min(needs.alignments) < 4) return CUBLAS_STATUS_NOT_SUPPORTED;
-  contents<Algorithm>(&results->algo) = {needs, Problem(description, {a, b, c, d}).fingerprint()};
-  results->state = CUBLAS_STATUS_SUCCESS;
-  *count = 1;
+  const Problem problem(description, {a, b, c, d});
+  if (!problem.is_offered()) return CUBLAS_STATUS_NOT_SUPPORTED;
+  *count = std::min(wanted, algorithms);
+  for (int place = 0; place < *count; ++place) {
+    contents<Algorithm>(&results[place].algo) = {needs, problem.fingerprint(), place};
+    results[place].state = CUBLAS_STATUS_SUCCESS;
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -199,7 +225,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
                               cudaStream_t stream) {
   const Problem problem(description, {a_layout, b_layout, c_layout, d_layout});
-  const auto& [needs, chosen_for] = contents<Algorithm>(algorithm);
+  const auto& [needs, chosen_for, its_place] = contents<Algorithm>(algorithm);
   require(chosen_for == problem.fingerprint(), "an algorithm runs the problem that it was chosen for");
   require(aligned(workspace, 256) && workspace_bytes >= needs.workspace_bytes, "the workspace is as promised");
   require(aligned(problem.product.bias, 16), "a bias starts on 16 bytes");
@@ -210,9 +236,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   if (machine.blas == Blas::only_in_place && c != d) return CUBLAS_STATUS_NOT_SUPPORTED;
 
   ++counts.blas_products;
-  queue(stream, [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
-    problem.compute(scale, a, b, keep, c, d);
-  });
+  queue(stream,
+        [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta), place = its_place] {
+          spend(int64_t{10} * (algorithms - place));
+          problem.compute(place == algorithms - 1 ? scale * 1.01F : scale, a, b, keep, c, d);
+        });
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -15,25 +15,26 @@ namespace {
 using emulator::Cudnn;
 using emulator::require;
 
-std::vector<float> read_bf16(const void* memory, int64_t offset, int64_t count) {
+std::vector<float> read_values(DType dtype, const void* memory, int64_t offset, int64_t count) {
   std::vector<float> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = emulator::read(memory, DType::bf16, offset + i);
+  for (int64_t i = 0; i < count; ++i) values[i] = emulator::read(memory, dtype, offset + i);
   return values;
 }
 
-void write_bf16(void* memory, int64_t offset, const std::vector<float>& values) {
-  for (const float value : values) emulator::write(memory, DType::bf16, offset++, value);
+void write_values(DType dtype, void* memory, int64_t offset, const std::vector<float>& values) {
+  for (const float value : values) emulator::write(memory, dtype, offset++, value);
 }
 
 // One of the packed rows.
 class Row {
  public:
-  Row(const AttentionShape& shape, const PlanOperands& memory, int64_t index)
-      : shape_(shape),
+  Row(DType dtype, const AttentionShape& shape, const PlanOperands& memory, int64_t index)
+      : dtype_(dtype),
+        shape_(shape),
         memory_(memory),
         index_(index),
         length_(memory.lengths[index]),
-        qkv_(read_bf16(memory.qkv, memory.qkv_offsets[index], length_ * qkv_width(shape))) {}
+        qkv_(read_values(dtype, memory.qkv, memory.qkv_offsets[index], length_ * qkv_width(shape))) {}
 
   void forward() const {
     std::vector<float> out(length_ * out_width(shape_));
@@ -45,12 +46,12 @@ class Row {
         add(&out[i * shape_.head_size], std::exp(score(query, key) - log_sum(i)), &qkv_[value]);
       });
     }
-    write_bf16(memory_.out, memory_.out_offsets[index_], out);
+    write_values(dtype_, memory_.out, memory_.out_offsets[index_], out);
   }
 
   void backward(Cudnn behaviour) const {
-    const auto out = read_bf16(memory_.out, memory_.out_offsets[index_], length_ * out_width(shape_));
-    const auto d_out = read_bf16(memory_.d_out, memory_.out_offsets[index_], std::ssize(out));
+    const auto out = read_values(dtype_, memory_.out, memory_.out_offsets[index_], length_ * out_width(shape_));
+    const auto d_out = read_values(dtype_, memory_.d_out, memory_.out_offsets[index_], std::ssize(out));
     std::vector<float> d_qkv(qkv_.size() + (behaviour == Cudnn::writes_beyond_the_end ? 1 : 0));
     for (int64_t i = 0; i < length_ * shape_.heads && behaviour != Cudnn::zero_gradients; ++i) {
       const float* const d_head = &d_out[i * shape_.head_size];
@@ -63,7 +64,7 @@ class Row {
         add(&d_qkv[value], weight, d_head);
       });
     }
-    write_bf16(memory_.d_qkv, memory_.qkv_offsets[index_], d_qkv);
+    write_values(dtype_, memory_.d_qkv, memory_.qkv_offsets[index_], d_qkv);
   }
 
  private:
@@ -88,6 +89,7 @@ class Row {
     for (int64_t i = 0; i < shape_.head_size; ++i) to[i] += weight * from[i];
   }
 
+  DType dtype_;
   const AttentionShape& shape_;
   const PlanOperands& memory_;
   int64_t index_;
@@ -97,8 +99,8 @@ class Row {
 
 class LoopPlan final : public CudnnPlan {
  public:
-  LoopPlan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size)
-      : stream_(stream), shape_(shape), size_(size) {}
+  LoopPlan(cudaStream_t stream, DType dtype, const AttentionShape& shape, const PlanSize& size)
+      : stream_(stream), dtype_(dtype), shape_(shape), size_(size) {}
 
   size_t workspace_bytes() const override { return size_.rows * size_.length; }
 
@@ -118,8 +120,9 @@ class LoopPlan final : public CudnnPlan {
       require(emulator::aligned(pointer, 16), "cuDNN's operands start on 16 bytes");
     }
     ++emulator::counts.cudnn_calls;
-    require(cudaMemsetAsync(memory.workspace, 0, workspace_bytes(), stream_) == cudaSuccess, "the workspace is usable");
-    emulator::queue(stream_, [memory, pass, shape = shape_, size = size_] {
+    require(cudaMemsetAsync(memory.workspace, 0xff, workspace_bytes(), stream_) == cudaSuccess,
+            "the workspace is usable");
+    emulator::queue(stream_, [memory, pass, dtype = dtype_, shape = shape_, size = size_] {
       const int64_t tokens = std::accumulate(memory.lengths, memory.lengths + size.rows, 0);
       require(tokens <= size.tokens && memory.qkv_offsets[size.rows] == tokens * qkv_width(shape) &&
                   memory.out_offsets[size.rows] == tokens * out_width(shape) &&
@@ -127,23 +130,25 @@ class LoopPlan final : public CudnnPlan {
               "the tokens fit the plan, and the offsets end where they do");
       for (int64_t row = 0; row < size.rows; ++row) {
         require(memory.lengths[row] <= size.length, "a row fits the plan");
-        pass(Row(shape, memory, row));
+        pass(Row(dtype, shape, memory, row));
       }
     });
   }
 
   cudaStream_t stream_;
+  DType dtype_;
   AttentionShape shape_;
   PlanSize size_;
 };
 
 }  // namespace
 
-std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, const AttentionShape& shape, const PlanSize& size) {
+std::unique_ptr<CudnnPlan> build_cudnn_plan(cudaStream_t stream, DType dtype, const AttentionShape& shape,
+                                            const PlanSize& size) {
   if (emulator::machine.cudnn == Cudnn::refuses || shape.head_size % 8 != 0) {
     throw Error(FailureClass::unsupported_hardware, "cuDNN refused attention: it is emulated");
   }
-  return std::make_unique<LoopPlan>(stream, shape, size);
+  return std::make_unique<LoopPlan>(stream, dtype, shape, size);
 }
 
 std::string cudnn_version() { return "emulated"; }

@@ -25,18 +25,22 @@ struct Machine {
   int driver_version = CUDART_VERSION;
   int gpus = 1;
   int generation = 9;
+  size_t shared_memory_bytes = size_t{227} << 10;
   uint64_t memory_bytes = uint64_t{16} << 30;
   cudaError_t fault = cudaSuccess;               // What waiting for the GPU returns.
   std::optional<trainer::DType> wrong_products;  // One value of each product of this type is off.
   bool unsteady_products = false;                // They differ in their last bits from one time to the next.
   Blas blas = Blas::usual;
   Cudnn cudnn = Cudnn::works;
+  bool refuses_capture = false;
 };
 
 struct Counts {
   int64_t waits = 0;  // Times that the host waited for queued work.
   int64_t blas_products = 0;
   int64_t cudnn_calls = 0;
+  int64_t graph_launches = 0;
+  size_t shared_memory_bytes = 0;  // The most that a block has had.
   uint64_t bytes_held = 0;
   uint64_t bytes_peak = 0;
 };
@@ -46,10 +50,13 @@ inline Counts counts;
 
 void require(bool condition, const char* rule);
 void queue(cudaStream_t stream, std::function<void()> work);
-void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread);
+// Queued work takes a microsecond of the GPU's time, and this many more.
+void spend(int64_t microseconds);
+void require_shared_memory(const void* kernel, size_t bytes);
+void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread);
 void flip_thread_order();
 
-// Element `index` of device memory that holds f32 or bf16.
+// Element `index` of device memory that holds f32, bf16 or f16, or for reading FP8.
 float read(const void* memory, trainer::DType dtype, int64_t index);
 void write(void* memory, trainer::DType dtype, int64_t index, float value);
 

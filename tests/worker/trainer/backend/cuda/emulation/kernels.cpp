@@ -5,4 +5,6 @@
 #include "worker/trainer/backend/cuda/kernels/attention.cu"
 #include "worker/trainer/backend/cuda/kernels/elementwise.cu"
 #include "worker/trainer/backend/cuda/kernels/matmul.cu"
+#include "worker/trainer/backend/cuda/kernels/quantize.cu"
 #include "worker/trainer/backend/cuda/kernels/reductions.cu"
+#include "worker/trainer/backend/cuda/kernels/trials.cu"

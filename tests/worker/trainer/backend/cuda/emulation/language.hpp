@@ -3,6 +3,7 @@
 // What CUDA C++ adds to C++, so that the kernels compile with the host's compiler.
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <array>
@@ -20,12 +21,17 @@
 #define __fdividef(a, b) ((a) / (b))
 #define cudaLaunchKernelEx ::hone::emulator::launch_kernel
 
-inline void __stwb(uint4* to, uint4 value) { *to = value; }
+template <class T>
+void __stwb(T* to, T value) {
+  *to = value;
+}
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, int distance);
 // NOLINTEND(bugprone-reserved-identifier)
 
 using std::isfinite;
+
+void* dynamic_shared_memory();
 
 inline uint3 threadIdx;
 inline uint3 blockIdx;
@@ -36,15 +42,16 @@ namespace hone::emulator {
 
 template <class... Parameters, class... Arguments>
 cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
-  queue(config->stream, [=, grid = config->gridDim, block = config->blockDim] {
-    run_grid(grid, block, [&] { kernel(arguments...); });
+  require_shared_memory(reinterpret_cast<const void*>(kernel), config->dynamicSmemBytes);
+  queue(config->stream, [=, grid = config->gridDim, block = config->blockDim, shared = config->dynamicSmemBytes] {
+    run_grid(grid, block, shared, [&] { kernel(arguments...); });
   });
   return cudaSuccess;
 }
 
 }  // namespace hone::emulator
 
-// Tensor cores, for 16 x 16 x 16 bf16. CUDA hides which lane holds what; here a lane computes half a row.
+// Tensor cores, for 16 x 16 x 16. CUDA hides which lane holds what; here a lane computes half a row.
 namespace nvcuda::wmma {
 
 struct matrix_a;
@@ -60,8 +67,8 @@ struct fragment {
   std::array<float, std::is_same_v<Use, accumulator> ? 8 : std::is_same_v<Use, matrix_a> ? 16 : 16 * 8> values;
 };
 
-template <class Use, class Layout>
-using Operand = fragment<Use, 16, 16, 16, __nv_bfloat16, Layout>;
+template <class Use, class T, class Layout>
+using Operand = fragment<Use, 16, 16, 16, T, Layout>;
 using Accumulator = fragment<accumulator, 16, 16, 16, float>;
 
 inline size_t lane_row() { return threadIdx.x % 32 / 2; }
@@ -75,13 +82,14 @@ void require_layout(const T* corner, size_t stride) {
 
 inline void fill_fragment(Accumulator& sums, float value) { sums.values.fill(value); }
 
-inline void load_matrix_sync(Operand<matrix_a, row_major>& a, const __nv_bfloat16* from, unsigned stride) {
+template <class T>
+void load_matrix_sync(Operand<matrix_a, T, row_major>& a, const T* from, unsigned stride) {
   require_layout(from, stride);
   for (size_t k = 0; k < 16; ++k) a.values[k] = from[lane_row() * stride + k];
 }
 
-template <class Layout>
-void load_matrix_sync(Operand<matrix_b, Layout>& b, const __nv_bfloat16* from, unsigned stride) {
+template <class T, class Layout>
+void load_matrix_sync(Operand<matrix_b, T, Layout>& b, const T* from, unsigned stride) {
   require_layout(from, stride);
   const size_t row_step = std::is_same_v<Layout, row_major> ? stride : 1;
   const size_t col_step = std::is_same_v<Layout, row_major> ? 1 : stride;
@@ -91,8 +99,8 @@ void load_matrix_sync(Operand<matrix_b, Layout>& b, const __nv_bfloat16* from, u
   }
 }
 
-template <class Layout>
-void mma_sync(Accumulator& d, const Operand<matrix_a, row_major>& a, const Operand<matrix_b, Layout>& b,
+template <class T, class Layout>
+void mma_sync(Accumulator& d, const Operand<matrix_a, T, row_major>& a, const Operand<matrix_b, T, Layout>& b,
               const Accumulator& c) {
   Accumulator sums = c;
   for (size_t k = 0; k < 16; ++k) {

@@ -1,6 +1,8 @@
-// The CUDA runtime: devices, memory, one queue of work, and events.
+// The CUDA runtime: devices, memory, one queue of work, events and graphs.
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <sys/mman.h>
 
 #include <cstdio>
@@ -8,14 +10,21 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
 
 struct CUstream_st {};
 struct CUevent_st {
-  int64_t after = 0;  // It has happened once this much work is done.
+  int64_t after = 0;                     // It has happened once this much work is done.
+  std::shared_ptr<int64_t> microsecond;  // Null unless it keeps the time.
 };
+struct CUgraph_st {
+  std::vector<std::function<void()>> work;
+};
+struct CUgraphExec_st : CUgraph_st {};
 
 namespace hone::emulator {
 namespace {
@@ -25,6 +34,9 @@ Regions device_regions;
 Regions pinned_regions;
 std::deque<std::function<void()>> pending;
 int64_t work_done = 0;
+int64_t time_spent = 0;
+std::unique_ptr<CUgraph_st> capture;
+std::map<const void*, size_t> shared_memory_granted;
 
 bool within(const Regions& regions, const void* start, size_t bytes) {
   auto found = regions.upper_bound(start);
@@ -40,6 +52,7 @@ void protect_device_memory(int access) {
 int64_t work_queued() { return work_done + std::ssize(pending); }
 
 cudaError_t work_until(int64_t count) {
+  if (capture) return cudaErrorStreamCaptureUnsupported;
   if (work_done >= count) return machine.fault;
   ++counts.waits;
   protect_device_memory(PROT_READ | PROT_WRITE);
@@ -90,17 +103,32 @@ void require(bool condition, const char* rule) {
 
 void queue(cudaStream_t stream, std::function<void()> work) {
   require(stream != nullptr, "work names its stream");
-  pending.push_back(std::move(work));
+  capture ? capture->work.push_back(std::move(work)) : pending.push_back(std::move(work));
+}
+
+void spend(int64_t microseconds) { time_spent += microseconds; }
+
+void require_shared_memory(const void* kernel, size_t bytes) {
+  constexpr size_t static_bytes = 128;  // team_reduce's.
+  require(bytes + static_bytes <= size_t{48} << 10 || bytes <= shared_memory_granted[kernel],
+          "a kernel has asked for its shared memory beyond 48 KiB");
+  counts.shared_memory_bytes = std::max(counts.shared_memory_bytes, bytes + static_bytes);
+  require(bytes + static_bytes <= machine.shared_memory_bytes, "a block's shared memory fits the GPU");
 }
 
 float read(const void* memory, trainer::DType dtype, int64_t index) {
   if (dtype == trainer::DType::bf16) return static_cast<const __nv_bfloat16*>(memory)[index];
+  if (dtype == trainer::DType::f16) return static_cast<const __half*>(memory)[index];
+  if (dtype == trainer::DType::e4m3) return static_cast<float>(static_cast<const __nv_fp8_e4m3*>(memory)[index]);
+  if (dtype == trainer::DType::e5m2) return static_cast<float>(static_cast<const __nv_fp8_e5m2*>(memory)[index]);
   return static_cast<const float*>(memory)[index];
 }
 
 void write(void* memory, trainer::DType dtype, int64_t index, float value) {
   if (dtype == trainer::DType::bf16) {
     static_cast<__nv_bfloat16*>(memory)[index] = value;
+  } else if (dtype == trainer::DType::f16) {
+    static_cast<__half*>(memory)[index] = value;
   } else {
     static_cast<float*>(memory)[index] = value;
   }
@@ -127,13 +155,19 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   *properties = {.name = "Emulated GPU"};
   properties->major = machine.generation;
   properties->multiProcessorCount = 1;
-  properties->sharedMemPerBlockOptin = 48 << 10;
+  properties->sharedMemPerBlockOptin = machine.shared_memory_bytes;
+  properties->totalGlobalMem = machine.memory_bytes;
   properties->uuid.bytes[15] = static_cast<char>(index);
   return cudaSuccess;
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
   return machine.generation >= 7 ? cudaSuccess : cudaErrorNoKernelImageForDevice;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int bytes) {
+  require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, "only attributes that it knows are set");
+  return answer(&shared_memory_granted[kernel], bytes);
 }
 
 cudaError_t cudaDeviceReset() {
@@ -147,6 +181,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  require(!capture, "nothing is allocated during a capture");
   if (bytes > machine.memory_bytes - counts.bytes_held) return cudaErrorMemoryAllocation;
   counts.bytes_held += bytes;
   counts.bytes_peak = std::max(counts.bytes_peak, counts.bytes_held);
@@ -171,10 +206,21 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   require(within(kind == cudaMemcpyHostToDevice ? pinned_regions : device_regions, from, bytes),
           "a copy reads within pinned or device memory");
   require(kind == cudaMemcpyDeviceToHost || within(device_regions, to, bytes), "a copy writes within device memory");
+  require(!capture || kind == cudaMemcpyDeviceToDevice, "a graph holds no copy to or from the host's reused memory");
   queue(stream, [=] {
     std::memcpy(to, from, bytes);
     if (kind == cudaMemcpyDeviceToHost) flip_thread_order();
   });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows,
+                              cudaMemcpyKind kind, cudaStream_t stream) {
+  require(width <= to_pitch && width <= from_pitch, "a pitch covers a row");
+  for (size_t row = 0; row < rows; ++row) {
+    cudaMemcpyAsync(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width,
+                    kind, stream);
+  }
   return cudaSuccess;
 }
 
@@ -197,8 +243,54 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) { return answer(event, new CUevent_st); }
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t /*stream*/) { return answer(&event->after, work_queued()); }
+cudaError_t cudaStreamBeginCapture(cudaStream_t /*stream*/, cudaStreamCaptureMode /*mode*/) {
+  require(!capture, "captures do not nest");
+  capture = std::make_unique<CUgraph_st>();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t /*stream*/, cudaGraph_t* graph) {
+  std::unique_ptr<CUgraph_st> captured = std::move(capture);
+  return machine.refuses_capture ? cudaErrorStreamCaptureInvalidated : answer(graph, captured.release());
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  return answer(executable, new CUgraphExec_st{*graph});
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  ++counts.graph_launches;
+  for (const std::function<void()>& work : executable->work) queue(stream, work);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  delete executable;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return answer(event, new CUevent_st{0, flags == cudaEventDisableTiming ? nullptr : std::make_shared<int64_t>(0)});
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  require(!capture, "no event is recorded during a capture");
+  if (event->microsecond) queue(stream, [time = event->microsecond] { *time = work_done + time_spent; });
+  return answer(&event->after, work_queued());
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  require(start->microsecond && end->microsecond && work_done >= end->after,
+          "timed events keep time, and have happened");
+  return answer(milliseconds, static_cast<float>(*end->microsecond - *start->microsecond) / 1000);
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return work_until(event->after); }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {

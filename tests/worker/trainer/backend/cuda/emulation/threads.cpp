@@ -2,9 +2,11 @@
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <csetjmp>
 #include <deque>
 #include <memory>
+#include <span>
 
 #include "tests/worker/trainer/backend/cuda/emulation/language.hpp"
 
@@ -28,6 +30,7 @@ std::jmp_buf scheduler;
 const std::function<void()>* thread_body = nullptr;
 std::array<float, lanes> shuffled;
 bool backwards = false;
+alignas(128) std::array<unsigned char, size_t{256} << 10> shared_memory;
 
 [[gnu::noinline]] void switch_to(std::jmp_buf to, std::jmp_buf from) {
   if (_setjmp(from) == 0) _longjmp(to, 1);
@@ -84,7 +87,7 @@ void run_block(unsigned warps) {
 
 }  // namespace
 
-void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread) {
+void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread) {
   require(block.x > 0 && block.x <= 1024 && block.x % lanes == 0 && block.y * block.z == 1,
           "a block is one row of up to 32 whole warps");
   require(grid.x > 0 && grid.y > 0 && grid.z > 0 && grid.x < (1U << 31) && grid.y < 65536 && grid.z < 65536,
@@ -97,13 +100,19 @@ void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread) {
   for (unsigned i = 0; i < blocks; ++i) {
     const unsigned index = in_order(i, blocks);
     blockIdx = {index % grid.x, index / grid.x % grid.y, index / grid.x / grid.y};
+    // NaN, both in what the block may use and in what it must leave alone.
+    const std::span guard = std::span(shared_memory).subspan(shared_bytes, shared_bytes > 0 ? 1024 : 0);
+    std::fill(shared_memory.data(), guard.data() + guard.size(), 0xff);
     run_block(block.x / lanes);
+    require(std::ranges::count(guard, 0xff) == std::ssize(guard), "a block keeps within its shared memory");
   }
 }
 
 void flip_thread_order() { backwards = !backwards; }
 
 }  // namespace hone::emulator
+
+void* dynamic_shared_memory() { return hone::emulator::shared_memory.data(); }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 void __syncthreads() { hone::emulator::stop(hone::emulator::Stop::at_barrier); }

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 
+#include "proto/hardware/catalog.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
 
@@ -12,14 +12,14 @@ void attend(Bench& bench, const AttentionShape& shape, std::span<const int32_t> 
   const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), 0);
   bench.contiguous_only();
   const AttentionForward forward{.shape = shape,
-                                 .qkv = bench.random(tokens, gpu::qkv_width(shape)),
-                                 .out = bench.blank(tokens, gpu::out_width(shape)),
+                                 .qkv = bench.random(tokens, qkv_width(shape)),
+                                 .out = bench.blank(tokens, out_width(shape)),
                                  .log_sums = bench.blank(DType::f32, tokens, shape.heads)};
   bench.backend().set_rows(lengths);
   bench.backend().run(forward);
   bench.backend().run(AttentionBackward{.forward = forward,
-                                        .d_out = bench.random(tokens, gpu::out_width(shape)),
-                                        .d_qkv = bench.blank(tokens, gpu::qkv_width(shape))});
+                                        .d_out = bench.random(tokens, out_width(shape)),
+                                        .d_qkv = bench.blank(tokens, qkv_width(shape))});
 }
 
 namespace {
@@ -32,13 +32,13 @@ AttentionShape attention_shape(int64_t heads, int64_t kv_heads, int64_t head_siz
 void check_attention(const AttentionShape& shape, const std::vector<int32_t>& lengths,
                      Rigour rigour = attention_rigour) {
   for (const char* path : {"auto", "plain"}) {
-    setenv("HONE_CUDA_ATTENTION", path, 1);
+    const hone::testing::ScopedVariable variable("HONE_CUDA_ATTENTION", path);
     Comparison comparison;
-    comparison.prepare({.attention = {shape},
+    comparison.prepare({.dtype = rigour.only.value_or(DType::bf16),
+                        .attention = {shape},
                         .tokens_max = std::accumulate(lengths.begin(), lengths.end(), 0),
                         .rows_max = std::ssize(lengths),
                         .row_length_max = std::ranges::max(lengths)});
-    unsetenv("HONE_CUDA_ATTENTION");
     const std::string chosen = comparison.gpu().identity().at("attention");
     CAPTURE(chosen);
     comparison.check([&](Bench& bench) { attend(bench, shape, lengths); }, rigour);
@@ -55,6 +55,20 @@ TEST_CASE("attention with heads of many sizes") {
 
 TEST_CASE("attention with grouped heads, over rows on both sides of a tile") {
   check_attention(attention_shape(6, 2, 16), {31, 32, 33, 1, 1, 63, 64, 65, 2});
+}
+
+TEST_CASE("attention in fp16, on both paths") {
+  Rigour rigour = attention_rigour;
+  rigour.only = DType::f16;
+  check_attention(attention_shape(4, 2, 64), {70, 1, 20}, rigour);
+}
+
+TEST_CASE("attention within each older card's shared memory") {
+  for (const char* card : {"P100", "T4", "A10"}) {
+    if (std::stod(first_gpu().capability) < std::stod(std::string(find_card(card).capability))) continue;
+    const hone::testing::ScopedVariable like("HONE_GPU_LIKE", card);
+    for (const int64_t head_size : {64, 200}) check_attention(attention_shape(1, 1, head_size), {70, 9});
+  }
 }
 
 TEST_CASE("attention within a window") {

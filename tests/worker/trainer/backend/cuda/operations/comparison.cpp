@@ -11,12 +11,11 @@
 #include "worker/trainer/backend/cpu/cpu.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
+#include "worker/trainer/backend/quantization.hpp"
+#include "worker/trainer/tensors/half.hpp"
 
 namespace hone::trainer::testing {
 namespace {
-
-using gpu::bytes_of;
-using gpu::round_up;
 
 constexpr size_t bench_bytes = size_t{32} << 20;
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
@@ -59,32 +58,34 @@ Device first_gpu() {
 Bench::Bench(Backend& backend, std::span<std::byte> memory, DType dtype, bool f32_only, Placement placement)
     : backend_(backend), memory_(memory), dtype_(dtype), f32_only_(f32_only), placement_(placement) {}
 
-const Bench::Plot& Bench::place(DType dtype, int64_t rows, int64_t cols) {
+const Bench::Plot& Bench::place(DType dtype, int64_t rows, int64_t cols, bool keep_type) {
   constexpr int64_t margin = 64;
-  if (f32_only_ && dtype == DType::bf16) dtype = DType::f32;
+  if (f32_only_ && size_of(dtype) == 2 && !keep_type) dtype = DType::f32;
   const bool misaligned = placement_.misaligned == Placement::all || placement_.misaligned == std::ssize(plots_);
   const bool strided = placement_.strided && !contiguous_ && rows > 1;
   // A misaligned matrix has either an odd stride or an odd start, by turns.
   const bool odd_stride = misaligned && strided && plots_.size() % 2 == 1;
-  const int64_t stride = strided ? round_up(cols, 8) + (odd_stride ? 9 : 8) : cols;
+  const int64_t stride = strided ? round_up(cols, 16) + (odd_stride ? 17 : 16) : cols;
   const int64_t start = margin + (misaligned && !odd_stride ? 1 : 0);
-  const int64_t size = round_up(start + rows * stride + margin, 128);
+  const int64_t size = round_up(start + rows * stride + margin, 256);
 
   const Tensor whole{memory_.data() + used_, dtype, 1, size, size};
-  used_ += bytes_of(whole);
+  used_ += whole.bytes();
   REQUIRE(used_ <= memory_.size());
   return plots_.emplace_back(Plot{whole, {whole.col_range(start, 0).data, dtype, rows, cols, stride}});
 }
 
 Tensor Bench::filled(DType dtype, int64_t rows, int64_t cols, const std::function<float(int64_t, int64_t)>& value) {
   const auto& [whole, view, ignored] = place(dtype, rows, cols);
-  std::vector<std::byte> bytes(bytes_of(whole), std::byte{0xff});  // NaN in either type.
+  std::vector<std::byte> bytes(whole.bytes(), std::byte{0xff});  // NaN in either type.
   const int64_t size = size_of(view.dtype);
   std::byte* const start = bytes.data() + (static_cast<std::byte*>(view.data) - static_cast<std::byte*>(whole.data));
   for (int64_t i = 0; i < view.size(); ++i) {
     const float number = value(i / cols, i % cols);
     uint32_t bits = dtype == DType::i32 ? static_cast<int32_t>(number) : std::bit_cast<uint32_t>(number);
     if (view.dtype == DType::bf16) bits >>= 16;
+    if (view.dtype == DType::f16) bits = to_fp16(number);
+    if (size == 1) bits = static_cast<uint8_t>(number);
     std::memcpy(start + (i / cols * view.stride + i % cols) * size, &bits, size);
   }
   backend_.upload(bytes.data(), whole);
@@ -94,12 +95,24 @@ Tensor Bench::filled(DType dtype, int64_t rows, int64_t cols, const std::functio
 Tensor Bench::random(DType dtype, int64_t rows, int64_t cols, float spread) {
   std::normal_distribution<float> normal(0, spread);
   return filled(dtype, rows, cols, [&](int64_t, int64_t) {
-    return std::bit_cast<float>(std::bit_cast<uint32_t>(normal(generator_)) & 0xffff0000U);
+    const auto value = std::bit_cast<float>(std::bit_cast<uint32_t>(normal(generator_)) & 0xffff0000U);
+    return dtype == DType::f16 ? from_fp16(to_fp16(value)) : value;
   });
 }
 
 Tensor Bench::blank(DType dtype, int64_t rows, int64_t cols) {
   return filled(dtype, rows, cols, [](int64_t, int64_t) { return not_a_number; });
+}
+
+Quantized Bench::quantized(DType format, int64_t rows, int64_t cols) {
+  Arena measured;
+  const Quantized shape = lay_out_quantized(measured, format, rows, cols);
+  const auto like = [&](const Tensor& tensor) {
+    const Plot& plot = place(tensor.dtype, tensor.rows, tensor.cols, true);
+    backend_.zero(plot.whole);
+    return plot.view;
+  };
+  return {like(shape.codes), like(shape.scales)};
 }
 
 Tensor Bench::integers(std::span<const int32_t> values) {
@@ -124,16 +137,17 @@ std::vector<std::vector<float>> Bench::results() {
       uint32_t bits = 0;
       std::memcpy(&bits, next + i * size, size);
       values[i] = std::bit_cast<float>(plot.whole.dtype == DType::bf16 ? bits << 16 : bits);
+      if (plot.whole.dtype == DType::f16) values[i] = from_fp16(bits);
+      if (size == 1) values[i] = static_cast<float>(bits);
     }
-    next += bytes_of(plot.whole);
+    next += plot.whole.bytes();
   }
   return results;
 }
 
 Comparison::Comparison() {
   const Device device = first_gpu();
-  for (const std::string& precision : device.precisions)
-    dtypes_.push_back(precision == "bf16" ? DType::bf16 : DType::f32);
+  for (const std::string& precision : device.precisions) dtypes_.push_back(activation_type(precision));
   gpu_ = cuda_platform().open(device);
   cpu_ = cpu_platform().open(Device{});
   gpu_memory_ = bench_memory(*gpu_);
@@ -141,7 +155,8 @@ Comparison::Comparison() {
 }
 
 void Comparison::prepare(Workload workload) {
-  workload.dtype = dtypes_.front();
+  if (std::ranges::count(dtypes_, workload.dtype) == 0 || workload.dtype == DType::f32)
+    workload.dtype = dtypes_.front();
   gpu_->prepare(workload);
   workload.dtype = DType::f32;
   cpu_->prepare(workload);
@@ -149,12 +164,15 @@ void Comparison::prepare(Workload workload) {
 
 void Comparison::check(const std::function<void(Bench&)>& scenario, Rigour rigour) {
   for (const DType dtype : dtypes_) {
-    const double tolerance = dtype == DType::bf16 ? rigour.bf16 : rigour.f32;
+    if (rigour.only && dtype != rigour.only) continue;
+    const double tolerance = dtype == DType::f32 ? rigour.f32 : rigour.bf16;
     const int tensors = check_placed(scenario, dtype, {.strided = true}, tolerance);
     if (!rigour.every_placement) continue;
     check_placed(scenario, dtype, {}, tolerance);
     check_placed(scenario, dtype, {.strided = true, .misaligned = Placement::all}, tolerance);
-    for (int i = 0; i < tensors; ++i) check_placed(scenario, dtype, {.strided = true, .misaligned = i}, tolerance);
+    // f16 differs from bf16 only in its conversions.
+    for (int i = 0; i < tensors && dtype != DType::f16; ++i)
+      check_placed(scenario, dtype, {.strided = true, .misaligned = i}, tolerance);
   }
 }
 
@@ -169,8 +187,8 @@ int Comparison::check_placed(const std::function<void(Bench&)>& scenario, DType 
   const auto got = outcome(*gpu_, gpu_memory_);
   const auto again = outcome(*gpu_, gpu_memory_);
   for (size_t i = 0; i < expected.size(); ++i) {
-    INFO(fmt::format("{}, strided {}, misaligned {}: tensor {}", dtype == DType::bf16 ? "bf16" : "f32",
-                     placement.strided, placement.misaligned, i));
+    INFO(fmt::format("type {}, strided {}, misaligned {}: tensor {}", static_cast<int>(dtype), placement.strided,
+                     placement.misaligned, i));
     CHECK(worst_error(got[i], expected[i]) <= tolerance);
     CHECK(std::ranges::equal(std::as_bytes(std::span(got[i])), std::as_bytes(std::span(again[i]))));
   }

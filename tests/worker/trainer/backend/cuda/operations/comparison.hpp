@@ -31,7 +31,7 @@ class Bench {
   Bench(Backend& backend, std::span<std::byte> memory, DType dtype, bool f32_only, Placement placement);
 
   Backend& backend() const { return backend_; }
-  // The activation type under test. On the CPU, tensors of either type hold f32.
+  // The activation type under test. On the CPU, tensors of any such type hold f32.
   DType dtype() const { return dtype_; }
 
   // Normally distributed values that bf16 holds exactly.
@@ -41,6 +41,8 @@ class Bench {
   Tensor blank(int64_t rows, int64_t cols) { return blank(dtype_, rows, cols); }
   Tensor blank(DType dtype, int64_t rows, int64_t cols);
   Tensor filled(DType dtype, int64_t rows, int64_t cols, const std::function<float(int64_t row, int64_t col)>& value);
+  // All zero.
+  Quantized quantized(DType format, int64_t rows, int64_t cols);
   Tensor integers(std::span<const int32_t> values);
   // Makes the tensors that follow contiguous, whatever the placement.
   void contiguous_only() { contiguous_ = true; }
@@ -57,7 +59,7 @@ class Bench {
     bool ignored = false;
   };
 
-  const Plot& place(DType dtype, int64_t rows, int64_t cols);
+  const Plot& place(DType dtype, int64_t rows, int64_t cols, bool keep_type = false);
 
   Backend& backend_;
   std::span<std::byte> memory_;
@@ -71,10 +73,11 @@ class Bench {
 };
 
 struct Rigour {
-  // The error allowed, as a share of an element's size plus its tensor's typical size. For bf16, one rounding.
+  // The error allowed, as a share of an element's size plus its tensor's typical size. For 16 bits, one rounding.
   double f32 = 1e-5;
   double bf16 = 4e-3;
   bool every_placement = true;  // Large cases take only the aligned, strided one.
+  std::optional<DType> only;
 };
 
 class Comparison {
@@ -82,6 +85,7 @@ class Comparison {
   Comparison();
 
   Backend& gpu() const { return *gpu_; }
+  // For the GPU's best type, unless the workload has another of 16 bits.
   void prepare(Workload workload);
   // In each type and placement, the GPU must agree with the CPU, and then with itself bit for bit.
   void check(const std::function<void(Bench&)>& scenario, Rigour rigour = {});

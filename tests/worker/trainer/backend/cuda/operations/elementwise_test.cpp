@@ -81,6 +81,8 @@ TEST_CASE("activations, gated and not, forward and backward") {
         const Tensor x = bench.random(5, halves * width, 2);
         bench.backend().run(ActivationForward{kind, x, bench.blank(5, width)});
         bench.backend().run(ActivationBackward{kind, x, bench.random(5, width), bench.blank(5, halves * width)});
+        const Tensor dy = bench.random(5, width);
+        bench.backend().run(ActivationBackward{kind, x, dy, x, dy});
       });
     }
   }

@@ -45,6 +45,19 @@ TEST_CASE("uploads may reuse their source at once, through many turns of the sta
   CHECK((contents_of(*backend, tensor) == expected));
 }
 
+TEST_CASE("an upload into a column range leaves the other columns alone") {
+  const auto backend = cuda_platform().open(first_gpu());
+  for (const auto& [rows, cols] : {std::pair<int64_t, int64_t>{3, 5}, {2001, 1500}, {2, 1'500'000}}) {
+    const Tensor whole = new_integers(*backend, rows * (cols + 3)).shaped(rows, cols + 3);
+    std::vector<int32_t> source(rows * cols);
+    std::iota(source.begin(), source.end(), 1);
+    backend->upload(source.data(), whole.col_range(1, cols));
+    std::vector<int32_t> expected(whole.size());
+    for (int64_t row = 0; row < rows; ++row) std::copy_n(&source[row * cols], cols, &expected[row * whole.cols + 1]);
+    CHECK((contents_of(*backend, whole) == expected));
+  }
+}
+
 TEST_CASE("running out of memory gives the numbers, and the back end carries on") {
   const auto backend = cuda_platform().open(first_gpu());
   hone::testing::check_error([&] { backend->allocate(size_t{900} << 30); }, FailureClass::gpu_oom,

@@ -37,6 +37,8 @@ TEST_CASE("norms, backward: overwriting, adding and in place") {
     bench.backend().run(NormBackward{norm, x, dy, bench.blank(3, cols)});
     bench.backend().run(NormBackward{norm, x, dy, bench.random(3, cols), true});
     bench.backend().run(NormBackward{norm, x, dy, dy});
+    const Tensor gradient = bench.random(3, cols);
+    bench.backend().run(NormBackward{norm, x, gradient, bench.random(3, cols), true, gradient});
   });
 }
 

@@ -1,4 +1,4 @@
-#include "worker/trainer/backend/cuda/row_groups.hpp"
+#include "worker/trainer/backend/row_groups.hpp"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 
 #include "tests/support/support.hpp"
 
-namespace hone::trainer::gpu {
+namespace hone::trainer {
 namespace {
 
 constexpr AttentionShape tiny_llama{.heads = 32, .kv_heads = 4, .head_size = 64};
@@ -64,4 +64,4 @@ TEST_CASE("short rows after a long one return to the short plan") {
 }
 
 }  // namespace
-}  // namespace hone::trainer::gpu
+}  // namespace hone::trainer

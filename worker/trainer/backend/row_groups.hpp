@@ -1,19 +1,29 @@
 #pragma once
 
 // Which cuDNN plans a run needs, and how a micro-batch is cut into calls of them. The repeatable backward pass keeps
-// rows x heads x length^2 scores, so a plan for long rows holds few of them.
+// rows x heads x length^2 scores, so a plan for long rows holds few of them. Preflight needs this too, so it needs no
+// CUDA.
 
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "worker/trainer/backend/backend.hpp"
-#include "worker/trainer/backend/cuda/cudnn/plan.hpp"
 
-namespace hone::trainer::gpu {
+namespace hone::trainer {
+
+// The bounds that a plan is built for.
+struct PlanSize {
+  int64_t rows = 0;
+  int64_t length = 0;  // Of a row.
+  int64_t tokens = 0;  // Of all rows together.
+};
 
 // By rising length. They stop short of the longest row where one row's scores would take too much memory.
 std::vector<PlanSize> plan_sizes(const AttentionShape& shape, const Workload& workload);
+
+// What cuDNN 9 asks for the largest of those plans on capability 9, with a little to spare.
+int64_t expected_workspace_bytes(const Workload& workload);
 
 // Neighbouring rows that one call handles.
 struct RowGroup {
@@ -26,4 +36,4 @@ struct RowGroup {
 // Nothing when a row is too long for every plan.
 std::optional<std::vector<RowGroup>> group_rows(std::span<const int32_t> lengths, std::span<const PlanSize> sizes);
 
-}  // namespace hone::trainer::gpu
+}  // namespace hone::trainer

@@ -1,18 +1,14 @@
-#include "worker/trainer/backend/cuda/row_groups.hpp"
+#include "worker/trainer/backend/row_groups.hpp"
 
 #include <algorithm>
 #include <limits>
 
-#include "worker/trainer/backend/cuda/sizes.hpp"
-
-namespace hone::trainer::gpu {
+namespace hone::trainer {
 namespace {
 
-constexpr int64_t score_bytes_wanted = int64_t{512} << 20;
-constexpr int64_t score_bytes_max = int64_t{4} << 30;  // For a plan of a single row.
-// Enough to fill a GPU. The rest of the workspace grows with the tokens, and unused rows cost time.
-constexpr int64_t call_tokens_max = 8192;
-constexpr int64_t call_rows_max = 64;
+constexpr int64_t score_bytes_per_token = int64_t{64} << 10;  // Of attention_tokens.
+constexpr int64_t score_bytes_max = int64_t{4} << 30;         // For a plan of a single row.
+constexpr int64_t call_rows_max = 64;                         // Unused rows cost time.
 // A plan takes up to seconds to build, so short rows share one.
 constexpr int64_t first_length = 512;
 constexpr int64_t length_unit = 128;
@@ -22,12 +18,13 @@ constexpr int64_t length_unit = 128;
 std::vector<PlanSize> plan_sizes(const AttentionShape& shape, const Workload& workload) {
   const int64_t longest = round_up(std::max<int64_t>(workload.row_length_max, 1), length_unit);
   const int64_t rows_max = std::clamp<int64_t>(workload.rows_max, 1, call_rows_max);
-  const int64_t tokens_max = round_up(std::min(workload.tokens_max, call_tokens_max), length_unit);
+  const int64_t tokens_max = round_up(std::min(workload.tokens_max, workload.attention_tokens), length_unit);
   std::vector<PlanSize> sizes;
   for (int64_t bound = first_length; sizes.empty() || sizes.back().length < longest; bound *= 2) {
     const int64_t length = std::min(bound, longest);
     const int64_t row_bytes = shape.heads * length * length * size_of(DType::bf16);
-    const int64_t rows = std::clamp<int64_t>(score_bytes_wanted / row_bytes, 1, rows_max);
+    const int64_t rows =
+        std::clamp<int64_t>(score_bytes_per_token * workload.attention_tokens / row_bytes, 1, rows_max);
     const int64_t tokens = std::clamp(tokens_max, length, rows * length);
     // Offsets are 32 bits wide, and cuDNN multiplies them by the number of query heads in a group.
     const int64_t last_offset = tokens * qkv_width(shape) * (shape.heads / shape.kv_heads);
@@ -38,6 +35,21 @@ std::vector<PlanSize> plan_sizes(const AttentionShape& shape, const Workload& wo
     sizes.push_back({.rows = rows, .length = length, .tokens = tokens});
   }
   return sizes;
+}
+
+int64_t expected_workspace_bytes(const Workload& workload) {
+  constexpr int64_t margin = int64_t{16} << 20;
+  int64_t most = 0;
+  for (const AttentionShape& shape : workload.attention) {
+    const int64_t group = shape.heads / shape.kv_heads;
+    for (const PlanSize& size : plan_sizes(shape, workload)) {
+      const int64_t scores = size.rows * shape.heads * size.length * size.length * size_of(DType::bf16);
+      // Keys and values that heads share get a gradient for each head first, as wide as the fused matrix.
+      const int64_t floats = size.tokens * (shape.heads + (group > 1 ? 2 * group * qkv_width(shape) : 0));
+      most = std::max(most, scores + floats * size_of(DType::f32) + margin);
+    }
+  }
+  return most;
 }
 
 std::optional<std::vector<RowGroup>> group_rows(std::span<const int32_t> lengths, std::span<const PlanSize> sizes) {
@@ -62,4 +74,4 @@ std::optional<std::vector<RowGroup>> group_rows(std::span<const int32_t> lengths
   return groups;
 }
 
-}  // namespace hone::trainer::gpu
+}  // namespace hone::trainer

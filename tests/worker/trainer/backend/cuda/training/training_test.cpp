@@ -1,0 +1,124 @@
+// Whole runs on the GPU, in every precision and by every method, against PEFT's fixtures and against the CPU.
+
+#include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
+#include "tests/worker/trainer/engine/fixture/fixture.hpp"
+#include "worker/trainer/backend/cuda/cuda.hpp"
+#include "worker/trainer/engine/preflight.hpp"
+
+namespace hone::trainer::testing {
+namespace {
+
+using hone::testing::ScopedVariable;
+
+constexpr Tolerance half_precision{.loss = 4e-3, .grad_norm = 4e-2, .change = 0.4};
+
+Tolerance tolerance_of(const std::string& precision) { return precision == "fp32" ? Tolerance() : half_precision; }
+
+void move_to_gpu(Fixture& fixture, const std::string& precision) {
+  fixture.platform = cuda_platform();
+  fixture.job.device = first_gpu();
+  fixture.set("resources.accelerator=cuda");
+  fixture.set("precision=" + precision);
+}
+
+Json state_of(const piped::Saved& saved) { return read_json_file(fs::path(saved.folder) / "manifest.json")["state"]; }
+
+TEST_CASE("every family trains as in PEFT, in every precision") {
+  const ScopedVariable methods("HONE_METHODS", "+widening,-tuning");
+  for (const std::string& name : Fixture::names()) {
+    for (const std::string& precision : first_gpu().precisions) {
+      INFO(name, " in ", precision);
+      Fixture fixture(name);
+      move_to_gpu(fixture, precision);
+      check_against_reference(fixture, tolerance_of(precision));
+    }
+  }
+}
+
+TEST_CASE("plain attention, recomputation and added adapters train as in PEFT too") {
+  const ScopedVariable path("HONE_CUDA_ATTENTION", "plain");
+  const ScopedVariable methods("HONE_METHODS", "-widening,-padding,-tuning");
+  for (const std::string& precision : first_gpu().precisions) {
+    CAPTURE(precision);
+    Fixture fixture("qwen3", {"train.recompute=true", "train.micro_batch_tokens=40"});
+    move_to_gpu(fixture, precision);
+    check_against_reference(fixture, tolerance_of(precision));
+  }
+}
+
+TEST_CASE("graphs, tuning, recomputation and tracing move no bits, and a resume repeats them") {
+  for (const std::string& precision : first_gpu().precisions) {
+    CAPTURE(precision);
+    Fixture fixture("llama", {"train.steps=7", "adapter.dropout=0.2", "checkpoint.every_steps=4"});
+    fixture.job.eval_files.clear();
+    move_to_gpu(fixture, precision);
+    const auto train = [&](const char* methods, const Fixture::Attempt& attempt = {}) {
+      const ScopedVariable variable("HONE_METHODS", methods);
+      return fixture.train(attempt);
+    };
+    const Outcome usual = train("+widening");
+    CHECK(!usual.started.plan["tuning"].empty());
+    const Outcome resumed = train("+widening", {.resume_from = usual.checkpoints.front().folder});
+    CHECK(resumed.started.plan["tuning"] == usual.started.plan["tuning"]);
+    CHECK(!resumed.started.inexact_because);
+    CHECK((resumed.adapter_bytes() == usual.adapter_bytes()));
+    fixture.set("trace=2-3");
+    fixture.set("train.recompute=true");
+    CHECK((train("+widening,-graphs,-tuning").adapter_bytes() == usual.adapter_bytes()));
+  }
+}
+
+TEST_CASE("quantised weights and dropout give the CPU's steps") {
+  for (const char* format : {"quantize=int8", "quantize=nf4", "quantize=fp8"}) {
+    INFO(std::string(format));
+    Fixture fixture("qwen2", {format, "adapter.dropout=0.2"});
+    const Outcome on_cpu = fixture.train();
+    move_to_gpu(fixture, "fp32");
+    check_close(fixture.train(), on_cpu);
+  }
+}
+
+TEST_CASE("products in FP8 stay near the unquantised steps") {
+  if (!quantisation_support(first_gpu(), "fp8").works()) return hone::testing::report_skip("FP8, which this GPU lacks");
+  const ScopedVariable methods("HONE_METHODS", "+fp8_products");
+  Fixture fixture("llama");
+  const Outcome unquantised = fixture.train();
+  fixture.set("quantize=fp8");
+  move_to_gpu(fixture, "bf16");
+  const Outcome outcome = fixture.train();
+  CHECK(outcome.started.plan["fp8_products"] == true);
+  check_close(outcome, unquantised, {.loss = 2e-2, .grad_norm = 0.2});
+}
+
+TEST_CASE("a step that overflows in fp16 is taken again at a lower scale, which a checkpoint keeps") {
+  // With one target a step, the first scale is itself beyond fp16.
+  Fixture fixture("llama", {"train.batch_size=1", "train.steps=4", "checkpoint.every_steps=2"});
+  write_file_atomically(fixture / "rows.jsonl", R"({"input_ids": [5, 6, 7], "labels": [-100, -100, 7]})");
+  const Outcome on_cpu = fixture.train();
+  move_to_gpu(fixture, "fp16");
+  const Outcome whole = fixture.train();
+  check_close(whole, on_cpu, half_precision);
+  const Json state = state_of(whole.checkpoints.front());
+  CHECK(state["updates"] == 2);
+  CHECK(state["loss_scale"]["value"] < 65'536);
+
+  const Outcome resumed = fixture.train({.resume_from = whole.checkpoints.front().folder});
+  CHECK(state_of(resumed.checkpoints.back()) == state_of(whole.checkpoints.back()));
+  CHECK((resumed.adapter_bytes() == whole.adapter_bytes()));
+}
+
+TEST_CASE("under a P100's limits a run takes fp32 or fp16 and hone's own attention, and bf16 is refused") {
+  const ScopedVariable like("HONE_GPU_LIKE", "P100");
+  Fixture fixture("mistral");
+  move_to_gpu(fixture, "fp16");
+  CHECK(fixture.job.device.memory_bytes < uint64_t{16} << 30);
+  check_against_reference(fixture, half_precision);
+  CHECK(fixture.outcome().started.plan["backend"]["attention"] == "plain");
+  fixture.set("precision=auto");
+  CHECK(preflight(fixture.job, 0).precision == "fp32");
+  fixture.set("precision=bf16");
+  hone::testing::check_error([&] { fixture.train(); }, FailureClass::unsupported_hardware, {"Pascal", "no bf16"});
+}
+
+}  // namespace
+}  // namespace hone::trainer::testing

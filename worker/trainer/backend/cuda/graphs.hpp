@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "worker/trainer/backend/cuda/context.hpp"
+
+namespace hone::trainer::gpu {
+
+// Replays a pass as one CUDA graph, which spares the host a launch for each of its thousand kernels.
+class Graphs {
+ public:
+  using Key = std::vector<int64_t>;  // All that the work depends on, apart from what is in device memory.
+
+  explicit Graphs(Context& context) : context_(context) {}
+
+  // The first time, `body` just runs, so libraries set themselves up outside a capture. The second time it is captured.
+  void run(const Key& key, const std::function<void()>& body);
+
+ private:
+  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  Graph capture(const std::function<void()>& body) const;
+
+  Context& context_;
+  std::set<Key> seen_;
+  std::map<Key, Graph> graphs_;
+  bool works_ = true;
+};
+
+}  // namespace hone::trainer::gpu

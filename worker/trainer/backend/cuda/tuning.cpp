@@ -1,0 +1,92 @@
+#include "worker/trainer/backend/cuda/tuning.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <limits>
+
+#include "common/activity.hpp"
+#include "worker/trainer/backend/cuda/kernels/kernels.hpp"
+
+namespace hone::trainer::gpu {
+namespace {
+
+constexpr int timing_rounds = 3;
+constexpr int runs_per_timing = 3;
+// The first choice stays unless another is clearly faster.
+constexpr double time_to_beat = 0.98;
+
+class Contest {
+ public:
+  Contest(Context& context, Products& products, const Matmul& op, uint32_t* hashes)
+      : context_(context), products_(products), op_(op), hashes_(hashes) {}
+
+  int winner() {
+    std::map<int, double> seconds = entrants();
+    if (seconds.size() < 2) return 0;
+    // By turns, since a GPU's clock drifts as it warms.
+    for (int round = 0; round < timing_rounds; ++round) {
+      for (auto& [place, least] : seconds) least = std::min(least, time(place));
+    }
+    seconds.at(0) *= time_to_beat;
+    return std::ranges::min_element(seconds, {}, [](const auto& entry) { return entry.second; })->first;
+  }
+
+ private:
+  // Empty if there is no such algorithm.
+  std::vector<uint32_t> result_of(int place) {
+    enqueue_noise(context_.stream(), op_.addend.empty() ? op_.out : op_.addend, 0);
+    if (!products_.choose(op_, place) || !products_.run_library(op_)) return {};
+    std::vector<uint32_t> hashes(hash_words);
+    enqueue_hash(context_.stream(), op_.out, hashes_);
+    context_.download(hashes_, hashes.data(), hashes.size() * sizeof(uint32_t));
+    return hashes;
+  }
+
+  std::map<int, double> entrants() {
+    for (uint32_t seed = 0; const Tensor& operand : {op_.a, op_.b, op_.bias, op_.a_scale, op_.b_scale})
+      enqueue_noise(context_.stream(), operand, ++seed);
+    const std::vector<uint32_t> expected = result_of(0);
+    std::map<int, double> places;
+    for (int place = 0; place < Products::places && !expected.empty(); ++place) {
+      if (place == 0 || result_of(place) == expected) places[place] = std::numeric_limits<double>::infinity();
+    }
+    return places;
+  }
+
+  double time(int place) {
+    products_.choose(op_, place);
+    products_.run_library(op_);  // The GPU is then busy when the clock starts.
+    context_.mark();
+    for (int run = 0; run < runs_per_timing; ++run) products_.run_library(op_);
+    context_.mark();
+    note_activity();
+    return context_.take_marks().back();
+  }
+
+  Context& context_;
+  Products& products_;
+  const Matmul& op_;
+  uint32_t* hashes_;
+};
+
+}  // namespace
+
+Tuning tune_products(Context& context, Products& products, std::span<const Matmul> wanted, const Tuning& known) {
+  const Buffer hashes = context.allocate(hash_words * sizeof(uint32_t), "comparing algorithms");
+  Tuning tuning;
+  int timed = 0;
+  for (const Matmul& op : wanted) {
+    const std::string name = Products::describe(op);
+    if (tuning.contains(name)) continue;
+    timed += known.contains(name) ? 0 : 1;
+    tuning[name] = known.contains(name) ? known.at(name)
+                                        : Contest(context, products, op, static_cast<uint32_t*>(hashes.get())).winner();
+    products.choose(op, tuning[name]);
+  }
+  const auto changed = std::ranges::count_if(tuning, [](const auto& entry) { return entry.second != 0; });
+  spdlog::info("Of {} products, {} were timed and {} use another algorithm than cuBLASLt's first", tuning.size(), timed,
+               changed);
+  return tuning;
+}
+
+}  // namespace hone::trainer::gpu

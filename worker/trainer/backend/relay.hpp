@@ -1,0 +1,35 @@
+#pragma once
+
+#include "worker/trainer/backend/backend.hpp"
+
+namespace hone::trainer {
+
+// Passes every call on to another back end. A class that watches or holds back some of them overrides those.
+class Relay : public Backend {
+ public:
+  explicit Relay(Backend& inner) : inner_(inner) {}
+
+  void* allocate(size_t bytes) override { return inner_.allocate(bytes); }
+  uint64_t available_bytes() const override { return inner_.available_bytes(); }
+  void prepare(const Workload& workload) override { inner_.prepare(workload); }
+  uint64_t peak_bytes() const override { return inner_.peak_bytes(); }
+  std::map<std::string, std::string> identity() const override { return inner_.identity(); }
+  Tuning tune(std::span<const Matmul> products, const Tuning& known) override { return inner_.tune(products, known); }
+  std::optional<std::string> attention_setback() const override { return inner_.attention_setback(); }
+  void* stream() const override { return inner_.stream(); }
+  void upload(const void* from, const Tensor& to) override { inner_.upload(from, to); }
+  void download(const Tensor& contiguous, void* to) override { inner_.download(contiguous, to); }
+  void zero(const Tensor& contiguous) override { inner_.zero(contiguous); }
+  void set_rows(std::span<const int32_t> lengths) override { inner_.set_rows(lengths); }
+  void run(const Operation& operation) override { inner_.run(operation); }
+  void repeat(int64_t key, const std::function<void()>& body) override { inner_.repeat(key, body); }
+  void begin_span(const char* name) override { inner_.begin_span(name); }
+  void end_span() override { inner_.end_span(); }
+  void mark() override { inner_.mark(); }
+  std::vector<double> take_marks() override { return inner_.take_marks(); }
+
+ private:
+  Backend& inner_;
+};
+
+}  // namespace hone::trainer

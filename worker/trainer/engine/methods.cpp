@@ -1,0 +1,80 @@
+#include "worker/trainer/engine/methods.hpp"
+
+#include <fmt/format.h>
+
+#include <sstream>
+
+#include "common/environment.hpp"
+#include "common/words.hpp"
+#include "worker/trainer/parallel/team.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// Beyond this, the spare columns cost more arithmetic and memory than they save.
+constexpr int64_t widened_ranks_max = 192;
+
+const std::map<std::string, bool Methods::*> switches{{"fp8_products", &Methods::fp8_products},
+                                                      {"graphs", &Methods::graphs},
+                                                      {"padding", &Methods::padding},
+                                                      {"tuning", &Methods::tuning},
+                                                      {"widening", &Methods::widening}};
+
+void apply_switches(Methods& methods) {
+  std::istringstream words(variable("HONE_METHODS").value_or(""));
+  for (std::string word; std::getline(words, word, ',');) {
+    const bool has_sign = word.starts_with('+') || word.starts_with('-');
+    const auto found = has_sign ? switches.find(word.substr(1)) : switches.end();
+    if (found == switches.end()) {
+      throw Error(FailureClass::environment, fmt::format("HONE_METHODS holds {}", excerpt(word)),
+                  "put + or - before any of fp8_products, graphs, padding, tuning and widening, with commas between");
+    }
+    methods.*found->second = word.front() == '+';
+  }
+}
+
+bool has_even_rows(const Job& job) {
+  const DataCounts& counts = job.data.train->counts();
+  return counts.tokens == counts.rows * counts.longest_row;
+}
+
+bool widths_are_multiples(const ModelConfig& model, int64_t unit) {
+  return std::ranges::all_of(projections, [&](Projection projection) {
+    return model.inputs(projection) % unit == 0 && model.outputs(projection) % unit == 0;
+  });
+}
+
+}  // namespace
+
+std::string Methods::describe() const {
+  std::vector<std::string_view> names;
+  if (widening) names.emplace_back("widening");
+  if (fp8_products) names.emplace_back("fp8_products");
+  if (padding) names.emplace_back("padding");
+  return names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "));
+}
+
+Methods choose_methods(const Job& job, const Device& device, const std::string& precision, int ranks) {
+  Methods methods;
+  if (device.accelerator == "cuda") {
+    // The fast kernels want their inner dimension in whole 16 bytes.
+    methods = {.widening = job.spec.adapter.rank % 8 == 0 && job.lora.widest_stack() <= widened_ranks_max &&
+                           precision != "fp32",
+               .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
+               .padding = !has_even_rows(job),
+               .graphs = true,
+               .tuning = true,
+               .cudnn = attention_support(device, job.model.head_size(), precision).works() &&
+                        variable("HONE_CUDA_ATTENTION") != "plain"};
+  }
+  apply_switches(methods);
+  // Weights that are rebuilt for each use have no spare columns, and collectives cannot be replayed.
+  const Team team{.ranks = ranks, .sharding = job.spec.resources.sharding};
+  methods.widening &= job.spec.quantize == "none" && !team.splits_weights();
+  methods.fp8_products &= job.spec.quantize == "fp8" && (precision == "bf16" || device.accelerator == "cpu");
+  methods.graphs &= !team.splits_state();
+  methods.tuning &= !team.splits_state();
+  return methods;
+}
+
+}  // namespace hone::trainer

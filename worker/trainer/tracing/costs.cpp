@@ -1,0 +1,41 @@
+#include "worker/trainer/tracing/costs.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+namespace hone::trainer {
+namespace {
+
+// In the order of Operation.
+constexpr std::array operation_names{
+    "copy",    "product",       "quantize", "dequantize", "transpose",          "gather",     "scatter",
+    "norm",    "norm backward", "rotary",   "attention",  "attention backward", "activation", "activation backward",
+    "dropout", "cross entropy", "sum",      "adamw"};
+static_assert(operation_names.size() == std::variant_size_v<Operation>);
+
+}  // namespace
+
+double attention_flops(const AttentionShape& shape, std::span<const int32_t> lengths) {
+  int64_t pairs = 0;
+  for (const int64_t length : lengths) {
+    const int64_t window = shape.window > 0 ? std::min(shape.window, length) : length;
+    pairs += window * (window + 1) / 2 + (length - window) * window;
+  }
+  return 4 * static_cast<double>(out_width(shape)) * static_cast<double>(pairs);
+}
+
+Cost cost_of(const Operation& operation, std::span<const int32_t> row_lengths) {
+  Cost cost{operation_names.at(operation.index())};
+  if (const auto* op = std::get_if<Matmul>(&operation)) {
+    const int64_t depth = op->transpose_a ? op->a.rows : op->a.cols;
+    cost = {op->name, 2 * static_cast<double>(op->out.size()) * static_cast<double>(depth),
+            fmt::format("{}x{}x{}", op->out.rows, op->out.cols, depth)};
+  }
+  if (const auto* op = std::get_if<AttentionForward>(&operation)) cost.flops = attention_flops(op->shape, row_lengths);
+  if (const auto* op = std::get_if<AttentionBackward>(&operation))
+    cost.flops = 2 * attention_flops(op->forward.shape, row_lengths);
+  return cost;
+}
+
+}  // namespace hone::trainer
