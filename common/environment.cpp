@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <cstdlib>
 
 #include "common/files.hpp"
+#include "common/words.hpp"
 
 namespace hone {
 namespace {
@@ -46,6 +48,15 @@ fs::path expand_home(const std::string& path) {
 std::string host_name() {
   std::array<char, 256> name{};
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+std::optional<double> positive_variable(const char* name) {
+  const std::optional<std::string> text = variable(name);
+  if (!text) return std::nullopt;
+  double number = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
+  if (error == std::errc() && *end == '\0' && number > 0 && number <= 1e9) return number;
+  throw Error(FailureClass::environment, fmt::format("{} is {}", name, excerpt(*text)), "set it to a number above 0");
 }
 
 std::string user_name() { return own_account(&passwd::pw_name).value_or(std::to_string(::getuid())); }

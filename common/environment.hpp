@@ -8,6 +8,8 @@ namespace hone {
 
 // An environment variable; an empty one counts as unset.
 std::optional<std::string> variable(const char* name);
+// Throws Error(environment) if it is set to anything but a number above 0.
+std::optional<double> positive_variable(const char* name);
 
 // $XDG_CACHE_HOME and $XDG_DATA_HOME, or their defaults under the home folder.
 std::filesystem::path cache_home();

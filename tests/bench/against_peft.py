@@ -21,10 +21,8 @@ import tempfile
 import time
 from pathlib import Path
 
-BATCH = 8
 
-
-def train_in_peft(job_path):
+def train_in_peft(job_path, compiled):
     import peft
     import torch
     import transformers
@@ -36,11 +34,16 @@ def train_in_peft(job_path):
         job["model"], dtype=torch.bfloat16 if on_gpu else torch.float32, use_cache=False
     )
     adapter = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
-    model = peft.get_peft_model(base.to(device), adapter).train()
+    model = peft.get_peft_model(base.to(device), adapter, autocast_adapter_dtype=not compiled).train()
+    if compiled:
+        base.loss_function = torch.compile(base.loss_function)
+        for layer in base.model.layers:
+            layer.compile()
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=2e-4, fused=True)
     rows = [json.loads(line) for line in Path(job["data"]["train"]).read_text().splitlines()]
-    for first in range(0, len(rows), BATCH):
-        batch = rows[first : first + BATCH]
+    size = job["train"]["batch_size"]
+    for first in range(0, len(rows), size):
+        batch = rows[first : first + size]
         width = max(len(row["labels"]) for row in batch)
         spare = [width - len(row["labels"]) for row in batch]
         inputs = {
@@ -55,13 +58,13 @@ def train_in_peft(job_path):
         optimizer.step()
         optimizer.zero_grad()
         line = {"loss": loss.item(), "memory_bytes": torch.cuda.max_memory_allocated() if on_gpu else 0}
-        with job_path.with_name("peft.jsonl").open("a") as metrics:
+        with job_path.with_name("compiled.jsonl" if compiled else "peft.jsonl").open("a") as metrics:
             metrics.write(json.dumps(line) + "\n")
 
 
 def write_job(folder, args):
-    count = args.steps * BATCH
-    job = {"model": args.model, "resources": {"accelerator": args.accelerator}, "train": {"batch_size": BATCH}}
+    count = args.steps * args.batch
+    job = {"model": args.model, "resources": {"accelerator": args.accelerator}, "train": {"batch_size": args.batch}}
     if args.data:
         (folder / "job.json").write_text(json.dumps(job | {"data": {"train": str(args.data.resolve())}}))
         command = [args.hone, "check", folder / "job.json", "--json", "--show", str(count)]
@@ -74,11 +77,11 @@ def write_job(folder, args):
     (folder / "job.json").write_text(
         json.dumps(job | {"data": {"train": str(folder / "rows.jsonl"), "shuffle": False}})
     )
-    return sum(len(row["input_ids"]) for row in rows[BATCH:])
+    return sum(len(row["input_ids"]) for row in rows[args.skip * args.batch :])
 
 
 def measure(command, metrics, args):
-    """Seconds from the end of the first step to the end of the last, and the peak memory in bytes."""
+    """Seconds from the end of the skipped steps to the end of the last, and the peak memory in bytes."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     ends = []
     while True:
@@ -91,11 +94,11 @@ def measure(command, metrics, args):
     if status != 0 or len(ends) != args.steps:
         sys.exit(f"This ran {len(ends)} of {args.steps} steps: {' '.join(map(str, command))}")
     allocated = json.loads(metrics.read_text().splitlines()[-1])["memory_bytes"]
-    return ends[-1] - ends[0], allocated if args.accelerator == "cuda" else usage.ru_maxrss * 1024
+    return ends[-1] - ends[args.skip - 1], allocated if args.accelerator == "cuda" else usage.ru_maxrss * 1024
 
 
 def compare(args):
-    results = {"peft": [], "hone": []}
+    results = {"peft": [], "hone": []} | ({"compiled": []} if args.compiled else {})
     for _ in range(args.runs):  # In turn, so that a change in the machine's mood touches both.
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -103,6 +106,8 @@ def compare(args):
             peer = [sys.executable, __file__, "--as-peer", folder / "job.json"]
             ours = [args.hone, "train", folder / "job.json", "--output", folder / "out"]
             results["peft"].append(measure(peer, folder / "peft.jsonl", args))
+            if args.compiled:
+                results["compiled"].append(measure([*peer, "--compiled"], folder / "compiled.jsonl", args))
             results["hone"].append(measure(ours, folder / "out/metrics.jsonl", args))
     for side, runs in results.items():
         speeds = sorted(tokens / seconds for seconds, _ in runs)
@@ -117,12 +122,15 @@ def main():
     parser.add_argument("--data", type=Path)
     parser.add_argument("--length", type=int, default=128)
     parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--skip", type=int, default=1, help="steps that are not timed")
+    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--compiled", action="store_true", help="also PEFT with torch.compile and bf16 adapters")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--accelerator", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--as-peer", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.as_peer:
-        train_in_peft(args.as_peer)
+        train_in_peft(args.as_peer, args.compiled)
     else:
         compare(args)
 

@@ -1,9 +1,11 @@
 """What hone says of devices: those at hand, emulated ones, and cards that it only knows of."""
 
 import json
+import subprocess
+import sys
 
 import pytest
-from harness import wait_until
+from harness import SOURCE, wait_until
 
 SEVEN_BILLION = {"model_type": "llama", "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008}
 SEVEN_BILLION |= {"num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 4096}
@@ -48,6 +50,9 @@ def test_a_7b_model_on_a_p100_is_told_what_would_fit_and_that_does(check_7b):
     assert statuses(report["support"])["attention_128"] == "fallback"
     devices = int(report["shortage"].partition("zero3 and resources.devices at ")[2].split()[0])
     assert check_7b("P100", f"resources.devices={devices}", "resources.sharding=zero3")["shortage"] is None
+    assert "precision to fp16; or set quantize to int8" in report["shortage"]
+    for setting in ("precision=fp16", "quantize=int8"):
+        assert check_7b("P100", setting)["shortage"] is None
     assert "CUDA 12" in check_7b("P100", code=1, as_json=False)
     refusal = check_7b("P100", "precision=bf16", code=1, as_json=False)
     assert "have no bf16 arithmetic" in refusal
@@ -55,13 +60,44 @@ def test_a_7b_model_on_a_p100_is_told_what_would_fit_and_that_does(check_7b):
     assert "Name one of P100" in check_7b("Voodoo", code=2, as_json=False)
 
 
+@pytest.mark.parametrize(
+    ("shape", "rows", "settings", "gib"),
+    [
+        ("tinyllama-1.1b", 8, [], 11.4),
+        ("llama-3-8b", 4, [], 31),
+        ("llama-3-8b", 4, ["train.recompute=true"], 18),
+        ("llama-3-8b", 4, ["train.recompute=true", "quantize=nf4"], 8.5),
+    ],
+)
+def test_the_benchmarks_jobs_are_planned_within_their_memory(hone, shape, rows, settings, gib):
+    config = subprocess.run([sys.executable, SOURCE / "tests/gpu/models.py", shape], capture_output=True, check=True)
+    (hone.folder / "base").mkdir()
+    (hone.folder / "base/config.json").write_bytes(config.stdout)
+    (hone.folder / "full.jsonl").write_text((json.dumps(dict.fromkeys(["input_ids", "labels"], [7] * 1024)) + "\n") * 8)
+    (hone.folder / "job.yaml").write_text(
+        f"{{model: base, data: {{train: full.jsonl}}, train: {{batch_size: {rows}}}}}"
+    )
+    options = [word for setting in settings for word in ("--set", setting)]
+    report = json.loads(hone.run("check", "job.yaml", "--gpu", "H100", "--json", *options).stdout)
+    assert report["memory_bytes"] <= gib * GIB
+    assert report["recompute"] == bool(settings)
+
+
+def test_the_checks_for_a_real_gpu_pass_on_an_emulated_one(hone, emulated):
+    command = [sys.executable, SOURCE / "tests/gpu/run.py", "--build", hone.folder / "bin", "--toy"]
+    env = hone.env | {"EMULATED_MEMORY_MIB": "58", "HONE_MEMORY_GIB": "16"}
+    done = subprocess.run([*command, "resume", "repair"], env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "2 of 2 passed" in done.stdout
+
+
 def test_doctor_verifies_what_it_has_tried(hone, emulated):
     gpu, cpu = json.loads(hone.run("doctor", "--json").stdout)["devices"]
     verified = [
         {name for name, status in statuses(each["support"]).items() if status == "verified"} for each in (gpu, cpu)
     ]
-    assert verified[0] == {"fp32", "bf16", "attention_64", "attention_128", "attention_256", "exact_resume"}
-    assert verified[1] == {"fp32", "exact_resume", "collectives"}
+    assert verified[0] == {each["feature"] for each in gpu["support"]} - {"collectives"}
+    assert verified[1] == {"fp32", "int8", "nf4", "exact_resume", "collectives"}
     assert "61 °C, 1 uncorrected ECC error" in hone.run("doctor").stdout
     assert "verified" not in hone.run("doctor", "--gpu", "H100").stdout
 
@@ -91,7 +127,7 @@ def test_the_fleet_reports_its_devices_and_the_scheduler_heeds_their_self_tests(
         return len(found) == 2 and all(device["reading"] for device in found) and found
 
     broken, half = wait_until(devices, "both have sent a reading")
-    assert (broken["status"], half["status"], half["precisions"]) == ("defective", "free", ["fp32"])
+    assert (broken["status"], half["status"], half["precisions"]) == ("defective", "free", ["fp16", "fp32"])
     assert half["libraries"].keys() == {"CUDA", "cuDNN"}
     assert list(half["reading"].values()) == [37, GIB, 16 * GIB, 61, 4, 1, 1, 79]
     fleet = {kind["devices"][0]["worker"]: statuses(kind["support"]) for kind in api.get("/v1/hardware").json["fleet"]}
@@ -99,5 +135,5 @@ def test_the_fleet_reports_its_devices_and_the_scheduler_heeds_their_self_tests(
     assert (fleet["half"]["fp32"], fleet["half"]["bf16"]) == ("verified", "unsupported")
 
     job = api.wait_for(api.submit({"resources.accelerator": "cuda", "train.steps": 1, "data.eval": None}), "succeeded")
-    assert (job["attempts"][0]["workers"], job["attempts"][0]["plan"]["precision"]) == (["half"], "fp32")
-    assert statuses(job["preflight"]["support"])["fp32"] == "verified"
+    assert (job["attempts"][0]["workers"], job["attempts"][0]["plan"]["precision"]) == (["half"], "fp16")
+    assert statuses(job["preflight"]["support"])["fp16"] == "verified"

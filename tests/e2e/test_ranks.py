@@ -53,6 +53,21 @@ def test_the_device_count_changes_only_rounding_and_a_checkpoint_resumes_on_any(
     assert "the number of devices" in plan["inexact_because"]
 
 
+@pytest.mark.parametrize(
+    ("quantize", "sharding", "methods"),
+    [
+        ("nf4", "zero3", ""),
+        ("fp8", "zero3", ""),
+        ("int8", "zero2", "+padding"),
+        ("none", "zero2", "+widening,+padding"),
+    ],
+)
+def test_quantised_weights_and_a_gpus_methods_are_split_like_any(hone, quantize, sharding, methods):
+    alone = train(hone, BRIEF | {"quantize": quantize}, "alone")
+    hone.env["HONE_METHODS"] = methods
+    assert_close_losses(read_metrics(train(hone, BRIEF | {"quantize": quantize} | on(3, sharding), "out")), alone)
+
+
 @pytest.mark.parametrize("sharding", SHARDINGS)
 def test_a_rank_with_no_rows_takes_part(hone, sharding):
     settings = BRIEF | {"train.batch_size": 1}

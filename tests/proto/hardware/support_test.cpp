@@ -56,6 +56,25 @@ TEST_CASE("nothing is verified without a trial, and nothing is supported on a de
   }
 }
 
+TEST_CASE("a peak is known for a model in each of its forms, and not for a slice or a namesake") {
+  const auto teraflops = [](const char* name) { return peak_flops({.name = name}).value_or(0) / 1e12; };
+  CHECK(teraflops("NVIDIA H100 80GB HBM3") == 989);
+  CHECK(teraflops("NVIDIA H200 NVL") == 835);
+  CHECK(teraflops("NVIDIA A10") == 125);
+  for (const char* name : {"NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe"}) CHECK(teraflops(name) == 312);
+  for (const char* name : {"NVIDIA A100-SXM4-40GB MIG 1g.5gb", "NVIDIA A10M", "NVIDIA H200 like T4", "AMD EPYC"})
+    CHECK(teraflops(name) == 0);
+}
+
+TEST_CASE("fp8 multiplies in FP8 from Ada on, and only saves memory before") {
+  const auto status_on = [](const char* card) {
+    return quantisation_support(describe_card(find_card(card)), "fp8").status;
+  };
+  CHECK(status_on("L4") == SupportLevel::expected);
+  CHECK(status_on("A100") == SupportLevel::fallback);
+  CHECK(quantisation_support(Device(), "fp8").status == SupportLevel::fallback);
+}
+
 TEST_CASE("an unknown card is refused, and an unknown capability takes its nearest generation") {
   testing::check_error([] { find_card("A1"); }, FailureClass::bad_config, {"\"A1\"", "A10, A10G"});
   CHECK(find_generation("8.7")->capability == "8.6");

@@ -38,6 +38,15 @@ bool has_even_rows(const Job& job) {
   return counts.tokens == counts.rows * counts.longest_row;
 }
 
+// Timing the algorithms takes seconds, which a short run would not win back.
+bool is_long(const Job& job) {
+  constexpr double flops_least = 3e14;
+  const DataCounts& counts = job.data.train->counts();
+  const double rows = static_cast<double>(job.order.total_steps()) * static_cast<double>(job.spec.train.batch_size);
+  const double tokens = rows * static_cast<double>(counts.tokens) / static_cast<double>(counts.rows);
+  return 4 * static_cast<double>(job.model.projection_weights()) * tokens >= flops_least;
+}
+
 bool widths_are_multiples(const ModelConfig& model, int64_t unit) {
   return std::ranges::all_of(projections, [&](Projection projection) {
     return model.inputs(projection) % unit == 0 && model.outputs(projection) % unit == 0;
@@ -63,7 +72,7 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
                .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
                .padding = !has_even_rows(job),
                .graphs = true,
-               .tuning = true,
+               .tuning = is_long(job),
                .cudnn = attention_support(device, job.model.head_size(), precision).works() &&
                         variable("HONE_CUDA_ATTENTION") != "plain"};
   }

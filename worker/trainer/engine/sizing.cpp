@@ -22,7 +22,7 @@ struct AcceleratorTraits {
 
 AcceleratorTraits traits_of(const Device& device) {
   if (device.accelerator == "cuda") return {16384, 2048, 48 * mib, 512 * mib, FailureClass::gpu_oom};
-  return {1024, 256, 1 * mib, 64 * mib, FailureClass::host_oom};
+  return {1024, 256, 2 * mib, 64 * mib, FailureClass::host_oom};
 }
 
 // Of a run that has the least memory to spare. Such calls still fill most GPUs.

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/environment.hpp"
 #include "common/hash.hpp"
 #include "common/words.hpp"
 #include "proto/spec/keys.hpp"
@@ -120,7 +121,9 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   const std::unique_ptr<Collectives> collectives = meeting.connect(platform, *backend);
   if (request.ranks > 1) supervisor.report(piped::Phase{"loading"});
 
-  device.memory_bytes = backend->available_bytes();  // The worker may have measured it days ago.
+  // The worker may have measured it days ago.
+  const std::optional<double> assumed_gib = positive_variable("HONE_MEMORY_GIB");
+  device.memory_bytes = assumed_gib ? static_cast<uint64_t>(*assumed_gib * 0x1p30) : backend->available_bytes();
   Plan plan{
       .version = HONE_VERSION,
       .accelerator = device.accelerator,

@@ -108,6 +108,12 @@ int64_t ModelConfig::outputs(Projection projection) const {
   return PerProjection<int64_t>{query_width() + 2 * key_width(), hidden, mlp_inputs, hidden}[projection];
 }
 
+int64_t ModelConfig::projection_weights() const {
+  int64_t count = 0;
+  for (const Projection projection : projections) count += layers() * inputs(projection) * outputs(projection);
+  return count;
+}
+
 std::string ModelConfig::layer_name(int64_t layer, std::string_view part) const {
   return fmt::format("{}{}{}.{}", family->names->root, family->names->layers, layer, part);
 }

@@ -37,6 +37,7 @@ struct ModelConfig {
   int64_t key_width() const { return attention.front().kv_heads * head_size(); }
   int64_t inputs(Projection projection) const;
   int64_t outputs(Projection projection) const;
+  int64_t projection_weights() const;  // Of all layers.
 
   std::string layer_name(int64_t layer, std::string_view part) const;
   std::vector<Module> modules(int64_t layer, Projection projection) const;

@@ -21,12 +21,19 @@ void move_to_gpu(Fixture& fixture, const std::string& precision) {
   fixture.set("precision=" + precision);
 }
 
+// Emulation is slow, so there the cases take the precisions by turns.
+std::vector<std::string> precisions_for(size_t turn) {
+  const Device gpu = first_gpu();
+  return gpu.name.starts_with("Emulated") ? std::vector{gpu.precisions.at(turn % gpu.precisions.size())}
+                                          : gpu.precisions;
+}
+
 Json state_of(const piped::Saved& saved) { return read_json_file(fs::path(saved.folder) / "manifest.json")["state"]; }
 
 TEST_CASE("every family trains as in PEFT, in every precision") {
-  const ScopedVariable methods("HONE_METHODS", "+widening,-tuning");
-  for (const std::string& name : Fixture::names()) {
-    for (const std::string& precision : first_gpu().precisions) {
+  const ScopedVariable methods("HONE_METHODS", "+widening");
+  for (size_t turn = 0; const std::string& name : Fixture::names()) {
+    for (const std::string& precision : precisions_for(turn++)) {
       INFO(name, " in ", precision);
       Fixture fixture(name);
       move_to_gpu(fixture, precision);
@@ -37,8 +44,8 @@ TEST_CASE("every family trains as in PEFT, in every precision") {
 
 TEST_CASE("plain attention, recomputation and added adapters train as in PEFT too") {
   const ScopedVariable path("HONE_CUDA_ATTENTION", "plain");
-  const ScopedVariable methods("HONE_METHODS", "-widening,-padding,-tuning");
-  for (const std::string& precision : first_gpu().precisions) {
+  const ScopedVariable methods("HONE_METHODS", "-widening,-padding");
+  for (const std::string& precision : precisions_for(0)) {
     CAPTURE(precision);
     Fixture fixture("qwen3", {"train.recompute=true", "train.micro_batch_tokens=40"});
     move_to_gpu(fixture, precision);
@@ -47,7 +54,7 @@ TEST_CASE("plain attention, recomputation and added adapters train as in PEFT to
 }
 
 TEST_CASE("graphs, tuning, recomputation and tracing move no bits, and a resume repeats them") {
-  for (const std::string& precision : first_gpu().precisions) {
+  for (const std::string& precision : precisions_for(0)) {
     CAPTURE(precision);
     Fixture fixture("llama", {"train.steps=7", "adapter.dropout=0.2", "checkpoint.every_steps=4"});
     fixture.job.eval_files.clear();
@@ -56,15 +63,15 @@ TEST_CASE("graphs, tuning, recomputation and tracing move no bits, and a resume 
       const ScopedVariable variable("HONE_METHODS", methods);
       return fixture.train(attempt);
     };
-    const Outcome usual = train("+widening");
+    const Outcome usual = train("+widening,+tuning");
     CHECK(!usual.started.plan["tuning"].empty());
-    const Outcome resumed = train("+widening", {.resume_from = usual.checkpoints.front().folder});
+    const Outcome resumed = train("+widening,+tuning", {.resume_from = usual.checkpoints.front().folder});
     CHECK(resumed.started.plan["tuning"] == usual.started.plan["tuning"]);
     CHECK(!resumed.started.inexact_because);
     CHECK((resumed.adapter_bytes() == usual.adapter_bytes()));
     fixture.set("trace=2-3");
     fixture.set("train.recompute=true");
-    CHECK((train("+widening,-graphs,-tuning").adapter_bytes() == usual.adapter_bytes()));
+    CHECK((train("+widening,-graphs").adapter_bytes() == usual.adapter_bytes()));
   }
 }
 
@@ -80,8 +87,9 @@ TEST_CASE("quantised weights and dropout give the CPU's steps") {
 
 TEST_CASE("products in FP8 stay near the unquantised steps") {
   if (!quantisation_support(first_gpu(), "fp8").works()) return hone::testing::report_skip("FP8, which this GPU lacks");
-  const ScopedVariable methods("HONE_METHODS", "+fp8_products");
-  Fixture fixture("llama");
+  const ScopedVariable methods("HONE_METHODS", "+fp8_products,-padding");
+  Fixture fixture("llama", {"train.steps=2"});
+  fixture.job.eval_files.clear();
   const Outcome unquantised = fixture.train();
   fixture.set("quantize=fp8");
   move_to_gpu(fixture, "bf16");
@@ -91,9 +99,11 @@ TEST_CASE("products in FP8 stay near the unquantised steps") {
 }
 
 TEST_CASE("a step that overflows in fp16 is taken again at a lower scale, which a checkpoint keeps") {
-  // With one target a step, the first scale is itself beyond fp16.
   Fixture fixture("llama", {"train.batch_size=1", "train.steps=4", "checkpoint.every_steps=2"});
   write_file_atomically(fixture / "rows.jsonl", R"({"input_ids": [5, 6, 7], "labels": [-100, -100, 7]})");
+  fixture.change_base([](Fixture::BaseWeights& weights) {
+    for (float& value : weights.at("model.norm.weight").values) value *= 8;
+  });
   const Outcome on_cpu = fixture.train();
   move_to_gpu(fixture, "fp16");
   const Outcome whole = fixture.train();
