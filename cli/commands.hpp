@@ -24,6 +24,7 @@ struct Options {
   std::string gpu;
   std::optional<int64_t> checkpoint;
   std::string log;
+  std::string trace_source;  // A file, an output folder or a job's id.
 
   std::vector<std::string> command;
   std::vector<std::string> tags;
@@ -76,7 +77,8 @@ int check_command(const Options& options);
 int doctor_command(const Options& options);
 int fetch_command(const Options& options);
 int diagnose_command(const Options& options);
-int run_command(const Options& options);  // It reports to a server if there is one.
+int trace_command(const Options& options);  // It asks a server if it is given a job's id.
+int run_command(const Options& options);    // It reports to a server if there is one.
 int sbatch_command(const Options& options);
 int backup_command(const Options& options);
 int restore_backup_command(const Options& options);

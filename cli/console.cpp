@@ -88,6 +88,10 @@ void show_status(std::string_view line) {
 std::string printable(std::string_view text) {
   std::string safe(text);
   std::ranges::replace_if(safe, [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f; }, '?');
+  // UTF-8 has control characters of its own, U+0080 to U+009F.
+  for (size_t at = 0; at + 1 < safe.size(); ++at) {
+    if (safe[at] == '\xc2' && (static_cast<unsigned char>(safe[at + 1]) & 0xe0) == 0x80) safe.replace(at, 2, "?");
+  }
   return safe;
 }
 

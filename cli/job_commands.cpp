@@ -74,10 +74,14 @@ int status_command(const Options& options) {
       {"step", steps_of(job)},
       {"loss", loss_of(job, "loss")},
       {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
+  if (const auto speed = nullable<double>(job, "tokens_per_second"))
+    table.push_back({"tokens/s", fmt::format("{:.0f}", *speed)});
+  if (const auto mfu = nullable<double>(job, "mfu")) table.push_back({"MFU", format_share(*mfu)});
   if (const auto seconds = nullable<double>(job, "seconds_left"))
     table.push_back({"time left", format_duration(*seconds)});
   if (job.value("slurm", Json()).is_object()) table.push_back({"slurm", describe_slurm(job.at("slurm"))});
   if (job.value("output", Json()).is_string()) table.push_back({"output", text_of(job, "output")});
+  if (job.value("trace", Json()).is_object()) table.push_back({"trace", "hone trace " + text_of(job, "id")});
   if (job.at("queue_position").is_number()) table.push_back({"in the queue", text_of(job, "queue_position")});
   table.push_back({"time", job.at("time").get<TimeSpent>().describe()});
   if (job.at("error").is_object()) table.push_back({"error", text_of(job.at("error"), "message")});

@@ -14,6 +14,25 @@ namespace {
 
 using Handler = int (*)(const Options&);
 
+bool looks_like_steps(std::string_view word) {
+  return word == "auto" || (!word.empty() && word.find_first_of("0123456789") == 0 &&
+                            word.find_first_not_of("0123456789-,.:") == std::string_view::npos);
+}
+
+// The arguments, last first as CLI11 takes them. An option whose value is optional would swallow the JOB after it, so
+// a bare --trace is given its value here.
+std::vector<std::string> arguments_to_parse(int count, char** words) {
+  std::vector<std::string> arguments(words + std::min(count, 1), words + count);
+  // What follows `run` is somebody else's command.
+  const bool is_ours = !arguments.empty() && arguments.front() != "run";
+  for (size_t at = 0; is_ours && at < arguments.size() && arguments[at] != "--"; ++at) {
+    const bool has_steps = at + 1 < arguments.size() && looks_like_steps(arguments[at + 1]);
+    if ((arguments[at] == "--trace" && !has_steps) || arguments[at] == "--trace=") arguments[at] = "--trace=auto";
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
+}
+
 class Grammar {
  public:
   Grammar() {
@@ -29,7 +48,7 @@ class Grammar {
 
   int run(int count, char** words) {
     try {
-      app_.parse(count, words);
+      app_.parse(arguments_to_parse(count, words));
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
@@ -101,6 +120,13 @@ class Grammar {
         ->check(CLI::Range(0, 1'000'000'000));
   }
 
+  void add_trace(CLI::App& command) {
+    command.add_option("--trace")
+        ->description("Record these steps, as in 10 or 10-12, in trace.json [the third to the fifth]")
+        ->type_name("[STEPS]")
+        ->each([this](const std::string& steps) { options_.settings.push_back("trace=" + steps); });
+  }
+
   void add_local_commands() {
     CLI::App& train = add("train", "Train here, with no server; run it again to resume", train_command);
     add_spec(train);
@@ -109,9 +135,11 @@ class Grammar {
         ->required()
         ->check(named);
     add_checkpoint(train);
+    add_trace(train);
 
     CLI::App& sbatch = add("sbatch", "Print a batch script that runs `hone train` under Slurm", sbatch_command);
     add_spec(sbatch);
+    add_trace(sbatch);
     sbatch.add_option("--output", options_.output, "The folder for metrics, checkpoints and the adapter [JOB-output]")
         ->check(named);
 
@@ -133,6 +161,10 @@ class Grammar {
     CLI::App& diagnose = add("diagnose", "Say why a training run failed, from its log", diagnose_command);
     diagnose.add_option("LOG", options_.log, "Any trainer's log, or - for standard input")->required();
     add_json(diagnose);
+
+    CLI::App& trace = add_client("trace", "Say where the time of a job's traced steps went", trace_command);
+    trace.add_option("TRACE", options_.trace_source, "A trace.json, an output folder, or a job's id")->required();
+    add_json(trace);
 
     CLI::App& run = add_client("run", "Supervise a training command: hone run -- torchrun train.py", run_command);
     run.positionals_at_end()->add_option("COMMAND", options_.command, "The command and its arguments")->required();
@@ -246,6 +278,7 @@ class Grammar {
   void add_client_commands() {
     CLI::App& submit = add_client("submit", "Upload a job's data, queue it and print its id", submit_command);
     add_spec(submit);
+    add_trace(submit);
     add_repeatable(submit, "--sweep", options_.sweeps, "KEY=A,B", "Make one tagged job a value; may be repeated");
     CLI::Option* follow = submit.add_flag("-f,--follow", options_.follow, "Then wait, as `hone wait` does");
     submit.add_flag("--dry-run", options_.dry_run, "Print the server's preflight, and queue nothing")->excludes(follow);
@@ -261,7 +294,8 @@ class Grammar {
     add_client("wait", "Show progress until jobs end; exit 0 if all succeeded", wait_command)
         .add_option("JOB", options_.jobs, "Jobs' ids")
         ->required();
-    add_job_client("download", "Download a job's adapter and metrics; print the adapter's path", download_command)
+    add_job_client("download", "Download a job's adapter, metrics and trace; print the adapter's path",
+                   download_command)
         .add_option("--output", options_.output, "The folder for them [the job's id]");
     add_json(add_client("workers", "List workers and their devices", workers_command));
     add_client("dashboard", "Print a link that signs a browser in, once", dashboard_command);
@@ -275,6 +309,7 @@ class Grammar {
     CLI::App& resume = add_job_client("resume", "Queue a paused or failed job again", resume_command);
     add_checkpoint(resume);
     add_repeatable(resume, "--set", options_.settings, "KEY=VALUE", "Change a key of its spec; may be repeated");
+    add_trace(resume);
     resume.add_flag("-f,--follow", options_.follow, "Then wait, as `hone wait` does");
     add_client("cancel", "Cancel jobs", cancel_command).add_option("JOB", options_.jobs, "Jobs' ids")->required();
     add_ids(add_client("delete", "Delete jobs with all that they made, or uploaded files", delete_command),

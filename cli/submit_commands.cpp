@@ -167,6 +167,26 @@ void download_metrics(const http::ApiClient& server, const std::string& id, cons
   file.commit();
 }
 
+void download_trace(const http::ApiClient& server, const std::string& id, const FileDigest& trace,
+                    const fs::path& folder) {
+  ProgressBar bar;
+  const auto progress = [&](uint64_t bytes, uint64_t total_bytes) {
+    bar.transfer("downloading", wire::trace_name, bytes, total_bytes);
+  };
+  make_folders(folder);
+  // Under a new name, since a download would take an earlier trace for the start of this one.
+  const fs::path staging = folder / fmt::format(".trace-{}", random_hex(4));
+  try {
+    http::ApiClient::download(server.request("GET", job_path(id, "/artifacts/") + wire::trace_name), trace, staging,
+                              submit_tries, progress);
+    rename_durably(staging, folder / wire::trace_name);
+  } catch (...) {
+    discard(staging);
+    throw;
+  }
+  spdlog::info("the trace is in {}", (folder / wire::trace_name).string());
+}
+
 }  // namespace
 
 int submit_command(const Options& options) {
@@ -244,13 +264,15 @@ int delete_command(const Options& options) {
 int download_command(const Options& options) {
   const http::ApiClient server = connect(options);
   const Json job = server.get(job_path(options.job));
+  const fs::path output = fs::absolute(options.output.empty() ? options.job : options.output);
+  // First, since a job that is running or has failed may have one too.
+  if (const auto trace = nullable<FileDigest>(job, "trace")) download_trace(server, options.job, *trace, output);
   if (job.at("status") != "succeeded") {
     throw Error(
         FailureClass::unknown,
         fmt::format("{} has no result, since its status is {}", options.job, job.at("status").get<std::string>()),
         has_ended(job) ? "see `hone status`" : "run `hone wait` first");
   }
-  const fs::path output = fs::absolute(options.output.empty() ? options.job : options.output);
   const fs::path adapter = agent::adapter_path(output);
   const fs::path staging = output / fmt::format(".adapter-{}", random_hex(4));
   try {

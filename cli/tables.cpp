@@ -1,5 +1,6 @@
 #include "cli/tables.hpp"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include "cli/console.hpp"
@@ -17,6 +18,8 @@ std::string age_of(const Json& object, const char* key) {
   if (object.at(key).is_null()) return "never";
   return format_duration(in_seconds(wall_clock().time_since_epoch()) - object.at(key).get<double>()) + " ago";
 }
+
+std::string format_share(double share) { return fmt::format("{:.1f}%", share * 100); }
 
 int print_list(const Options& options, const std::string& path, const Row& headings,
                const std::function<Row(const Json&)>& row_of) {

@@ -17,6 +17,9 @@ using Table = std::vector<Row>;
 std::string text_of(const Json& object, const char* key);
 std::string age_of(const Json& object, const char* key);
 
+// "41.3%" for 0.413.
+std::string format_share(double share);
+
 // Prints up to --limit items of a list, as a table or with --json as they are.
 int print_list(const Options& options, const std::string& path, const Row& headings,
                const std::function<Row(const Json&)>& row_of);

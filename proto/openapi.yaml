@@ -383,7 +383,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
       operationId: listArtifacts
-      summary: Lists the files of the result and of the checkpoints, by path
+      summary: Lists the files of the result and of the checkpoints, and the trace, by path
       x-role: viewer
       parameters:
         - $ref: "#/components/parameters/after"
@@ -412,6 +412,18 @@ paths:
       x-role: viewer
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/jobs/{id}/trace:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getTrace
+      summary: Says where the time of a job's traced steps went
+      description: The file itself is the artifact `trace.json`. A job that has none gets 404 with the code `no_trace`.
+      x-role: viewer
+      responses:
+        "200":
+          description: The summary.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TraceSummary"}}}
         default: {$ref: "#/components/responses/Error"}
   /v1/runs:
     post:
@@ -810,8 +822,8 @@ components:
       type: object
       required: [id, object, kind, name, tags, owner, status, reason, pause_requested, next_try_at, resume_command, time,
                  resume_with, queue_position, phase, download, step, total_steps, loss,
-                 tokens_per_second, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
-                 finished_at, model_revision, attempts, slurm, output, preflight, error, spec]
+                 tokens_per_second, mfu, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
+                 finished_at, model_revision, attempts, slurm, output, trace, preflight, error, spec]
       properties:
         id: {type: string}
         object: {const: job}
@@ -844,6 +856,12 @@ components:
         total_steps: {type: [integer, "null"], description: Null until preflight ends.}
         loss: {type: [number, "null"], description: Of the latest step.}
         tokens_per_second: {type: [number, "null"], description: Of the latest step.}
+        mfu: {type: [number, "null"], description: Of the latest step; see Metric.}
+        trace:
+          type: [object, "null"]
+          description: The artifact that holds its latest trace.
+          required: [name, bytes, sha256]
+          properties: {name: {const: trace.json}, bytes: {type: integer}, sha256: {type: string}}
         seconds_left: {type: [number, "null"], description: "While running, from the recent steps' times."}
         first_eval_loss: {type: [number, "null"], description: Before training.}
         eval_loss: {type: [number, "null"], description: "The latest; once the job has succeeded, that of its result."}
@@ -1082,6 +1100,7 @@ components:
         tokens: {type: integer}
         tokens_per_second: {type: number}
         memory_bytes: {type: integer}
+        mfu: {type: [number, "null"], description: "The arithmetic that the step needs, as a share of the devices' peak, from 0 to 1. Null if the peak is unknown."}
     Event:
       type: object
       required: [id, created_at, level, type, message]
@@ -1089,7 +1108,7 @@ components:
         id: {type: integer}
         created_at: {type: integer}
         level: {type: string, enum: [info, warn, error]}
-        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure`, `slurm` or `warning`."}
+        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure`, `slurm`, `trace` or `warning`."}
         message: {type: string}
     LogLine:
       type: object
@@ -1119,6 +1138,44 @@ components:
         path: {type: string}
         bytes: {type: integer}
         sha256: {type: string}
+    TraceCost:
+      type: object
+      description: Of a phase, an operation, or the products of one name and shape.
+      required: [name, shape, calls, seconds, share, flops_per_second]
+      properties:
+        name: {type: string}
+        shape: {type: [string, "null"], description: A product's MxNxK.}
+        calls: {type: number, description: Of operations.}
+        seconds: {type: number}
+        share: {type: number, description: "Of a step's time, from 0 to 1."}
+        flops_per_second: {type: [number, "null"], description: On one device. Only products and attention count.}
+    TraceSummary:
+      type: object
+      description: Times and calls are means for one step on one rank. Lists of costs have the costliest first.
+      required: [version, device, steps, step_seconds, tokens_per_second, flops_per_second, mfu, phases, operations,
+                 products, ranks, slowest_rank]
+      properties:
+        version: {type: string, description: Of the hone that recorded it.}
+        device: {type: string}
+        steps: {type: array, items: {type: integer}}
+        step_seconds: {type: number}
+        tokens_per_second: {type: number, description: Of all ranks together.}
+        flops_per_second: {type: number, description: "Of all ranks together, counted as for `mfu`."}
+        mfu: {type: [number, "null"], description: See Metric.}
+        phases: {type: array, items: {$ref: "#/components/schemas/TraceCost"}}
+        operations: {type: array, items: {$ref: "#/components/schemas/TraceCost"}}
+        products: {type: array, items: {$ref: "#/components/schemas/TraceCost"}, description: Ten at most.}
+        ranks:
+          type: array
+          items:
+            type: object
+            required: [rank, host, busy_seconds, wait_seconds]
+            properties:
+              rank: {type: integer}
+              host: {type: string}
+              busy_seconds: {type: number}
+              wait_seconds: {type: number, description: For other ranks.}
+        slowest_rank: {type: [integer, "null"], description: "The busiest, if there are several."}
     Worker:
       type: object
       required: [id, object, name, status, version, last_seen_at, draining, slurm, models, devices]

@@ -129,6 +129,16 @@ struct Finished {
 };
 HONE_DECLARE_JSON(Finished);
 
+// A job's trace, in an output folder and among its artifacts.
+inline constexpr const char* trace_name = "trace.json";
+
+// The file of a piped::Traced, already uploaded. It replaces any earlier one of the job.
+struct Trace {
+  static constexpr std::string_view type = "trace";
+  FileDigest file;
+};
+HONE_DECLARE_JSON(Trace);
+
 // The ranks of a worker without rank 0 have finished or stopped.
 struct Done {
   static constexpr std::string_view type = "done";
@@ -158,7 +168,7 @@ HONE_DECLARE_JSON(Ended);
 // that is told to stop sends its Checkpoint and then Failed with the class `preempted`.
 using Report = std::variant<Accepted, Declined, Downloading, Pinned, Spawned, Log, Checkpoint, Finished, piped::Checked,
                             piped::Planned, piped::Phase, piped::Started, piped::Stepped, piped::Evaluated,
-                            piped::Failed, piped::Notice, Done, Began, Ended>;
+                            piped::Failed, piped::Notice, Done, Began, Ended, Trace>;
 
 // An assignment's reports are numbered 1, 2, 3 and sent in order. The server skips a number that it already has.
 struct NumberedReport {

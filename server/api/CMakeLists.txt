@@ -1,4 +1,4 @@
-hone_library(hone_api LINKS hone_listener hone_alerts hone_diagnosis PRIVATE_LINKS PkgConfig::Yaml)
+hone_library(hone_api LINKS hone_listener hone_alerts hone_diagnosis PRIVATE_LINKS hone_trace_summary PkgConfig::Yaml)
 
 # The program carries proto/openapi.yaml as a string literal.
 set(document ${PROJECT_SOURCE_DIR}/proto/openapi.yaml)

@@ -1,4 +1,4 @@
-// A job's result and checkpoints, as single files or as tar archives.
+// A job's result, checkpoints and trace, as single files or as tar archives.
 
 #include <fmt/format.h>
 
@@ -26,15 +26,16 @@ Response archive_response(const Blobs& blobs, const std::string& folder, std::sp
 }
 
 std::optional<Response> find_artifact(Store& store, const JobRow& job, const std::string& path) {
-  if (path.ends_with(tar_suffix)) {
+  if (path.ends_with(tar_suffix) && path != tar_suffix) {
     const std::string folder = path.substr(0, path.size() - tar_suffix.size());
     const std::vector<FileDigest> files = store.folder(job.id, folder);
     if (!files.empty()) return archive_response(store.blobs(), folder, files, job.finished_at.value_or(job.created_at));
   }
   const size_t slash = path.rfind('/');
-  const std::vector<FileDigest> files = store.folder(job.id, path.substr(0, slash));
+  const std::vector<FileDigest> files =
+      store.folder(job.id, slash == std::string::npos ? trace_folder : path.substr(0, slash));
   const auto file = std::ranges::find(files, path.substr(slash + 1), &FileDigest::name);
-  if (slash == std::string::npos || file == files.end()) return std::nullopt;
+  if (slash == 0 || file == files.end()) return std::nullopt;
   Response response = download_response(file->name);
   response.body.emplace_back(require_blob(store.blobs(), file->sha256));
   return response;

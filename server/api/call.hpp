@@ -106,6 +106,7 @@ Reply get_metrics(const Call& call);
 
 Reply list_artifacts(const Call& call);
 Reply get_artifact(const Call& call);
+Reply get_trace(const Call& call);
 
 Reply list_workers(const Call& call);
 Reply get_hardware(const Call& call);

@@ -154,6 +154,7 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"total_steps", job.total_steps},
           {"loss", progress.loss},
           {"tokens_per_second", progress.tokens_per_second},
+          {"mfu", progress.mfu},
           {"seconds_left", seconds_left(job, progress)},
           {"first_eval_loss", progress.first_eval_loss},
           {"eval_loss", progress.eval_loss},
@@ -166,6 +167,7 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"attempts", attempts},
           {"slurm", render_slurm(store, job)},
           {"output", job.client ? job.client->output : std::nullopt},
+          {"trace", store.trace(job.id)},
           {"preflight", store.preflight(job.id)},
           {"error", render_failure(job.error)},
           {"spec", spec}};

@@ -49,6 +49,7 @@ constexpr std::array route_table{
     Route{"GET", "/v1/jobs/{id}/failures", Role::viewer, list_job_failures},
     Route{"GET", "/v1/jobs/{id}/artifacts", Role::viewer, list_artifacts},
     Route{"GET", "/v1/jobs/{id}/artifacts/{path}", Role::viewer, get_artifact},
+    Route{"GET", "/v1/jobs/{id}/trace", Role::viewer, get_trace},
 
     Route{"POST", "/v1/runs", Role::member, create_run},
     Route{"POST", "/v1/runs/{id}/reports", Role::member, post_run_reports},

@@ -106,6 +106,7 @@ class Lifecycle {
   void on(AssignmentRow& from, const wire::Log& log);
   void on(AssignmentRow& from, const wire::Checkpoint& checkpoint);
   void on(AssignmentRow& from, const wire::Finished& finished);
+  void on(AssignmentRow& from, const wire::Trace& trace);
   void on(AssignmentRow& from, const piped::Checked& checked);
   static void on(AssignmentRow& from, const piped::Planned& planned);
   void on(AssignmentRow& from, const piped::Phase& phase) const;

@@ -21,7 +21,7 @@ bool belongs(const AssignmentRow& assignment, const Part& part, const wire::Repo
   const bool of_training =
       std::holds_alternative<wire::Checkpoint>(report) || std::holds_alternative<wire::Finished>(report) ||
       std::holds_alternative<piped::Started>(report) || std::holds_alternative<piped::Stepped>(report) ||
-      std::holds_alternative<piped::Evaluated>(report);
+      std::holds_alternative<piped::Evaluated>(report) || std::holds_alternative<wire::Trace>(report);
   if (part.first_rank > 0)
     return !of_training && !std::holds_alternative<piped::Checked>(report) &&
            !std::holds_alternative<piped::Phase>(report) && !std::holds_alternative<wire::Downloading>(report);
@@ -172,6 +172,15 @@ void Lifecycle::on(AssignmentRow& from, const wire::Finished& finished) {
   JobRow job = job_of(from);
   job.selected_step = finished.selected_step;
   enter(job, Status::succeeded, fmt::format("Finished with the adapter of step {}.", finished.selected_step));
+}
+
+// Unlike a checkpoint, a trace that is amiss does not end the attempt.
+void Lifecycle::on(AssignmentRow& from, const wire::Trace& trace) {
+  const std::array files{FileDigest{wire::trace_name, trace.file.bytes, trace.file.sha256}};
+  if (const std::optional<Failure> fault = find_fault(store_.blobs(), files))
+    return store_.add_event(from.job, "warn", "warning", fmt::format("The trace is lost: {}.", fault->cause), now_);
+  store_.add_folder(from, trace_folder, files);
+  store_.add_event(from.job, "info", "trace", "Recorded a trace.", now_);
 }
 
 void Lifecycle::on(AssignmentRow& from, const piped::Failed& failed) {

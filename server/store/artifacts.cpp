@@ -1,4 +1,4 @@
-// Checkpoints and results: folders of blobs.
+// Checkpoints, results and traces: folders of blobs.
 
 #include <fmt/format.h>
 
@@ -73,9 +73,16 @@ std::vector<FileDigest> Store::folder(const std::string& job, const std::string&
       "SELECT name, bytes, sha256 FROM artifacts WHERE job = ? AND folder = ? ORDER BY name", job, folder));
 }
 
+std::optional<FileDigest> Store::trace(const std::string& job) {
+  const std::vector<FileDigest> files = folder(job, trace_folder);
+  return files.empty() ? std::nullopt : std::optional(files.front());
+}
+
 Listing Store::artifacts(const std::string& job, const Page& page) {
   return paged(
-      "SELECT folder || '/' || name AS id, folder || '/' || name AS path, bytes, sha256 FROM artifacts WHERE job = ?",
+      R"(
+      SELECT path AS id, path, bytes, sha256
+      FROM (SELECT *, ltrim(folder || '/' || name, '/') AS path FROM artifacts) WHERE job = ?)",
       {Json(job)}, "path", Json(page.after), page);
 }
 

@@ -118,6 +118,7 @@ Progress Store::progress(const JobRow& job) {
       progress.step = metrics.step;
       progress.loss = metrics.loss;
       progress.tokens_per_second = metrics.tokens_per_second;
+      progress.mfu = metrics.mfu;
     }
     if (metrics.tokens_per_second <= 0) continue;
     seconds += static_cast<double>(metrics.tokens) / metrics.tokens_per_second;

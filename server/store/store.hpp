@@ -93,6 +93,7 @@ struct Progress {
   int64_t step = 0;
   std::optional<double> loss;
   std::optional<double> tokens_per_second;
+  std::optional<double> mfu;
   std::optional<double> seconds_per_step;
   std::optional<double> first_eval_loss;
   std::optional<double> eval_loss;  // Of the selected step, if there is one.
@@ -104,6 +105,7 @@ inline constexpr const char* server_id_setting = "server_id";  // Random, and ke
 inline constexpr const char* sbatch_options_setting = "sbatch_options";
 
 inline constexpr const char* result_folder = "adapter";
+inline constexpr const char* trace_folder = "";    // The top, where it is alone.
 inline constexpr int64_t log_lines_max = 100'000;  // For each job; the oldest go first.
 inline constexpr size_t log_line_bytes_max = 4096;
 
@@ -238,7 +240,7 @@ class Store {
   enum class Tally { jobs, failures, alerts, deliveries, oldest_waiting };
   std::vector<Json> tally(Tally which);
 
-  // Artifacts. A staged blob is kept until a checkpoint or the result lists it, or its assignment ends.
+  // Artifacts. A staged blob is kept until a report lists it, or its assignment ends.
   void stage_blob(const std::string& assignment, const IncomingBlob& blob);
   void unstage_blobs(const std::string& assignment);
   // Then drops all but the newest `keep` and the best.
@@ -247,6 +249,7 @@ class Store {
   std::vector<int64_t> checkpoint_steps(const std::string& job);  // Ascending.
   void add_folder(const AssignmentRow& from, const std::string& folder, std::span<const FileDigest> files);
   std::vector<FileDigest> folder(const std::string& job, const std::string& folder);
+  std::optional<FileDigest> trace(const std::string& job);
   Listing artifacts(const std::string& job, const Page& page);
 
  private:

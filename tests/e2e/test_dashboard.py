@@ -255,6 +255,26 @@ def test_signed_out_disconnected_and_missing_all_say_what_to_do(server, tab):
     tab.expect_refusals(401, 404, "net::ERR_")
 
 
+def test_the_trace_tab_says_how_to_record_one_and_then_sums_it_up(hone, server, tab):
+    server.worker("worker", "--devices", "2", env={"HONE_PEAK_TFLOPS": "0.5"})
+    job = server.submit(ENDLESS | {"resources.devices": 2})
+    server.wait_for(job, "running", step=1)
+    tab.sign_in().open(f"/jobs/{job}")
+    expect(tab.page.locator(".stat", has_text="Tokens/s")).to_contain_text("% MFU")
+    tab.follow("trace")
+    expect(tab.page.locator(".empty")).to_contain_text(f"hone pause {job} && hone resume {job} --trace")
+
+    hone.run("pause", job)
+    hone.run("resume", job, "--trace")
+    expect(tab.card("Time by phase")).to_contain_text("backward")
+    expect(tab.card("Time by operation")).to_contain_text(re.compile("attention.*FLOP/s"))
+    slowest = server.get(f"/v1/jobs/{job}/trace").json["slowest_rank"]
+    expect(tab.card("Ranks").get_by_role("row", name="slowest")).to_contain_text(f"{slowest} on worker")
+    assert tab.download("Download trace").read_bytes() == server.get(f"/v1/jobs/{job}/artifacts/trace.json").body
+    tab.page.set_viewport_size(PHONE)
+    assert tab.page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
 def test_every_page_fits_a_phone_in_the_dark_and_names_its_controls(server, tab):
     server.worker()
     job = server.submit(DIVERGING | {"name": "x" * 150, "tags": ["y" * 60], "checkpoint.every_steps": 2})
@@ -263,7 +283,7 @@ def test_every_page_fits_a_phone_in_the_dark_and_names_its_controls(server, tab)
     page.set_viewport_size(PHONE)
     page.emulate_media(color_scheme="dark")
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
-    tabs = [f"/jobs/{job}?tab={name}" for name in ("overview", "logs", "checkpoints", "details")]
+    tabs = [f"/jobs/{job}?tab={name}" for name in ("overview", "logs", "checkpoints", "trace", "details")]
     for path in ("/jobs", *tabs, f"/compare?jobs={job}", "/submit", "/hardware", "/on-call"):
         tab.open(path)
         page.reload()

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "common/folders.hpp"
+#include "proto/messages/worker.hpp"
 #include "proto/recovery/retention.hpp"
 #include "worker/agent/checkpoint_folder.hpp"
 
@@ -151,8 +152,21 @@ void OutputFolder::on_message(const piped::Up& message) {
   std::visit(Overloaded{[&](const piped::Started&) { take_over(); },
                         [&](const piped::Stepped& step) { metrics_.value().add(step.metrics); },
                         [&](const piped::Evaluated& evaluation) { metrics_.value().add(evaluation.metrics); },
-                        [&](const piped::Saved& saved) { commit_later(saved); }, [](const auto&) {}},
+                        [&](const piped::Saved& saved) { commit_later(saved); },
+                        [&](const piped::Traced& traced) { publish_trace(traced); }, [](const auto&) {}},
              message);
+}
+
+// A trace is not worth a run, so a folder that refuses it is only logged.
+void OutputFolder::publish_trace(const piped::Traced& traced) const {
+  const fs::path path = root_ / wire::trace_name;
+  try {
+    rename_durably(traced.file, path);
+    spdlog::info("the trace is in {}; `hone trace` sums it up", path.string());
+  } catch (const Error& error) {
+    check_current();
+    spdlog::warn("the trace is lost: {}", error.cause());
+  }
 }
 
 // Hashing and syncing take a while, and the next step's line must not wait for them.

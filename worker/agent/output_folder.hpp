@@ -57,6 +57,7 @@ class OutputFolder : public Sink {
   void claim();
   void choose_checkpoint(std::optional<int64_t> last_step);
   void take_over();
+  void publish_trace(const piped::Traced& traced) const;
   void commit_later(const piped::Saved& saved);
   void commit(const piped::Saved& saved, std::span<const EvalMetrics> evaluations);
   void prune(std::span<const EvalMetrics> evaluations) const;

@@ -39,6 +39,22 @@ TEST_CASE_FIXTURE(Offered, "old checkpoints go with their blobs, and a resume su
   CHECK(column(History::metrics, id, "attempt") == "[1,1,1,2]");
 }
 
+TEST_CASE_FIXTURE(Offered, "a trace outlives its attempt, and only a current attempt's replaces it") {
+  const std::string first = attempt().id;
+  const wire::Trace early{upload(first, "early")};
+  report(link, {early, failed(FailureClass::crash)});
+  CHECK(column_of(store().artifacts(id, {}), "path") == R"(["trace.json"])");
+
+  report(link, {wire::Trace{{"trace.json", 4, sha256("lost")}}});
+  CHECK(status() == "running");
+  CHECK(store().trace(id).value().sha256 == sha256("early"));
+
+  report(link, {wire::Trace{upload(attempt().id, "late")}});
+  send(link, wire::Reports{{{first, 9, early}, {attempt().id, 1, early}}});
+  CHECK(store().trace(id).value().sha256 == sha256("late"));
+  CHECK(store().blobs().list() == std::vector{sha256("late")});
+}
+
 TEST_CASE_FIXTURE(Offered, "restarts run out only without progress") {
   for (int64_t step = 1; step <= 4; ++step) report(link, {checkpoint(step), failed(FailureClass::network)});
   report(link, {checkpoint(4), failed(FailureClass::network)});

@@ -53,6 +53,22 @@ TEST_CASE_FIXTURE(FirstAttempt,
   CHECK_FALSE(fs::exists(root / "adapter"));
 }
 
+TEST_CASE_FIXTURE(FirstAttempt, "a trace replaces the one before, unless its attempt is fenced, and never ends a run") {
+  const auto hand_in = [](OutputFolder& attempt, std::string_view text) {
+    const fs::path folder = attempt.request({}).attempt_folder;
+    make_folders(folder);
+    write_file_atomically(folder / "trace.json", text);
+    attempt.on_message(piped::Traced{folder / "trace.json"});
+  };
+  hand_in(first, "first");
+  OutputFolder second(root.path(), {}, 1);
+  second.on_message(piped::Started{.step = 1});
+  hand_in(second, "second");
+  testing::check_error([&] { hand_in(first, "late"); }, FailureClass::environment, {"taken over"});
+  second.on_message(piped::Traced{root / "absent"});
+  CHECK(read_file(root / "trace.json") == "second");
+}
+
 TEST_CASE_FIXTURE(FirstAttempt, "a later release's checkpoint is refused, not taken for damaged") {
   fs::rename(write_checkpoint(first, 2, checkpoint_format + 1).folder, root / "checkpoints/step-2");
   testing::check_error([&] { OutputFolder(root.path(), {}, 1); }, FailureClass::bad_config, {"later release"});

@@ -75,6 +75,12 @@ export type Job = {
   total_steps: number | null;
   loss: number | null;
   tokens_per_second: number | null;
+  mfu: number | null;
+  trace: {
+    name: "trace.json";
+    bytes: number;
+    sha256: string;
+  } | null;
   seconds_left: number | null;
   first_eval_loss: number | null;
   eval_loss: number | null;
@@ -281,6 +287,7 @@ export type Metric = {
   tokens?: number;
   tokens_per_second?: number;
   memory_bytes?: number;
+  mfu?: number | null;
 };
 
 export type Event = {
@@ -314,6 +321,35 @@ export type Artifact = {
   path: string;
   bytes: number;
   sha256: string;
+};
+
+export type TraceCost = {
+  name: string;
+  shape: string | null;
+  calls: number;
+  seconds: number;
+  share: number;
+  flops_per_second: number | null;
+};
+
+export type TraceSummary = {
+  version: string;
+  device: string;
+  steps: Array<number>;
+  step_seconds: number;
+  tokens_per_second: number;
+  flops_per_second: number;
+  mfu: number | null;
+  phases: Array<TraceCost>;
+  operations: Array<TraceCost>;
+  products: Array<TraceCost>;
+  ranks: Array<{
+    rank: number;
+    host: string;
+    busy_seconds: number;
+    wait_seconds: number;
+  }>;
+  slowest_rank: number | null;
 };
 
 export type Worker = {

@@ -35,6 +35,14 @@ export function duration(seconds: Maybe): string {
   return `${Math.floor(all / 86400)}d ${Math.floor(all / 3600) % 24}h`;
 }
 
+export const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
+export const milliseconds = (seconds: number): string => `${(1000 * seconds).toFixed(3)} ms`;
+
+export function flopRate(rate: Maybe): string {
+  if (rate == null) return absent;
+  return rate >= 1e12 ? `${(rate / 1e12).toFixed(1)} TFLOP/s` : `${(rate / 1e9).toFixed(1)} GFLOP/s`;
+}
+
 export const capitalised = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** The API gives causes and fixes with no capital and no full stop. A key or a library's name keeps its case. */

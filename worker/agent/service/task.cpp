@@ -64,14 +64,14 @@ void Task::drop() {
 void Task::run() {
   spdlog::info("{} started", title_of(assignment_));
   const auto end_with = [this](const wire::Report& last) {
-    // A checkpoint that was saved before a failure still counts, and must come before it. But other workers' ranks must
-    // not be kept waiting, or their echoes would be taken for the cause.
+    // A checkpoint or a trace from before a failure still counts, and must come before it. But other workers' ranks
+    // must not be kept waiting, or their echoes would be taken for the cause.
     const auto* failed = std::get_if<piped::Failed>(&last);
     const bool urgent = failed != nullptr && failed->failure.failure_class != FailureClass::preempted &&
                         assignment_.ranks > std::ssize(assignment_.slots);
-    if (!urgent) uploader_.reset();
+    if (!urgent) finish_uploads();
     report(last);
-    uploader_.reset();
+    finish_uploads();
     spdlog::info("{} {}", title_of(assignment_), outcome_of(last));
   };
   try {
@@ -184,6 +184,18 @@ wire::Report Task::train(piped::LocalJob job, const RecoverySpec& recovery) {
   return finished;
 }
 
+// On a thread of its own, since the runner must go on listening to the trainers while the server is away.
+void Task::send_trace(const piped::Traced& traced) {
+  trace_upload_ = std::jthread([this, traced] {
+    report(upload_trace(BlobLink(workplace_.server, assignment_.id, kill_.get_token()), traced.file));
+  });
+}
+
+void Task::finish_uploads() {
+  uploader_.reset();
+  if (trace_upload_.joinable()) trace_upload_.join();
+}
+
 void Task::report(wire::Report report) {
   outbox_.add(std::move(report), kill_.get_token());
   workplace_.wakeup.notify();
@@ -201,6 +213,8 @@ void Task::on_message(const piped::Up& message) {
       [this]<class Message>(const Message& content) {
         if constexpr (std::is_same_v<Message, piped::Saved>) {
           uploader_.value().offer(content);
+        } else if constexpr (std::is_same_v<Message, piped::Traced>) {
+          send_trace(content);
         } else if constexpr (std::is_same_v<Message, piped::Notice>) {
           if (assignment_.ranks > std::ssize(assignment_.slots)) report(content);
         } else if constexpr (std::is_constructible_v<wire::Report, Message>) {

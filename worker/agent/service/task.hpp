@@ -60,6 +60,8 @@ class Task : private Sink {
   std::optional<std::string> fetch_checkpoint();
   wire::Report train(piped::LocalJob job, const RecoverySpec& recovery);
   DownloadProgress download_progress();
+  void send_trace(const piped::Traced& traced);
+  void finish_uploads();
   void report(wire::Report report);
 
   void on_spawn(const std::vector<int64_t>& pids) override;
@@ -75,6 +77,7 @@ class Task : private Sink {
   std::stop_source stop_;  // Requested with every kill too.
   std::stop_source kill_;
   std::optional<CheckpointUploader> uploader_;
+  std::jthread trace_upload_;
   std::optional<Stopwatch> since_progress_;
   bool dropped_ = false;
   std::atomic<bool> ended_ = false;

@@ -1,5 +1,6 @@
 #include "worker/agent/service/transfers.hpp"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include "common/folders.hpp"
@@ -45,6 +46,16 @@ void BlobLink::upload(const fs::path& folder, const FileDigest& file) const {
   http::Request put = request("PUT", file);
   put.body_file = folder / file.name;
   persist([&] { http::ApiClient::call(put, transfer_tries); });
+}
+
+wire::Report upload_trace(const BlobLink& link, const fs::path& path) {
+  try {
+    const FileDigest file{path.filename(), fs::file_size(path), sha256_of_file(path)};
+    link.upload(path.parent_path(), file);
+    return wire::Trace{file};
+  } catch (const std::exception& exception) {
+    return wire::Log{.lines = {fmt::format("the trace was not stored: {}", exception.what())}};
+  }
 }
 
 CheckpointUploader::CheckpointUploader(BlobLink link, std::function<void(wire::Report)> report)

@@ -32,6 +32,9 @@ class BlobLink {
   std::stop_token give_up_;
 };
 
+// Uploads a trace, and returns the report of that; or a line for the log, since a trace is not worth a run.
+wire::Report upload_trace(const BlobLink& link, const fs::path& path);
+
 // Verifies and uploads checkpoints on a thread of its own, and deletes their folders. Of those that wait, the newest
 // wins. One that cannot be stored is logged, and training goes on to the next.
 class CheckpointUploader {

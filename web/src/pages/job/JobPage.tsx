@@ -10,7 +10,7 @@ import { ClassTag, Explanation, FailureItem } from "../../components/Failure";
 import { Meter } from "../../components/Meter";
 import { Empty, Loaded, Notice } from "../../components/States";
 import { Ago, Countdown } from "../../components/Time";
-import { bytes, duration, figure, whole } from "../../lib/format";
+import { bytes, duration, figure, percent, whole } from "../../lib/format";
 import { jobLink, link, useRoute, useTitle } from "../../lib/route";
 import { restartsOf, shareDone, subjectOf, titleOf } from "../jobs/job";
 import { Checkpoints } from "./Checkpoints";
@@ -19,6 +19,7 @@ import { JobActions } from "./JobActions";
 import { Logs } from "./Logs";
 import { Slurm } from "./Slurm";
 import { Timeline } from "./Timeline";
+import { Trace } from "./Trace";
 
 function Standing({ job }: { job: Job }): JSX.Element {
   if (job.error) {
@@ -61,7 +62,11 @@ function Figures({ job }: { job: Job }): JSX.Element {
         value={figure(job.eval_loss)}
         note={job.first_eval_loss !== null && `from ${figure(job.first_eval_loss)}`}
       />
-      <Stat label="Tokens/s" value={whole(job.tokens_per_second)} />
+      <Stat
+        label="Tokens/s"
+        value={whole(job.tokens_per_second)}
+        note={job.mfu !== null && `${percent(job.mfu)} MFU`}
+      />
       <Stat
         label={ended ? "Took" : "Time left"}
         value={duration(ended ? (job.finished_at ?? 0) - job.created_at : job.seconds_left)}
@@ -108,6 +113,7 @@ export function JobPage({ id }: { id: string }): JSX.Element {
 
   function contentOf(job: Job): JSX.Element {
     if (tab === "logs") return <Logs job={job} />;
+    if (tab === "trace") return <Trace job={job} />;
     if (tab === "details") return <Details job={job} />;
     if (tab !== "checkpoints") return <Overview job={job} checkpoints={saved.data?.data ?? []} />;
     return (
@@ -148,7 +154,7 @@ export function JobPage({ id }: { id: string }): JSX.Element {
           {job.slurm && <Slurm slurm={job.slurm} />}
           <Figures job={job} />
           <nav className="tabs" aria-label="Sections">
-            {[null, "logs", "checkpoints", "details"].map((name) => (
+            {[null, "logs", "checkpoints", "trace", "details"].map((name) => (
               <a key={name} href={jobLink(id, { tab: name })} aria-current={tab === name ? "true" : undefined}>
                 {name ?? "overview"}
               </a>

@@ -43,6 +43,7 @@ function Sample({ sample }: { sample: Preflight["samples"][number] }): JSX.Eleme
 
 export function Report({ report }: { report: Preflight }): JSX.Element {
   const samples = report.samples.map((sample, row) => ({ sample, row }));
+  const recomputing = report.recomputed_layers > 0 ? `, recomputing ${counted(report.recomputed_layers, "layer")}` : "";
   return (
     <div className="stack">
       {report.warnings.map((warning) => (
@@ -55,7 +56,7 @@ export function Report({ report }: { report: Preflight }): JSX.Element {
           Model: `${report.model_type}, ${short(report.parameters)} parameters, ${short(report.trainable_parameters)} trained`,
           Training: describe(report),
           Evaluation: report.eval && describe(report.eval),
-          Plan: `${counted(report.total_steps, "step")} in ${report.precision}, up to ${whole(report.micro_batch_tokens)} tokens a pass${report.recompute ? ", recomputing" : ""}`,
+          Plan: `${counted(report.total_steps, "step")} in ${report.precision}, up to ${whole(report.micro_batch_tokens)} tokens a pass${recomputing}`,
         }}
       />
       <Forecast report={report} />

@@ -1,0 +1,1 @@
+hone_library(hone_trace_summary LINKS hone_proto PRIVATE_LINKS hone_diagnosis)

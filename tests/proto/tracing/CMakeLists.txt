@@ -1,0 +1,1 @@
+hone_test(trace_summary_test LINKS hone_trace_summary)

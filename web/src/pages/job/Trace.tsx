@@ -1,0 +1,156 @@
+import { download, jobPath } from "../../api/client";
+import type { Job, TraceCost, TraceSummary } from "../../api/schema";
+import { once, useResource } from "../../api/useResource";
+import { Action } from "../../components/Action";
+import { Card, Facts } from "../../components/Card";
+import { Command } from "../../components/Copy";
+import { Meter } from "../../components/Meter";
+import { Empty, Loaded } from "../../components/States";
+import { bytes, flopRate, milliseconds, percent, short, whole } from "../../lib/format";
+
+function Headings({ names }: { names: string[] }): JSX.Element {
+  return (
+    <thead>
+      <tr>
+        {names.map((name) => (
+          <th key={name}>{name}</th>
+        ))}
+      </tr>
+    </thead>
+  );
+}
+
+function Costs({ title, noun, costs }: { title: string; noun: string; costs: TraceCost[] }): JSX.Element {
+  return (
+    <Card title={title} flush>
+      <div className="scrolls">
+        <table className="figures">
+          <Headings names={[noun, "Calls", "Time", "Share", "Achieved"]} />
+          <tbody>
+            {costs.map(({ name, shape, calls, seconds, share, flops_per_second }) => (
+              <tr key={`${name} ${shape}`}>
+                <td>
+                  {shape} <span className={shape ? "muted" : undefined}>{name}</span>
+                </td>
+                <td>{short(calls)}</td>
+                <td>{milliseconds(seconds)}</td>
+                <td>
+                  {percent(share)}
+                  <Meter share={share} label={`Share of ${name}`} />
+                </td>
+                <td>{flopRate(flops_per_second)}</td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </Card>
+  );
+}
+
+function Ranks({ summary }: { summary: TraceSummary }): JSX.Element {
+  return (
+    <Card title="Ranks" flush>
+      <div className="scrolls">
+        <table className="figures">
+          <Headings names={["Rank", "Busy", "Waiting for ranks"]} />
+          <tbody>
+            {summary.ranks.map(({ rank, host, busy_seconds, wait_seconds }) => (
+              <tr key={rank}>
+                <td>
+                  {rank} <span className="muted">on {host}</span>{" "}
+                  {rank === summary.slowest_rank && <span className="tag">slowest</span>}
+                </td>
+                <td>{milliseconds(busy_seconds)}</td>
+                <td>{milliseconds(wait_seconds)}</td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </Card>
+  );
+}
+
+function Totals({ summary }: { summary: TraceSummary }): JSX.Element {
+  return (
+    <Facts
+      facts={{
+        Device: `${summary.ranks.length} × ${summary.device}`,
+        Steps: summary.steps.join(", "),
+        "Time a step": milliseconds(summary.step_seconds),
+        "Tokens/s": whole(summary.tokens_per_second),
+        Achieved: flopRate(summary.flops_per_second),
+        MFU: summary.mfu !== null && percent(summary.mfu),
+      }}
+    />
+  );
+}
+
+function Recorded({ id, size }: { id: string; size: number }): JSX.Element {
+  // Read once, since the server goes through the whole file for it.
+  const resource = useResource<TraceSummary>(jobPath(id, "/trace"), once);
+  const summary = resource.data;
+  const save = (): Promise<void> => download(jobPath(id, "/artifacts/trace.json"), `${id}-trace.json`);
+  return (
+    <div className="columns">
+      <div className="stack">
+        <Card
+          title="Trace"
+          aside={
+            <Action icon="download" run={save}>
+              Download trace
+            </Action>
+          }
+        >
+          <div className="stack">
+            <Loaded resource={resource}>{(loaded) => <Totals summary={loaded} />}</Loaded>
+            <small className="muted">
+              Times and calls are for one step on one rank. The file ({bytes(size)}) opens in Perfetto or
+              chrome://tracing.
+            </small>
+          </div>
+        </Card>
+        {summary && <Costs title="Time by phase" noun="Phase" costs={summary.phases} />}
+        {summary && <Costs title="Costliest products" noun="M×N×K" costs={summary.products} />}
+      </div>
+      {summary && (
+        <div className="stack">
+          <Costs title="Time by operation" noun="Operation" costs={summary.operations} />
+          <Ranks summary={summary} />
+        </div>
+      )}
+    </div>
+  );
+}
+
+function HowToRecord({ job }: { job: Job }): JSX.Element {
+  if (job.kind === "command") return <p>hone traces only its own trainer.</p>;
+  if (job.kind === "train") return <p>With --trace, hone train writes it to {job.output}/trace.json.</p>;
+  if (job.spec.trace && job.finished_at === null) return <p>It appears once the job has done the traced steps.</p>;
+  if (job.status === "succeeded" || job.status === "cancelled") {
+    return (
+      <p>
+        To record one, clone the job and set <code>trace: auto</code>, or submit it with <code>--trace</code>.
+      </p>
+    );
+  }
+  const pause = job.resume_command ? "" : `hone pause ${job.id} && `;
+  return (
+    <>
+      <p>To record a few of its next steps:</p>
+      <Command text={`${pause}hone resume ${job.id} --trace`} />
+    </>
+  );
+}
+
+export function Trace({ job }: { job: Job }): JSX.Element {
+  if (job.trace) return <Recorded key={job.trace.sha256} id={job.id} size={job.trace.bytes} />;
+  return (
+    <div className="card">
+      <Empty icon="download" title={job.kind === "fine_tune" ? "No trace" : "No trace here"}>
+        <HowToRecord job={job} />
+      </Empty>
+    </div>
+  );
+}
