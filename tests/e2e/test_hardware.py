@@ -86,9 +86,10 @@ def test_the_benchmarks_jobs_are_planned_within_their_memory(hone, shape, rows, 
 def test_the_checks_for_a_real_gpu_pass_on_an_emulated_one(hone, emulated):
     command = [sys.executable, SOURCE / "tests/gpu/run.py", "--build", hone.folder / "bin", "--toy"]
     env = hone.env | {"EMULATED_MEMORY_MIB": "58", "HONE_MEMORY_GIB": "16"}
-    done = subprocess.run([*command, "resume", "repair"], env=env, capture_output=True, text=True, check=False)
+    checks = ["resume", "repair", "speed"]
+    done = subprocess.run([*command, *checks], env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "2 of 2 passed" in done.stdout
+    assert "3 of 3 passed" in done.stdout
 
 
 def test_doctor_verifies_what_it_has_tried(hone, emulated):
