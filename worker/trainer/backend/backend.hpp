@@ -51,6 +51,9 @@ class Backend {
   // After prepare: why attention does not take the fastest path that the back end has, if so.
   virtual std::optional<std::string> attention_setback() const { return std::nullopt; }
 
+  // Whether some product so far was declined by the back end's library, and took a slow kernel.
+  virtual bool has_declined_product() const { return false; }
+
   // The queue that operations go to, for a library that must order its work with them; null if they run as they are
   // called.
   virtual void* stream() const { return nullptr; }

@@ -16,6 +16,7 @@ class Relay : public Backend {
   std::map<std::string, std::string> identity() const override { return inner_.identity(); }
   Tuning tune(std::span<const Matmul> products, const Tuning& known) override { return inner_.tune(products, known); }
   std::optional<std::string> attention_setback() const override { return inner_.attention_setback(); }
+  bool has_declined_product() const override { return inner_.has_declined_product(); }
   void* stream() const override { return inner_.stream(); }
   void upload(const void* from, const Tensor& to) override { inner_.upload(from, to); }
   void download(const Tensor& contiguous, void* to) override { inner_.download(contiguous, to); }

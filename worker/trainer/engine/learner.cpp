@@ -161,7 +161,7 @@ Learner::Share Learner::share_of_step(int64_t number) const {
 void Learner::run_pass(Backend& backend, const MicroBatch& batch, float gradient_scale) {
   Transformer& transformer = parts_.transformer;
   const bool training = gradient_scale > 0;
-  const Tensor hidden = transformer.forward(backend, batch.tokens);
+  const Tensor hidden = transformer.forward(backend, batch.tokens, training);
   if (!hidden.empty()) {
     parts_.loss.run(backend, batch,
                     {.head = transformer.weights().head(),

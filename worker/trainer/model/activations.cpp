@@ -7,6 +7,9 @@ namespace hone::trainer {
 Activations::Activations(Arena& arena, Arena& scratch, const ModelConfig& config, std::span<const LayerLora> lora,
                          const PassLimits& limits) {
   const auto buffer = [&](int64_t width) { return arena.matrix(limits.dtype, limits.tokens, width); };
+  const auto attention_buffer = [&](int64_t width) {
+    return arena.matrix(limits.dtype, limits.tokens + overread_tokens, width).top(limits.tokens);
+  };
   PerProjection<int64_t> ranks{};
   int64_t dropped_width = 0;
   const int64_t spare = limits.spare_columns;
@@ -20,9 +23,9 @@ Activations::Activations(Arena& arena, Arena& scratch, const ModelConfig& config
   for (int64_t layer = 0; layer <= config.layers(); ++layer) stream.push_back(buffer(config.hidden));
   layers.resize(std::max<int64_t>(config.layers() - limits.recomputed_layers, 1));
   for (LayerActivations& layer : layers) {
-    layer.qkv = buffer(config.outputs(qkv));
+    layer.qkv = attention_buffer(config.outputs(qkv));
     if (config.family->qk_norm) layer.raw_qk = buffer(config.query_width() + config.key_width());
-    layer.attended = buffer(config.query_width());
+    layer.attended = attention_buffer(config.query_width());
     layer.log_sums = arena.matrix(DType::f32, limits.tokens, config.heads());
     layer.middle = buffer(config.hidden);
     layer.mlp_inputs = buffer(config.outputs(mlp_in) + spare);
@@ -31,8 +34,7 @@ Activations::Activations(Arena& arena, Arena& scratch, const ModelConfig& config
 
   normed = buffer(config.hidden + spare);
   d_stream = buffer(config.hidden + spare);
-  // Attention may read beyond a pass's last token, so what it reads shares memory with nothing.
-  d_attended = buffer(config.query_width());
+  d_attended = attention_buffer(config.query_width());
   d_qkv = buffer(config.outputs(qkv));
   d_h = buffer(std::ranges::max(ranks));
   product = scratch.matrix(limits.dtype, limits.tokens, config.mlp + spare);

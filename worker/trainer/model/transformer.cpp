@@ -32,11 +32,13 @@ Pass Transformer::pass(Backend& backend) const {
 }
 
 void Transformer::run_layers(Backend& backend, bool backward, const std::function<void()>& body) const {
-  replays_ ? backend.repeat(4 * tokens_ + (dropping_ ? 2 : 0) + (backward ? 1 : 0), body) : body();
+  // A back end keeps few passes, and the shapes of a first evaluation would crowd out those of training.
+  replays_&& training_ ? backend.repeat(4 * tokens_ + (dropping_ ? 2 : 0) + (backward ? 1 : 0), body) : body();
   note_activity();
 }
 
-Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens) {
+Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens, bool training) {
+  training_ = training;
   tokens_ = std::ssize(tokens.ids);
   if (tokens_ == 0) {
     for (int64_t index = 0; index < config_.layers(); ++index) weights_.borrow(index, index + 1);

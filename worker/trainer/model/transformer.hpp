@@ -27,7 +27,7 @@ class Transformer {
 
   // Returns the hidden states, [N, hidden], which are valid until the next call of either pass. With no tokens, a pass
   // only takes its part in what the ranks do together.
-  Tensor forward(Backend& backend, const PackedTokens& tokens);
+  Tensor forward(Backend& backend, const PackedTokens& tokens, bool training);
   // Clears and returns the place where the task writes the gradient of those hidden states.
   Tensor hidden_gradient(Backend& backend) const;
   // Calls its second argument, which adds one layer's share to the adapters' gradients, once.
@@ -54,6 +54,7 @@ class Transformer {
 
   // Of the last forward pass.
   int64_t tokens_ = 0;
+  bool training_ = false;
   bool dropping_ = false;
 };
 

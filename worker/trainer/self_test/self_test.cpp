@@ -70,14 +70,24 @@ class Exercise {
     for (const DType format : {DType::e4m3, DType::e5m2}) {
       const Quantized left = quantized(format, a, inner);
       const Quantized right = quantized(DType::e4m3, b, inner);
-      const Matmul op{.a = left.codes,
-                      .b = right.codes,
-                      .transpose_b = true,
-                      .out = make(dtype_, test_tokens, columns),
-                      .a_scale = left.scales,
-                      .b_scale = right.scales};
-      hold("a product in FP8", op, op.out, plain_product(a, b, inner));
+      Matmul op{.a = left.codes,
+                .b = right.codes,
+                .transpose_b = true,
+                .out = make(dtype_, test_tokens, columns),
+                .a_scale = left.scales,
+                .b_scale = right.scales};
+      Values expected = plain_product(a, b, inner);
+      hold("a product in FP8", op, op.out, expected);
+
+      const Values addend = test_values(std::ssize(expected));
+      const Values bias = test_values(format == DType::e4m3 ? columns : 0);
+      op.addend = put(addend, columns);
+      if (!bias.empty()) op.bias = put(bias, columns);
+      for (size_t i = 0; i < expected.size(); ++i) expected[i] += addend[i] + (bias.empty() ? 0 : bias[i % columns]);
+      hold("a product in FP8", op, op.out, expected);
     }
+    if (backend_->has_declined_product())
+      throw Error(FailureClass::unsupported_hardware, "cuBLASLt has no kernel for a product in FP8");
   }
 
   // Returns why it did not take the fastest path, if so.

@@ -10,7 +10,6 @@
 #include "common/error.hpp"
 #include "common/words.hpp"
 #include "worker/trainer/backend/cuda/attention_trial.hpp"
-#include "worker/trainer/backend/cuda/status.hpp"
 
 namespace hone::trainer::gpu {
 namespace {
@@ -55,9 +54,7 @@ std::string Attention::choose_path(const AttentionShape& shape, const Workload& 
   try {
     auto cudnn =
         std::make_unique<CudnnAttention>(context_, workspace_, workload.dtype, shape, sizes, workload.rows_max);
-    // Others use that memory in between, so cuDNN must also pass with NaN there.
-    check(cudaMemsetAsync(workspace_.as<void>(), 0xff, workspace_.bytes(), context_.stream()), "checking attention");
-    verify_cudnn(context_, *cudnn, plain_);
+    verify_cudnn(context_, workspace_, *cudnn, plain_);
     cudnn_.push_back(std::move(cudnn));
   } catch (const Error& error) {
     if (error.failure_class() != FailureClass::unsupported_hardware) throw;

@@ -12,13 +12,13 @@
 #include "common/hash.hpp"
 #include "worker/trainer/backend/arena.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
+#include "worker/trainer/backend/cuda/status.hpp"
 
 namespace hone::trainer::gpu {
 namespace {
 
-// Rows on both sides of a tile's edge; each fits the smallest plan.
-constexpr std::array<int32_t, 5> trial_lengths{37, 127, 1, 64, 65};
-constexpr int64_t trial_tokens = std::accumulate(trial_lengths.begin(), trial_lengths.end(), 0);
+// Spans three tiles, so that sums are carried from one to the next.
+constexpr int64_t long_row = 300;
 // These follow the last row of every matrix, to show a kernel that writes there or lets what it reads there count.
 constexpr int64_t guard_tokens = 128;
 // Two correct kernels differ by about a tenth of this, through bf16's rounding.
@@ -30,7 +30,8 @@ using Results = std::vector<std::pair<std::string_view, std::vector<float>>>;
 // The matrices of one attention call.
 class Trial {
  public:
-  Trial(Context& context, DType dtype, const AttentionShape& shape) : context_(context), dtype_(dtype), shape_(shape) {
+  Trial(Context& context, const Scratch& workspace, DType dtype, const AttentionShape& shape, int64_t tokens)
+      : context_(context), workspace_(workspace), dtype_(dtype), shape_(shape), tokens_(tokens) {
     Arena measure;
     lay_out(measure);
     memory_ = context.allocate(measure.bytes(), "the check of cuDNN's attention");
@@ -44,9 +45,11 @@ class Trial {
   template <class Path>
   Results run(Path& path) {
     for (const Tensor& output : {out_, log_sums_, d_qkv_}) fill(output, 0);
-    const AttentionForward forward{shape_, qkv_.top(trial_tokens), out_.top(trial_tokens), log_sums_.top(trial_tokens)};
+    const AttentionForward forward{shape_, qkv_.top(tokens_), out_.top(tokens_), log_sums_.top(tokens_)};
+    spoil_workspace();
     path.run(forward);
-    path.run(AttentionBackward{forward, d_out_.top(trial_tokens), d_qkv_.top(trial_tokens)});
+    spoil_workspace();
+    path.run(AttentionBackward{forward, d_out_.top(tokens_), d_qkv_.top(tokens_)});
     const int64_t kv_width = shape_.kv_heads * shape_.head_size;
     return {{"outputs", read(out_)},
             {"softmax statistics", read(log_sums_)},
@@ -56,8 +59,14 @@ class Trial {
   }
 
  private:
+  // Others use that memory between any two calls.
+  void spoil_workspace() const {
+    if (workspace_.bytes() == 0) return;
+    check(cudaMemsetAsync(workspace_.as<void>(), 0xff, workspace_.bytes(), context_.stream()), "checking attention");
+  }
+
   void lay_out(Arena& arena) {
-    constexpr int64_t rows = trial_tokens + guard_tokens;
+    const int64_t rows = tokens_ + guard_tokens;
     qkv_ = arena.matrix(dtype_, rows, qkv_width(shape_));
     d_qkv_ = arena.matrix(dtype_, rows, qkv_width(shape_));
     out_ = arena.matrix(dtype_, rows, out_width(shape_));
@@ -86,8 +95,10 @@ class Trial {
   }
 
   Context& context_;
+  const Scratch& workspace_;
   DType dtype_;
   AttentionShape shape_;
+  int64_t tokens_;
   Buffer memory_;
   Tensor qkv_;
   Tensor d_qkv_;
@@ -122,12 +133,14 @@ void require_same(const Results& got, const Results& expected) {
 
 }  // namespace
 
-void verify_cudnn(Context& context, CudnnAttention& cudnn, PlainAttention& plain) {
-  Trial trial(context, cudnn.dtype(), cudnn.shape());
-  plain.set_rows(trial_lengths);
+void verify_cudnn(Context& context, const Scratch& workspace, CudnnAttention& cudnn, PlainAttention& plain) {
+  // Rows on both sides of a tile's edge; each fits the smallest plan.
+  const std::array lengths{37, static_cast<int32_t>(std::min(long_row, cudnn.sizes().front().length - 1)), 1, 64, 65};
+  Trial trial(context, workspace, cudnn.dtype(), cudnn.shape(), std::accumulate(lengths.begin(), lengths.end(), 0));
+  plain.set_rows(lengths);
   const Results expected = trial.run(plain);
   for (size_t plan = 0; plan < cudnn.sizes().size(); ++plan) {
-    std::vector<RowGroup> groups = group_rows(trial_lengths, cudnn.sizes().subspan(plan, 1)).value();
+    std::vector<RowGroup> groups = group_rows(lengths, cudnn.sizes().subspan(plan, 1)).value();
     for (RowGroup& group : groups) group.plan = plan;
     cudnn.set_groups(std::move(groups));
     require_same(trial.run(cudnn), expected);

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/activity.hpp"
 #include "worker/trainer/backend/cuda/status.hpp"
 
 namespace hone::trainer::gpu {
@@ -47,6 +48,8 @@ void Graphs::run(const Key& key, const std::function<void()>& body) {
   const auto found = graphs_.find(key);
   if (found == graphs_.end()) return body();
   check(cudaGraphLaunch(found->second.get(), context_.stream()), "replaying a pass");
+  // The host is then far ahead, so only the GPU can tell a long step from a hang.
+  check(cudaLaunchHostFunc(context_.stream(), [](void*) { note_activity(); }, nullptr), "replaying a pass");
 }
 
 }  // namespace hone::trainer::gpu

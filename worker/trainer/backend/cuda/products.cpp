@@ -187,7 +187,7 @@ void Products::run(const Matmul& op) {
     run(in_place);
     return;
   }
-  if (!op.a.empty() && !std::exchange(warned_, true)) {
+  if (!op.a.empty() && !std::exchange(has_declined_, true)) {
     spdlog::info("cuBLASLt has no kernel for a {} x {} product with this layout; using a slower one of hone's own",
                  op.out.rows, op.out.cols);
   }

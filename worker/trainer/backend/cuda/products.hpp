@@ -17,6 +17,7 @@ class Products {
   explicit Products(Context& context);
 
   void run(const Matmul& op);
+  bool has_declined() const { return has_declined_; }
 
   // Tells products apart as far as the choice of an algorithm does.
   static std::string describe(const Matmul& op);
@@ -42,7 +43,7 @@ class Products {
   Buffer workspace_;
   std::map<Key, Choice> choices_;
   std::map<Key, Choice> chosen_;  // By `choose`, and so never forgotten.
-  bool warned_ = false;
+  bool has_declined_ = false;
 };
 
 }  // namespace hone::trainer::gpu

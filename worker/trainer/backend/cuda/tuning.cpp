@@ -6,6 +6,7 @@
 
 #include "common/activity.hpp"
 #include "worker/trainer/backend/cuda/kernels/kernels.hpp"
+#include "worker/trainer/backend/quantization.hpp"
 
 namespace hone::trainer::gpu {
 namespace {
@@ -14,6 +15,10 @@ constexpr int timing_rounds = 3;
 constexpr int runs_per_timing = 3;
 // The first choice stays unless another is clearly faster.
 constexpr double time_to_beat = 0.98;
+// Rounding to 16 bits hides another order of summing in all but about one output in ten thousand.
+constexpr int64_t outputs_to_compare = int64_t{1} << 19;
+// A product that would need more is too small to be worth tuning.
+constexpr int64_t samples_max = 128;
 
 class Contest {
  public:
@@ -42,13 +47,24 @@ class Contest {
     return hashes;
   }
 
+  // FP8 gets its whole range, since sums of its small values are exact in any order.
+  void draw_operands(uint32_t seed) {
+    for (const auto& [values, scale] : {std::pair(op_.a, op_.a_scale), {op_.b, op_.b_scale}, {op_.bias, {}}}) {
+      const float size = is_fp8(values.dtype) ? fp8_largest(values.dtype) : 1;
+      enqueue_noise(context_.stream(), values, ++seed, size);
+      enqueue_noise(context_.stream(), scale, ++seed, 1 / size);
+    }
+  }
+
   std::map<int, double> entrants() {
-    for (uint32_t seed = 0; const Tensor& operand : {op_.a, op_.b, op_.bias, op_.a_scale, op_.b_scale})
-      enqueue_noise(context_.stream(), operand, ++seed);
-    const std::vector<uint32_t> expected = result_of(0);
     std::map<int, double> places;
-    for (int place = 0; place < Products::places && !expected.empty(); ++place) {
-      if (place == 0 || result_of(place) == expected) places[place] = std::numeric_limits<double>::infinity();
+    if (op_.out.size() * samples_max < outputs_to_compare) return places;
+    for (int place = 0; place < Products::places; ++place) places[place] = std::numeric_limits<double>::infinity();
+    for (uint32_t sample = 0; sample * op_.out.size() < outputs_to_compare && places.size() > 1; ++sample) {
+      draw_operands(sample << 8);
+      const std::vector<uint32_t> expected = result_of(0);
+      if (expected.empty()) return {};
+      std::erase_if(places, [&](const auto& entry) { return entry.first != 0 && result_of(entry.first) != expected; });
     }
     return places;
   }

@@ -2,10 +2,13 @@
 
 #include <cmath>
 #include <set>
+#include <utility>
 
+#include "common/activity.hpp"
 #include "proto/hardware/support.hpp"
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
+#include "tests/worker/trainer/engine/fixture/fixture.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
 #include "worker/trainer/self_test/self_test.hpp"
 
@@ -74,6 +77,9 @@ TEST_CASE_FIXTURE(UsualMachine, "the self-test finds each way in which a GPU fal
   CHECK(without_bf16.precisions == std::vector<std::string>{"fp16", "fp32"});
   CHECK(quantisation_support(without_bf16, "fp8").status == SupportLevel::fallback);
 
+  machine = {.blas = emulator::Blas::declines_fp8_with_bias};
+  CHECK(test().trials.at("fp8") == "cuBLASLt has no kernel for a product in FP8");
+
   machine = {.unsteady_products = true, .cudnn = emulator::Cudnn::zero_gradients};
   const Device shaky = test();
   CHECK(shaky.precisions == sound.precisions);
@@ -115,7 +121,7 @@ TEST_CASE_FIXTURE(UsualMachine, "products go to cuBLASLt whenever it can take th
 
 TEST_CASE_FIXTURE(UsualMachine, "attention falls back when cuDNN refuses or is wrong") {
   using enum emulator::Cudnn;
-  for (const auto cudnn : {works, refuses, zero_gradients, writes_beyond_the_end}) {
+  for (const auto cudnn : {works, refuses, zero_gradients, writes_beyond_the_end, trusts_its_workspace}) {
     CAPTURE(cudnn);
     machine.cudnn = cudnn;
     Comparison comparison;
@@ -124,6 +130,17 @@ TEST_CASE_FIXTURE(UsualMachine, "attention falls back when cuDNN refuses or is w
     counts.cudnn_calls = 0;
     comparison.check([](Bench& bench) { attend(bench, small_shape, std::vector{40, 9}); }, attention_rigour);
     CHECK((counts.cudnn_calls > 0) == (cudnn == works));
+  }
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "cuDNN is tried on a long row when the run may have one") {
+  machine.cudnn = emulator::Cudnn::wrong_on_long_rows;
+  for (const int64_t length : {100, 400}) {
+    Workload workload = small_workload();
+    workload.tokens_max = workload.row_length_max = length;
+    const auto backend = cuda_platform().open(first_gpu());
+    backend->prepare(workload);
+    CHECK(backend->attention_setback().has_value() == (length == 400));
   }
 }
 
@@ -197,14 +214,18 @@ TEST_CASE_FIXTURE(UsualMachine,
       backend->repeat(key, [&] { backend->run(Sum{memory.col_range(0, 1), false, memory.col_range(1, 1)}); });
     }
     std::array<float, 2> values{};
+    const uint64_t activity = activity_count;
     backend->download(memory, values.data());
     CHECK(values[1] == 5);
+    CHECK(std::cmp_equal(activity_count - activity, counts.graph_launches));
     CHECK(counts.graph_launches == (refuses ? 0 : 2));
   }
 }
 
 TEST_CASE_FIXTURE(UsualMachine,
                   "tuning takes the fastest algorithm that keeps the bits, and times nothing that is known") {
+  SUBCASE("when the others always differ") { machine.blas = emulator::Blas::usual; }
+  SUBCASE("when they differ on few operands") { machine.blas = emulator::Blas::rarely_differs; }
   const auto backend = cuda_platform().open(first_gpu());
   const auto matrix = [&] { return Tensor{backend->allocate(size_t{64} * 64 * 2), DType::bf16, 64, 64, 64}; };
   const Tensor out = matrix();
@@ -216,6 +237,14 @@ TEST_CASE_FIXTURE(UsualMachine,
   counts.blas_products = 0;
   CHECK(backend->tune(products, tuning) == tuning);
   CHECK(counts.blas_products == 0);
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "evaluation takes no graph") {
+  Fixture fixture("llama", {"train.steps=1", "train.micro_batch_tokens=4096", "resources.accelerator=cuda"});
+  fixture.platform = cuda_platform();
+  fixture.job.device = first_gpu();
+  REQUIRE(fixture.train().evals.size() == 2);
+  CHECK(counts.graph_launches == 0);
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "a closed back end has given all its memory back") {

@@ -35,8 +35,8 @@ void enqueue(cudaStream_t stream, const Quantize& op, float* partials);
 // The last part of that, for FP8.
 void enqueue_fp8_codes(cudaStream_t stream, const Quantize& op);
 
-// Values between -1 and 1.
-void enqueue_noise(cudaStream_t stream, const Tensor& to, uint32_t seed);
+// Values between -size and size.
+void enqueue_noise(cudaStream_t stream, const Tensor& to, uint32_t seed, float size = 1);
 inline constexpr int hash_words = 16'384;
 void enqueue_hash(cudaStream_t stream, const Tensor& values, uint32_t* hashes);
 

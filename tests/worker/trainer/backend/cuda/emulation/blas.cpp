@@ -80,7 +80,8 @@ struct Problem {
 
   bool is_offered() const {
     const bool whole_vectors = cols(0) % 16 == 0 && rows(0) % 8 == 0;
-    return !is_fp8(layouts[0].dtype) || (machine.generation >= 9 && whole_vectors);
+    const bool minds_bias = machine.blas == Blas::declines_fp8_with_bias && product.epilogue == CUBLASLT_EPILOGUE_BIAS;
+    return !is_fp8(layouts[0].dtype) || (machine.generation >= 9 && whole_vectors && !minds_bias);
   }
 
   bool transposed(size_t operand) const { return product.operations.at(operand) == CUBLAS_OP_T; }
@@ -239,7 +240,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   queue(stream,
         [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta), place = its_place] {
           spend(int64_t{10} * (algorithms - place));
-          problem.compute(place == algorithms - 1 ? scale * 1.01F : scale, a, b, keep, c, d);
+          const bool shows = machine.blas != Blas::rarely_differs || read(a, problem.layouts[0].dtype, 0) > 0.9F;
+          problem.compute(place == algorithms - 1 && shows ? scale * 1.01F : scale, a, b, keep, c, d);
         });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -53,7 +53,9 @@ class Row {
     const auto out = read_values(dtype_, memory_.out, memory_.out_offsets[index_], length_ * out_width(shape_));
     const auto d_out = read_values(dtype_, memory_.d_out, memory_.out_offsets[index_], std::ssize(out));
     std::vector<float> d_qkv(qkv_.size() + (behaviour == Cudnn::writes_beyond_the_end ? 1 : 0));
-    for (int64_t i = 0; i < length_ * shape_.heads && behaviour != Cudnn::zero_gradients; ++i) {
+    const bool gives_zeros =
+        behaviour == Cudnn::zero_gradients || (behaviour == Cudnn::wrong_on_long_rows && length_ > 256);
+    for (int64_t i = 0; i < length_ * shape_.heads && !gives_zeros; ++i) {
       const float* const d_head = &d_out[i * shape_.head_size];
       const float delta = dot(d_head, &out[i * shape_.head_size]);
       each_key(i, [&](int64_t query, int64_t key, int64_t value) {
@@ -106,10 +108,15 @@ class LoopPlan final : public CudnnPlan {
 
   void forward(const PlanOperands& operands) override {
     each_row(operands, [](const Row& row) { row.forward(); });
+    cudaMemsetAsync(operands.workspace, 0, 1, stream_);
   }
 
   void backward(const PlanOperands& operands) override {
-    each_row(operands, [behaviour = emulator::machine.cudnn](const Row& row) { row.backward(behaviour); });
+    const auto behaviour = std::make_shared<Cudnn>(emulator::machine.cudnn);
+    emulator::queue(stream_, [behaviour, mark = static_cast<const char*>(operands.workspace)] {
+      if (*behaviour == Cudnn::trusts_its_workspace && *mark != 0) *behaviour = Cudnn::zero_gradients;
+    });
+    each_row(operands, [behaviour](const Row& row) { row.backward(*behaviour); });
   }
 
  private:
