@@ -8,7 +8,8 @@ Activations::Activations(Arena& arena, Arena& scratch, const ModelConfig& config
                          const PassLimits& limits) {
   const auto buffer = [&](int64_t width) { return arena.matrix(limits.dtype, limits.tokens, width); };
   const auto attention_buffer = [&](int64_t width) {
-    return arena.matrix(limits.dtype, limits.tokens + overread_tokens, width).top(limits.tokens);
+    const int64_t beyond = limits.dtype == DType::f32 ? 0 : overread_tokens;
+    return arena.matrix(limits.dtype, limits.tokens + beyond, width).top(limits.tokens);
   };
   PerProjection<int64_t> ranks{};
   int64_t dropped_width = 0;

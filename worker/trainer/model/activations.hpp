@@ -24,8 +24,8 @@ struct PassLimits {
   bool replays = false;  // Whether the back end may replay a pass over the layers.
 };
 
-// Attention may load a whole tile beyond a pass's last token, and NaN there would survive its weight of zero. So what
-// it reads shares memory with nothing, and is followed by this many rows that stay zero.
+// In 16 bits, attention may load a whole tile beyond a pass's last token, and NaN there would survive its weight of
+// zero. So what it reads shares memory with nothing, and is followed by this many rows that stay zero.
 constexpr int64_t overread_tokens = 128;
 
 // What a layer's backward pass reads. Norm outputs, the gated product and dropout masks are cheaper to rebuild.

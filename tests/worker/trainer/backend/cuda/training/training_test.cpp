@@ -99,7 +99,7 @@ TEST_CASE("products in FP8 stay near the unquantised steps") {
 }
 
 TEST_CASE("a step that overflows in fp16 is taken again at a lower scale, which a checkpoint keeps") {
-  Fixture fixture("llama", {"train.batch_size=1", "train.steps=4", "checkpoint.every_steps=2"});
+  Fixture fixture("llama-v4", {"train.batch_size=1", "train.steps=4", "checkpoint.every_steps=2"});
   write_file_atomically(fixture / "rows.jsonl", R"({"input_ids": [5, 6, 7], "labels": [-100, -100, 7]})");
   fixture.change_base([](Fixture::BaseWeights& weights) {
     for (float& value : weights.at("model.norm.weight").values) value *= 8;
