@@ -30,7 +30,7 @@ function Costs({ title, noun, costs }: { title: string; noun: string; costs: Tra
             {costs.map(({ name, shape, calls, seconds, share, flops_per_second }) => (
               <tr key={`${name} ${shape}`}>
                 <td>
-                  {shape} <span className={shape ? "muted" : undefined}>{name}</span>
+                  {shape || name} {shape && <span className="muted">{name.replace(" product", "")}</span>}
                 </td>
                 <td>{short(calls)}</td>
                 <td>{milliseconds(seconds)}</td>
