@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "common/words.hpp"
 #include "proto/tracing/trace_reader.hpp"
@@ -97,7 +98,8 @@ class TraceSums {
       if (!key.second.empty()) cost.shape = key.second;
       if (sum.flops > 0 && sum.seconds >= measurable_seconds) cost.flops_per_second = sum.flops / sum.seconds;
     }
-    std::ranges::stable_sort(costs, std::greater(), &TraceCost::seconds);
+    std::ranges::sort(costs, {},
+                      [](const TraceCost& cost) { return std::tuple(-cost.seconds, cost.name, cost.shape); });
     costs.resize(std::min(costs.size(), count_max));
     return costs;
   }

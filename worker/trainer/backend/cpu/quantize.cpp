@@ -55,7 +55,7 @@ void dequantize(const Dequantize& op) {
   const int shift = format == DType::nf4_pair ? 1 : 0;
   parallel_rows(op.to.rows, op.to.cols, [&](int64_t row) {
     const uint8_t* const codes = op.from.codes.row<uint8_t>(row);
-    float* const to = op.to.row<float>(row);
+    auto* const to = op.to.row<float>(row);
     for (int64_t first = 0; first < op.to.cols; first += block_values) {
       const float scale = scale_at(op.from, row, first);
       const int64_t end = std::min(first + block_values, op.to.cols);
