@@ -33,6 +33,13 @@ def is_installed():
     return all(shutil.which(tool, path=path) for tool in ("sbatch", "slurmctld", "slurmd", "munged"))
 
 
+def signal_all(pids, number):
+    """One of these may end as soon as another does."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 class Cluster:
     def __init__(self):
         # munged wants every folder above its socket searchable by all, which pytest's are not.
@@ -99,8 +106,7 @@ class Cluster:
         try:
             yield
         finally:
-            for pid in filter(is_alive, trainers):
-                os.kill(pid, signal.SIGCONT)
+            signal_all(trainers, signal.SIGCONT)
 
     def occupy(self, partition="high"):
         """Takes both nodes whole, preempting what it can, until it is cancelled."""
@@ -111,8 +117,9 @@ class Cluster:
         tasks = self.processes("hone", node)
         steps = [int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1]) for pid in tasks]
         daemon = int((self.folder / f"{node}.pid").read_text())
-        for pid in (daemon, *steps, *self.processes("hone-trainer", node), *tasks):
-            os.kill(pid, signal.SIGKILL)
+        victims = (daemon, *steps, *self.processes("hone-trainer", node), *tasks)
+        signal_all(victims, signal.SIGSTOP)  # So that none lives to report another's death.
+        signal_all(victims, signal.SIGKILL)
 
     def disturb(self, how, slurm_id, log):
         """Does that to a job that is training, and returns once Slurm has room for it again."""
