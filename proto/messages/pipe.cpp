@@ -4,7 +4,7 @@ namespace hone::piped {
 
 HONE_DEFINE_JSON(LocalFile, path, name);
 HONE_DEFINE_JSON(LocalJob, spec, model_folder, model_id, model_revision, train_files, eval_files, template_file,
-                 init_adapter_folder, cache_folder, device);
+                 init_adapter_folder, cache_folder, device, expert_folders, adapters);
 HONE_DEFINE_JSON(SelfTest, device);
 HONE_DEFINE_JSON(Check, job, samples);
 HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from, rank, ranks, host);
@@ -18,7 +18,9 @@ HONE_DEFINE_JSON(Started, step, total_steps, plan, inexact_because);
 HONE_DEFINE_JSON(Stepped, metrics);
 HONE_DEFINE_JSON(Evaluated, metrics);
 HONE_DEFINE_JSON(Saved, step, folder);
-HONE_DEFINE_JSON(Finished, adapter_folder, selected_step);
+HONE_DEFINE_JSON(Finished, adapter_folder, selected_step, name);
+HONE_DEFINE_JSON(Sampled, samples);
+HONE_DEFINE_JSON(Warned, message);
 HONE_DEFINE_JSON(Traced, file);
 HONE_DEFINE_JSON(Stopped, step);
 HONE_DEFINE_JSON(Failed, failure);

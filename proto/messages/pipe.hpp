@@ -37,6 +37,9 @@ struct LocalJob {
   std::optional<std::string> init_adapter_folder;
   std::string cache_folder;  // For token files; jobs may share it.
   Device device;
+  std::vector<std::string> expert_folders;
+  // With `adapters` in the spec, each as a whole job of its own whose `name` is the adapter's. Only they have files.
+  std::vector<LocalJob> adapters;
 };
 HONE_DECLARE_JSON(LocalJob);
 
@@ -147,6 +150,20 @@ struct Evaluated {
 };
 HONE_DECLARE_JSON(Evaluated);
 
+// Sent before the first step and after the last.
+struct Sampled {
+  static constexpr std::string_view type = "sampled";
+  std::vector<GeneratedSample> samples;
+};
+HONE_DECLARE_JSON(Sampled);
+
+// Something that the job's owner should see, though the job goes on.
+struct Warned {
+  static constexpr std::string_view type = "warned";
+  std::string message;
+};
+HONE_DECLARE_JSON(Warned);
+
 // A complete checkpoint (see manifest.hpp), sent after every metric of its step. The folder now belongs to the sink.
 struct Saved {
   static constexpr std::string_view type = "checkpoint";
@@ -155,12 +172,14 @@ struct Saved {
 };
 HONE_DECLARE_JSON(Saved);
 
-// The result: a flat folder that PEFT loads, which now belongs to the sink. A checkpoint of the last step precedes it,
+// The result: a folder, which now belongs to the sink. A checkpoint of the last step precedes it,
 // and resuming from that one gives the result again with no further step.
 struct Finished {
   static constexpr std::string_view type = "finished";
   std::string adapter_folder;
   int64_t selected_step = 0;
+  // What the folder is called in the output: adapter; model, for transformers; or adapters, with a folder for each.
+  std::string name = "adapter";
 };
 HONE_DECLARE_JSON(Finished);
 
@@ -185,6 +204,6 @@ struct Failed {
 HONE_DECLARE_JSON(Failed);
 
 using Up = std::variant<Probed, Checked, Beat, Planned, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped,
-                        Failed, Notice, Traced>;
+                        Failed, Notice, Traced, Sampled, Warned>;
 
 }  // namespace hone::piped

@@ -3,6 +3,7 @@
 // What a run produces. These pass unchanged from the trainer to the API and the output folder.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,14 +25,30 @@ struct StepMetrics {
   uint64_t memory_bytes = 0;
   // The arithmetic that training a frozen base needs, as a share of the devices' peak; empty if that is not known.
   std::optional<double> mfu;
+  std::optional<std::string> adapter;  // Its name, in a job with `adapters`.
 };
 HONE_DECLARE_JSON(StepMetrics);
 
 struct EvalMetrics {
   int64_t step = 0;  // The steps done before it: 0 at the start.
   double eval_loss = 0;
+  std::optional<std::string> adapter;
+  // The task's: accuracy, f1 and matthews_correlation; reward_accuracy and reward_margin; rouge1, rouge2, rougeL,
+  // bleu4.
+  std::map<std::string, double> scores;
 };
 HONE_DECLARE_JSON(EvalMetrics);
+
+// What the model answered to one row's prompt.
+struct GeneratedSample {
+  int64_t step = 0;  // The steps done before it.
+  std::optional<std::string> adapter;
+  int64_t row = 0;  // Its place among the job's samples.
+  std::string prompt;
+  std::string reference;  // The row's own answer.
+  std::string output;
+};
+HONE_DECLARE_JSON(GeneratedSample);
 
 std::optional<double> eval_loss_at(std::span<const EvalMetrics> evaluations, int64_t step);
 
@@ -62,8 +79,18 @@ struct Sample {
   // The row in pieces that are alternately unsupervised and supervised, starting with an unsupervised one, which may
   // be empty. There are none for rows given as tokens.
   std::vector<std::string> pieces;
+  std::optional<std::string> label;  // A classified row's.
 };
 HONE_DECLARE_JSON(Sample);
+
+// One of a job's `adapters`, as preflight found it.
+struct AdapterReport {
+  std::string name;
+  DataCounts train;
+  int64_t trainable_parameters = 0;
+  int64_t total_steps = 0;
+};
+HONE_DECLARE_JSON(AdapterReport);
 
 // The report of `hone check` and of a dry run. In JSON the fields of `train` stand at the top level.
 struct Preflight {
@@ -87,6 +114,8 @@ struct Preflight {
   std::vector<Support> support;         // Of the features that the job uses.
   std::vector<std::string> warnings;
   std::vector<Sample> samples;
+  std::vector<std::string> classes;
+  std::vector<AdapterReport> adapters;  // With these, the counts above are their sums, and the steps are the most.
 };
 HONE_DECLARE_JSON(Preflight);
 

@@ -92,7 +92,36 @@ Json checked_value(const Key& key, const Json* given, Problems& problems) {
   return key.default_value();
 }
 
+void find_adapter_conflicts(const JobSpec& spec, Problems& problems) {
+  const AdapterSpec& adapter = spec.adapter;
+  const auto refuse = [&](bool wrong, const char* key, const char* message) {
+    if (wrong) problems.push_back({key, message});
+  };
+  const bool full = adapter.type == "full";
+  const bool xlora = adapter.type == "xlora";
+  refuse(xlora && adapter.experts.empty(), "adapter.experts",
+         "is missing; xlora needs the folders of its LoRA experts");
+  refuse(!xlora && !adapter.experts.empty(), "adapter.experts", "belongs to X-LoRA; set adapter.type to xlora");
+  refuse(xlora && spec.task == "classification", "adapter.type",
+         "xlora is for language models; use lora, dora or full");
+  refuse(xlora && spec.xlora.top_k > std::ssize(adapter.experts), "xlora.top_k",
+         "is more than there are experts; lower it");
+  refuse((full || xlora) && !adapter.modules_to_save.empty(), "adapter.modules_to_save",
+         "is for lora and dora; leave it out");
+  refuse(full && adapter.init_from, "adapter.init_from",
+         "full training has no adapter; give the first weights as model");
+  refuse(full && spec.quantize != "none", "quantize",
+         "holds frozen weights, and full training has none; use none, or lora");
+  refuse(!full && spec.weights == "random", "weights", "random weights must all be trained; set adapter.type to full");
+  refuse(spec.task == "dpo" && (full || !adapter.modules_to_save.empty()), "task",
+         "dpo takes the frozen base as its reference; use lora, dora or xlora, with no modules_to_save");
+  refuse(spec.task != "classification" && !spec.data.classes.empty(), "data.classes", "needs task: classification");
+  refuse(spec.task == "classification" && spec.generation.samples + spec.generation.scored_rows > 0, "generation",
+         "a classifier writes no text; leave this section out");
+}
+
 void find_conflicts(const JobSpec& spec, Problems& problems) {
+  find_adapter_conflicts(spec, problems);
   if (!spec.data.eval.empty() && spec.data.eval_fraction > 0) {
     problems.push_back({"data.eval_fraction", "conflicts with data.eval; give one of them"});
   }
@@ -137,12 +166,18 @@ struct SectionReader {
 
 JobSpec typed_spec(const Json& document) {
   JobSpec spec{.document = document};
-  HONE_SPEC_SECTION(spec, document, name, tags, model, precision, quantize, seed, trace)
+  HONE_SPEC_SECTION(spec, document, name, tags, model, config_overrides, weights, task, precision, quantize, seed,
+                    trace)
   HONE_SPEC_SECTION(spec.data, document["data"], train, eval, eval_fraction, columns, chat_template, template_args,
-                    prompt_template, train_on, max_length, overlong, shuffle)
-  HONE_SPEC_SECTION(spec.adapter, document["adapter"], rank, alpha, dropout, targets, init_from)
+                    prompt_template, train_on, max_length, overlong, shuffle, classes)
+  HONE_SPEC_SECTION(spec.adapter, document["adapter"], type, rank, alpha, dropout, targets, init_from, rslora, lr_ratio,
+                    modules_to_save, experts)
+  HONE_SPEC_SECTION(spec.xlora, document["xlora"], depth, size, dropout, layerwise, softmax, temperature, top_k,
+                    top_k_softmax, scaling_pass_value, global_scale)
+  HONE_SPEC_SECTION(spec.dpo, document["dpo"], beta, loss, label_smoothing)
+  HONE_SPEC_SECTION(spec.generation, document["generation"], samples, scored_rows, max_new_tokens)
   HONE_SPEC_SECTION(spec.train, document["train"], epochs, steps, batch_size, micro_batch_tokens, recompute,
-                    learning_rate, schedule, warmup_ratio, warmup_steps, min_lr_ratio, betas, weight_decay,
+                    learning_rate, schedule, warmup_ratio, warmup_steps, min_lr_ratio, betas, epsilon, weight_decay,
                     max_grad_norm, eval_every_steps)
   HONE_SPEC_SECTION(spec.checkpoint, document["checkpoint"], every_seconds, every_steps, keep, select)
   HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, min_devices, sharding, priority, slurm)

@@ -26,14 +26,45 @@ struct DataSpec {
   int64_t max_length = 0;
   std::string overlong;  // cut, drop or error.
   bool shuffle = true;
+  std::vector<std::string> classes;
 };
 
 struct AdapterSpec {
+  std::string type;  // lora, dora, xlora or full.
   int64_t rank = 0;
   double alpha = 0;
   double dropout = 0;
   std::vector<std::string> targets;  // Empty means all-linear.
   std::optional<std::string> init_from;
+  bool rslora = false;
+  double lr_ratio = 1;
+  std::vector<std::string> modules_to_save;
+  std::vector<std::string> experts;
+};
+
+struct XLoraSpec {
+  int64_t depth = 0;
+  int64_t size = 0;
+  double dropout = 0;
+  bool layerwise = false;
+  bool softmax = true;
+  double temperature = 0;
+  std::optional<int64_t> top_k;
+  bool top_k_softmax = false;
+  double scaling_pass_value = 0;
+  double global_scale = 0;
+};
+
+struct DpoSpec {
+  double beta = 0;
+  std::string loss;  // sigmoid or ipo.
+  double label_smoothing = 0;
+};
+
+struct GenerationSpec {
+  int64_t samples = 0;
+  int64_t scored_rows = 0;
+  int64_t max_new_tokens = 0;
 };
 
 struct TrainSpec {
@@ -48,6 +79,7 @@ struct TrainSpec {
   std::optional<int64_t> warmup_steps;
   double min_lr_ratio = 0;
   std::array<double, 2> betas{};
+  double epsilon = 0;
   double weight_decay = 0;
   double max_grad_norm = 0;
   std::optional<int64_t> eval_every_steps;
@@ -78,13 +110,19 @@ struct JobSpec {
   std::optional<std::string> name;
   std::vector<std::string> tags;
   std::string model;
+  Json config_overrides = Json::object();
+  std::string weights;    // pretrained or random.
+  std::string task;       // sft, classification or dpo.
   std::string precision;  // auto, fp32, bf16 or fp16.
   std::string quantize;   // none, int8, nf4 or fp8.
   int64_t seed = 0;
   std::optional<std::string> trace;  // See traced_steps.
   DataSpec data;
   AdapterSpec adapter;
+  XLoraSpec xlora;
+  DpoSpec dpo;
   TrainSpec train;
+  GenerationSpec generation;
   CheckpointSpec checkpoint;
   ResourcesSpec resources;
   RecoverySpec recovery;

@@ -77,8 +77,9 @@ struct Scatter {
 struct Norm {
   bool centered = false;  // LayerNorm subtracts the mean; RMSNorm does not.
   float epsilon = 0;
-  Tensor weight;  // [1, W] f32
-  Tensor bias;    // [1, W] f32, optional
+  Tensor weight;            // [1, W] f32
+  Tensor bias;              // [1, W] f32, optional
+  float weight_offset = 0;  // Added to each weight.
 };
 
 struct NormForward {
@@ -100,18 +101,21 @@ struct NormBackward {
 struct Rotary {
   Tensor x;  // [N, a multiple of head_size]
   int64_t head_size = 0;
-  Tensor positions;      // [1, N] i32
-  Tensor angles;         // [positions, R] f32: R/2 cosines, then R/2 sines
-  bool inverse = false;  // Turns back, which is the backward pass.
+  Tensor positions;          // [1, N] i32
+  Tensor angles;             // [positions, R] f32: R/2 cosines, then R/2 sines
+  bool inverse = false;      // Turns back, which is the backward pass.
+  bool interleaved = false;  // Element 2i pairs with 2i + 1 instead.
 };
 
-// Causal attention within each packed row. H query heads share KV key and value heads, in groups of neighbours.
+// Attention within each packed row. H query heads share KV key and value heads, in groups of neighbours.
 struct AttentionShape {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;  // D
   int64_t window = 0;     // A token sees itself and window - 1 before it; 0 means all before it.
   float scale = 0;
+  bool bidirectional = false;  // A token sees its whole row; there is no window then.
+  float alibi_max = 0;  // Above 0, ALiBi with this maximum: each head takes slope x distance from its scaled scores.
 };
 
 constexpr int64_t out_width(const AttentionShape& shape) { return shape.heads * shape.head_size; }
@@ -134,7 +138,17 @@ struct AttentionBackward {
   Tensor d_qkv;              // As qkv; overwritten.
 };
 
-enum class ActivationKind { silu, gelu_tanh, gelu_erf, relu };
+// For generation: each token attends to the cache's rows from its `starts` on, up to and including start + position.
+struct CachedAttention {
+  AttentionShape shape;
+  Tensor queries;    // [N, H D]
+  Tensor cache;      // [any, 2 KV D]: keys, then values
+  Tensor starts;     // [1, N] i32
+  Tensor positions;  // [1, N] i32
+  Tensor out;        // [N, H D]
+};
+
+enum class ActivationKind { silu, gelu_tanh, gelu_erf, relu, tanh };
 
 // y = f(x); or, when x is twice as wide as y, y = f(left half of x) * (right half of x).
 struct ActivationForward {
@@ -193,6 +207,69 @@ struct AdamW {
   float correction1 = 0;  // 1 - beta1^t
   float correction2 = 0;  // 1 - beta2^t
   float unscale = 1;      // The gradients, and so their norm, are multiplied by this first.
+};
+
+// out[n, c] = alpha * x[n, c] * row_factors[n] * column_factors[c] / column_divisors[c] + bias[c] + addend[n, c]
+struct Scale {
+  Tensor x;  // [N, C]
+  float alpha = 1;
+  Tensor row_factors;      // [N, 1] f32. This and the next four are optional.
+  Tensor column_factors;   // [1, C] f32
+  Tensor column_divisors;  // [1, C] f32
+  Tensor bias;             // [1, C]
+  Tensor addend;           // [N, C]
+  Tensor out;              // May be x or the addend.
+};
+
+// out[c % W] += the sum over rows of x[n, c] * y[n, c], over divisors[c % W]
+struct ColumnSums {
+  Tensor x;         // [N, a multiple of W]
+  Tensor y;         // As x; optional
+  Tensor divisors;  // [1, W] f32, optional
+  Tensor out;       // [1, W] f32
+};
+
+// out[n] += alpha * the sum over columns of x[n, c] * y[n, c]. With y empty, out[n] = the length of x's row instead.
+struct RowSums {
+  Tensor x;  // [N, C]
+  Tensor y;
+  float alpha = 1;
+  Tensor out;  // [N, 1] f32
+};
+
+// table[indices[i]] += alpha * rows[i]; indices may repeat.
+struct ScatterAdd {
+  Tensor rows;     // [M, C]
+  Tensor indices;  // [1, M] i32
+  float alpha = 1;
+  Tensor table;  // [any, C] f32
+};
+
+// Holds x within +-limit. The backward pass gives a gradient, which is zeroed wherever x stands at the limit.
+struct Clamp {
+  Tensor x;
+  float limit = 0;
+  Tensor gradient;  // As x; optional
+};
+
+inline constexpr int64_t experts_max = 64;
+
+// X-LoRA's weights from its classifier's outputs, for each run of `experts` columns on its own: a softmax of
+// logits / temperature, or the logits; then zero for all but the top k; then a softmax over those that are not zero.
+struct GateForward {
+  Tensor logits;  // [N, a multiple of experts]
+  int64_t experts = 0;
+  bool softmax = true;
+  float temperature = 1;
+  int64_t top_k = 0;  // 0 keeps all.
+  bool top_k_softmax = false;
+  Tensor gates;  // As logits, f32
+};
+
+struct GateBackward {
+  GateForward forward;  // All read only.
+  Tensor d_gates;       // As gates.
+  Tensor d_logits;      // As logits; overwritten. May be logits.
 };
 
 using Operation = std::variant<Copy, Matmul, Quantize, Dequantize, Transpose, Gather, Scatter, NormForward,

@@ -15,6 +15,10 @@ struct Row {
   std::span<const int32_t> ids;
   // For each token, 1 if the model learns to predict it. A row's first token has nothing before it and never counts.
   std::span<const uint8_t> supervised;
+  int32_t label = -1;  // The class of a row that is classified; none of its tokens is supervised.
+  // Where the second of two parts starts, or 0. For classification it is a pair's second text, whose token type is 1.
+  // For DPO the first part is the prompt with the chosen answer, and the second the prompt with the rejected one.
+  int32_t second = 0;
 };
 
 // Tokenized rows in file order. Rows with nothing to learn keep their place.

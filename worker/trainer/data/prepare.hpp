@@ -14,6 +14,7 @@ namespace hone::trainer {
 struct ModelLimits {
   int64_t vocabulary = 0;  // Rows of the embedding table.
   int64_t context = 0;
+  std::vector<std::string> classes;  // As the model's config names them, if it does.
 };
 
 struct PreparedData {
@@ -22,6 +23,7 @@ struct PreparedData {
   std::optional<std::string> chat_template;  // The source of the template used, if any was.
   std::vector<Sample> samples;               // The first training rows.
   std::vector<std::string> warnings;         // Rows cut, dropped or left with nothing to learn.
+  std::vector<std::string> classes;          // For classification, at least two.
 };
 
 // Reads, renders and tokenizes a job's files, or maps the cached result. Throws Error naming the file and line.
