@@ -9,6 +9,11 @@
 #include "common/words.hpp"
 
 namespace hone {
+namespace {
+
+constexpr int folder_depth_max = 8;
+
+}  // namespace
 
 HONE_DEFINE_JSON(FileDigest, name, bytes, sha256);
 
@@ -17,10 +22,22 @@ bool is_plain_file_name(std::string_view name) {
   return !name.empty() && name.size() <= 200 && name != "." && name != ".." && !has_odd_byte;
 }
 
+bool is_inner_path(std::string_view path) {
+  for (int depth = 0; depth < folder_depth_max; ++depth) {
+    const size_t slash = path.find('/');
+    if (!is_plain_file_name(path.substr(0, slash))) return false;
+    if (slash == std::string_view::npos) return true;
+    path.remove_prefix(slash + 1);
+  }
+  return false;
+}
+
 std::vector<FileDigest> digest_folder(const fs::path& folder) {
   std::vector<FileDigest> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    files.push_back({entry.path().filename().string(), entry.file_size(), sha256_of_file(entry.path())});
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_directory()) continue;
+    files.push_back(
+        {entry.path().lexically_relative(folder).string(), entry.file_size(), sha256_of_file(entry.path())});
   }
   std::ranges::sort(files, {}, &FileDigest::name);
   return files;
@@ -32,7 +49,7 @@ void verify_folder(const fs::path& folder, std::span<const FileDigest> files) {
       return Error(FailureClass::checkpoint, fmt::format("{} in {} {}", excerpt(file.name), folder.string(), how),
                    "use an earlier checkpoint");
     };
-    if (!is_plain_file_name(file.name)) throw damaged("is not a plain file name");
+    if (!is_inner_path(file.name)) throw damaged("is not a path within the folder");
     std::error_code error;
     const uint64_t bytes = fs::file_size(folder / file.name, error);
     if (error) throw damaged("is missing");

@@ -22,7 +22,10 @@ HONE_DECLARE_JSON(FileDigest);
 // Whether `name` is one component of a path, which cannot lead out of a folder.
 bool is_plain_file_name(std::string_view name);
 
-// The files of a flat folder, sorted by name.
+// Whether `path` is a few such names with slashes between them.
+bool is_inner_path(std::string_view path);
+
+// The files in a folder and below it, each named by its path from there, sorted.
 std::vector<FileDigest> digest_folder(const std::filesystem::path& folder);
 
 // Throws Error(checkpoint), naming the first file that is missing or differs.

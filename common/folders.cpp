@@ -29,7 +29,8 @@ void remove_by_way_of(const fs::path& folder, const fs::path& trash) {
 }
 
 void sync_folder(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) File::open(entry.path()).sync();
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
+    entry.is_directory() && !entry.is_symlink() ? sync_folder(entry.path()) : File::open(entry.path()).sync();
   sync_names(folder);
 }
 

@@ -12,7 +12,7 @@ void discard(const std::filesystem::path& path);
 // Takes a folder's name away in one step by renaming it to `trash`, and discards that. A missing folder is no error.
 void remove_by_way_of(const std::filesystem::path& folder, const std::filesystem::path& trash);
 
-// Waits until the files of a flat folder are on disk.
+// Waits until the files in a folder and below it are on disk.
 void sync_folder(const std::filesystem::path& folder);
 
 // Renames `made` to `target`, in place of any folder there: in one step where the file system can.

@@ -12,7 +12,7 @@ namespace hone {
 inline constexpr const char* manifest_name = "manifest.json";
 inline constexpr int checkpoint_format = 1;
 
-// Describes a checkpoint, which is a flat folder of this file and the ones that it lists.
+// Describes a checkpoint, which is a folder of this file and the ones that it lists.
 struct Manifest {
   int format = checkpoint_format;
   int64_t step = 0;

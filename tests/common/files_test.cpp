@@ -53,5 +53,23 @@ TEST_CASE("a folder's digest notices a changed, shortened or missing file, and a
   for (const char* name : {"", "..", "../a", "a/b", "a\n"}) CHECK(!is_plain_file_name(name));
 }
 
+TEST_CASE("a digest covers nested folders, and no path in it leads outside") {
+  const testing::TempFolder folder;
+  folder.write("secret", "one");
+  for (const char* name : {"in/top", "in/adapters/b/weights", "in/adapters/a/weights"}) folder.write(name, "one");
+  std::vector<FileDigest> files = digest_folder(folder / "in");
+  REQUIRE(files.size() == 3);
+  CHECK(files.front().name == "adapters/a/weights");
+  const auto verify = [&] { verify_folder(folder / "in", files); };
+  CHECK_NOTHROW(verify());
+  folder.write("in/adapters/b/weights", "two");
+  check_error(verify, FailureClass::checkpoint, {"adapters/b/weights", "does not match its hash"});
+  for (const std::string& name : {std::string("../secret"), std::string("adapters/../../secret"),
+                                  (folder / "secret").string(), std::string("./top"), std::string("adapters//a")}) {
+    files.front().name = name;
+    check_error(verify, FailureClass::checkpoint, {"is not a path within the folder"});
+  }
+}
+
 }  // namespace
 }  // namespace hone
