@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "proto/spec/keys.hpp"
+#include "proto/spec/adapters.hpp"
 
 namespace hone {
 namespace {
@@ -54,6 +54,24 @@ Json key_schema(const Key& key) {
 
 Json empty_mapping_schema() { return {{"type", "object"}, {"additionalProperties", false}}; }
 
+Json adapters_schema() {
+  Json entry = empty_mapping_schema();
+  entry["required"] = Json::array({"name"});
+  for (const Key& key : spec_keys()) {
+    if (!is_entry_key(key)) continue;
+    // What a section's keys take is said once, for the job.
+    entry["properties"][std::string(key.section().empty() ? key.name() : key.section())] =
+        key.section().empty() ? type_schema(key) : Json{{"type", "object"}};
+  }
+  entry["properties"]["name"]["pattern"] = adapter_name_pattern;
+  return {{"type", "array"},
+          {"items", entry},
+          {"maxItems", adapters_max},
+          {"description",
+           "Adapters to train at once over one base. Each overrides the job's sections key by key, and with them the "
+           "job needs no `data.train` of its own."}};
+}
+
 std::string_view resume_cell(OnResume on_resume) {
   return on_resume == OnResume::refused ? "refused" : on_resume == OnResume::inexact ? "inexact" : "";
 }
@@ -64,12 +82,12 @@ Json spec_schema() {
   Json root = empty_mapping_schema();
   for (const Key& key : spec_keys()) {
     const std::string section(key.section());
-    if (key.required() && !section.empty()) root["required"].push_back(section);
     Json& parent = section.empty() ? root : root["properties"][section];
     if (parent.is_null()) parent = empty_mapping_schema();
-    if (key.required()) parent["required"].push_back(key.name());
+    if (key.required() && !is_entry_key(key)) parent["required"].push_back(key.name());
     parent["properties"][std::string(key.name())] = key_schema(key);
   }
+  root["properties"][adapters_key] = adapters_schema();
   return root;
 }
 

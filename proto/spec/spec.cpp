@@ -5,16 +5,15 @@
 #include <algorithm>
 
 #include "common/words.hpp"
-#include "proto/spec/keys.hpp"
+#include "proto/spec/adapters.hpp"
+#include "proto/spec/checks.hpp"
 #include "proto/spec/traced_steps.hpp"
 #include "proto/spec/values.hpp"
 
 namespace hone {
 namespace {
 
-using Problems = std::vector<SpecProblem>;
-
-std::string list_problems(const Problems& problems) {
+std::string list_problems(const SpecProblems& problems) {
   std::vector<std::string> lines;
   for (const SpecProblem& problem : problems) {
     lines.push_back(problem.key.empty() ? problem.message : fmt::format("{}: {}", problem.key, problem.message));
@@ -35,6 +34,7 @@ std::optional<std::string> nearest_key(std::string_view section, std::string_vie
     if (key.section() == section) neighbours.emplace_back(key.name());
     if (section.empty() && !key.section().empty()) neighbours.emplace_back(key.section());
   }
+  if (section.empty()) neighbours.emplace_back(adapters_key);
   // Other tools' names often hold ours: num_epochs, lora_alpha, max_steps.
   const auto within = std::ranges::find_if(neighbours, [&](const std::string& known) { return name.ends_with(known); });
   auto found = within != neighbours.end() ? *within : nearest(name, neighbours);
@@ -54,45 +54,11 @@ std::string advise_on_unknown(std::string_view section, std::string_view name) {
       names.push_back(known);
     }
   }
+  if (section.empty()) names.emplace_back(adapters_key);
   return fmt::format("the keys here are {}", fmt::join(names, ", "));
 }
 
-void find_unknown_keys(const Json& mapping, std::string_view section, Problems& problems) {
-  for (const auto& [name, value] : mapping.items()) {
-    const std::string path = section.empty() ? name : fmt::format("{}.{}", section, name);
-    const auto is_this = [&, &known = name](const Key& key) { return key.section() == section && key.name() == known; };
-    if (section.empty() && is_section(name)) {
-      if (value.is_object()) find_unknown_keys(value, name, problems);
-      if (!value.is_object() && !value.is_null()) {
-        problems.push_back({path, fmt::format("is a section, not a value; {}", advise_on_unknown(name, ""))});
-      }
-    } else if (std::ranges::none_of(spec_keys(), is_this)) {
-      problems.push_back({path.substr(0, 200), fmt::format("unknown key; {}", advise_on_unknown(section, name))});
-    }
-  }
-}
-
-Json checked_value(const Key& key, const Json* given, Problems& problems) {
-  const std::string path(key.path);
-  if (given == nullptr) {
-    if (key.required()) problems.push_back({path, fmt::format("is missing; give {}", describe_values(key))});
-    return key.default_value();
-  }
-  if (path == "trace") {
-    if (const auto on = normalise_value({.type = KeyType::boolean, .fallback = "null"}, *given))
-      return on->get<bool>() ? Json("auto") : Json();
-  }
-  const std::optional<Json> value = normalise_value(key, *given);
-  if (value && (!key.default_only || *value == key.default_value())) return *value;
-
-  const std::string shown = given->is_string()       ? excerpt(given->get<std::string>())
-                            : given->is_structured() ? fmt::format("this {}", given->is_array() ? "list" : "mapping")
-                                                     : dump_json(*given);
-  problems.push_back({path, fmt::format("{} is not accepted; it takes {}", shown, describe_values(key))});
-  return key.default_value();
-}
-
-void find_adapter_conflicts(const JobSpec& spec, Problems& problems) {
+void find_adapter_conflicts(const JobSpec& spec, SpecProblems& problems) {
   const AdapterSpec& adapter = spec.adapter;
   const auto refuse = [&](bool wrong, const char* key, const char* message) {
     if (wrong) problems.push_back({key, message});
@@ -120,7 +86,87 @@ void find_adapter_conflicts(const JobSpec& spec, Problems& problems) {
          "a classifier writes no text; leave this section out");
 }
 
-void find_conflicts(const JobSpec& spec, Problems& problems) {
+// Reads a checked section. Null and a key's word leave an optional or a list empty.
+struct SectionReader {
+  const Json& section;
+
+  template <class T>
+  void operator()(const char* name, T& field) const {
+    const Json& value = section.at(name);
+    constexpr bool holds_text = std::is_convertible_v<std::string, T> && !std::is_same_v<T, Json>;
+    if (!value.is_null() && (holds_text || !value.is_string())) value.get_to(field);
+  }
+};
+
+#define HONE_SPEC_FIELD(field) read(#field, part.field);
+#define HONE_SPEC_SECTION(target, source, ...)                              \
+  {                                                                         \
+    auto& part = target;                                                    \
+    const SectionReader read{source};                                       \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_SPEC_FIELD, __VA_ARGS__)) \
+  }
+
+void check_slurm(Json& resources, SpecProblems& problems) {
+  if (resources["slurm"].is_null()) return;
+  const SlurmSpec slurm = read_slurm_spec(resources["slurm"], problems);
+  resources["slurm"] = slurm;
+  if (resources["devices"] == 1) resources["devices"] = slurm.nodes;  // As with srun's tasks: one each.
+}
+
+using ReferenceVisitor = std::function<void(std::string_view key, Reference, std::string&)>;
+
+void visit_keys(Json& mapping, const std::string& prefix, const ReferenceVisitor& visit) {
+  for (const Key& key : spec_keys()) {
+    if (!key.reference || find_value(mapping, key) == nullptr) continue;
+    // Iterating over a string gives the string itself, so one file and a list of them are alike.
+    for (Json& value : value_slot(mapping, key)) {
+      const bool built_in =
+          key.path == "data.chat_template" && (value == "auto" || value == "none" || value == "chatml");
+      if (value.is_string() && !built_in)
+        visit(prefix + std::string(key.path), *key.reference, value.get_ref<std::string&>());
+    }
+  }
+}
+
+}  // namespace
+
+void find_unknown_keys(const Json& mapping, std::string_view section, SpecProblems& problems) {
+  for (const auto& [name, value] : mapping.items()) {
+    const std::string path = section.empty() ? name : fmt::format("{}.{}", section, name);
+    const auto is_this = [&, &known = name](const Key& key) { return key.section() == section && key.name() == known; };
+    if (section.empty() && name == adapters_key) continue;
+    if (section.empty() && is_section(name)) {
+      if (value.is_object()) find_unknown_keys(value, name, problems);
+      if (!value.is_object() && !value.is_null()) {
+        problems.push_back({path, fmt::format("is a section, not a value; {}", advise_on_unknown(name, ""))});
+      }
+    } else if (std::ranges::none_of(spec_keys(), is_this)) {
+      problems.push_back({path.substr(0, 200), fmt::format("unknown key; {}", advise_on_unknown(section, name))});
+    }
+  }
+}
+
+Json checked_value(const Key& key, const Json* given, SpecProblems& problems) {
+  const std::string path(key.path);
+  if (given == nullptr) {
+    if (key.required()) problems.push_back({path, fmt::format("is missing; give {}", describe_values(key))});
+    return key.default_value();
+  }
+  if (path == "trace") {
+    if (const auto on = normalise_value({.type = KeyType::boolean, .fallback = "null"}, *given))
+      return on->get<bool>() ? Json("auto") : Json();
+  }
+  const std::optional<Json> value = normalise_value(key, *given);
+  if (value && (!key.default_only || *value == key.default_value())) return *value;
+
+  const std::string shown = given->is_string()       ? excerpt(given->get<std::string>())
+                            : given->is_structured() ? fmt::format("this {}", given->is_array() ? "list" : "mapping")
+                                                     : dump_json(*given);
+  problems.push_back({path, fmt::format("{} is not accepted; it takes {}", shown, describe_values(key))});
+  return key.default_value();
+}
+
+void find_conflicts(const JobSpec& spec, SpecProblems& problems) {
   find_adapter_conflicts(spec, problems);
   if (!spec.data.eval.empty() && spec.data.eval_fraction > 0) {
     problems.push_back({"data.eval_fraction", "conflicts with data.eval; give one of them"});
@@ -143,26 +189,6 @@ void find_conflicts(const JobSpec& spec, Problems& problems) {
                                              excerpt(*spec.trace), traced_steps_max)});
   }
 }
-
-// Reads a checked section. Null and a key's word leave an optional or a list empty.
-struct SectionReader {
-  const Json& section;
-
-  template <class T>
-  void operator()(const char* name, T& field) const {
-    const Json& value = section.at(name);
-    constexpr bool holds_text = std::is_convertible_v<std::string, T> && !std::is_same_v<T, Json>;
-    if (!value.is_null() && (holds_text || !value.is_string())) value.get_to(field);
-  }
-};
-
-#define HONE_SPEC_FIELD(field) read(#field, part.field);
-#define HONE_SPEC_SECTION(target, source, ...)                              \
-  {                                                                         \
-    auto& part = target;                                                    \
-    const SectionReader read{source};                                       \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_SPEC_FIELD, __VA_ARGS__)) \
-  }
 
 JobSpec typed_spec(const Json& document) {
   JobSpec spec{.document = document};
@@ -189,42 +215,41 @@ Json& value_slot(Json& document, const Key& key) {
   return (key.section().empty() ? document : document[std::string(key.section())])[std::string(key.name())];
 }
 
-void check_slurm(Json& resources, Problems& problems) {
-  if (resources["slurm"].is_null()) return;
-  const SlurmSpec slurm = read_slurm_spec(resources["slurm"], problems);
-  resources["slurm"] = slurm;
-  if (resources["devices"] == 1) resources["devices"] = slurm.nodes;  // As with srun's tasks: one each.
-}
-
-}  // namespace
-
 SpecError::SpecError(std::vector<SpecProblem> problems)
     : Error(FailureClass::bad_config, list_problems(problems)), problems_(std::move(problems)) {}
 
 JobSpec parse_spec(const Json& document) {
-  if (!document.is_object()) throw SpecError(Problems{{"", "a spec is a mapping; give at least model and data.train"}});
-  Problems problems;
+  if (!document.is_object())
+    throw SpecError(SpecProblems{{"", "a spec is a mapping; give at least model and data.train"}});
+  SpecProblems problems;
   find_unknown_keys(document, "", problems);
+  const Json entries = document.value(adapters_key, Json());
+  const bool has_entries = !entries.is_null() && entries != Json::array();
   Json checked = Json::object();
-  for (const Key& key : spec_keys()) value_slot(checked, key) = checked_value(key, find_value(document, key), problems);
+  for (const Key& key : spec_keys()) {
+    const Json* given = find_value(document, key);
+    const bool left_to_entries = has_entries && given == nullptr && key.required() && is_entry_key(key);
+    value_slot(checked, key) = left_to_entries ? Json() : checked_value(key, given, problems);
+  }
   check_slurm(checked["resources"], problems);
 
   JobSpec spec = typed_spec(checked);
-  find_conflicts(spec, problems);
+  if (has_entries) {
+    Json adapters = checked_adapters(entries, spec, problems);
+    spec.document[adapters_key] = std::move(adapters);
+  } else {
+    find_conflicts(spec, problems);
+  }
   if (!problems.empty()) throw SpecError(std::move(problems));
   return spec;
 }
 
 void visit_references(Json& document, const std::function<void(std::string_view key, Reference, std::string&)>& visit) {
-  for (const Key& key : spec_keys()) {
-    if (!key.reference || find_value(document, key) == nullptr) continue;
-    // Iterating over a string gives the string itself, so one file and a list of them are alike.
-    for (Json& value : value_slot(document, key)) {
-      const bool built_in =
-          key.path == "data.chat_template" && (value == "auto" || value == "none" || value == "chatml");
-      if (value.is_string() && !built_in) visit(key.path, *key.reference, value.get_ref<std::string&>());
-    }
-  }
+  visit_keys(document, "", visit);
+  if (!document.contains(adapters_key) || !document[adapters_key].is_structured()) return;
+  // A resume's settings hold the entries that they change in a mapping, by position.
+  for (const auto& entry : document[adapters_key].items())
+    visit_keys(entry.value(), fmt::format("{}[{}].", adapters_key, entry.key()), visit);
 }
 
 }  // namespace hone

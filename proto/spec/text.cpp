@@ -4,9 +4,10 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "common/words.hpp"
-#include "proto/spec/keys.hpp"
+#include "proto/spec/adapters.hpp"
 #include "proto/spec/spec.hpp"
 
 namespace hone {
@@ -98,9 +99,25 @@ std::optional<Json> read_if_json(std::string_view text) {
   }
 }
 
+// "train.steps" for "adapters.1.train.steps".
+std::string_view path_within_entry(std::string_view path) {
+  const size_t second_dot = path.find('.', path.find('.') + 1);
+  return path.starts_with("adapters.") && second_dot != std::string_view::npos ? path.substr(second_dot + 1) : path;
+}
+
+// The position after the last adds an entry.
+Json& entry_slot(Json& entries, std::string_view position, std::string_view path) {
+  size_t at = 0;
+  const auto [end, error] = std::from_chars(position.data(), position.data() + position.size(), at);
+  if (error == std::errc() && end == position.data() + position.size() && at <= entries.size()) return entries[at];
+  throw SpecError(std::vector<SpecProblem>{
+      {std::string(path), fmt::format("the spec lists {}; give a position in that list, counting from 0",
+                                      counted(std::ssize(entries), "adapter"))}});
+}
+
 // Text keys take what was typed, which need not be valid YAML: a template starts with a brace.
 Json override_value(std::string_view path, std::string_view text) {
-  const auto key = std::ranges::find(spec_keys(), path, &Key::path);
+  const auto key = std::ranges::find(spec_keys(), path_within_entry(path), &Key::path);
   const bool literal = key != spec_keys().end() && key->type == KeyType::text && !text.empty() && text != "null";
   if (literal) return text;
   try {
@@ -124,14 +141,19 @@ Json read_spec_text(std::string_view text) {
 Json& setting_slot(Json& document, std::string_view path) {
   if (path.empty() || std::ranges::count(path, '.') > spec_depth_max)
     throw text_error(fmt::format("{} is no key", excerpt(path)));
+  const std::string dotted = dotted_path(path);
   Json* slot = &document;
-  for (size_t start = 0; start <= path.size();) {
-    const size_t end = std::min(path.find('.', start), path.size());
-    if (!slot->is_object() && !slot->is_null()) {
-      const std::string_view parent = start == 0 ? "the spec" : path.substr(0, start - 1);
+  for (size_t start = 0; start <= dotted.size();) {
+    const size_t end = std::min(dotted.find('.', start), dotted.size());
+    const std::string parent = start == 0 ? "the spec" : dotted.substr(0, start - 1);
+    const std::string name = dotted.substr(start, end - start);
+    if (parent == adapters_key && (slot->is_array() || slot->is_null())) {
+      slot = &entry_slot(*slot, name, path);
+    } else if (slot->is_object() || slot->is_null()) {
+      slot = &(*slot)[name];
+    } else {
       throw SpecError(std::vector<SpecProblem>{{std::string(path), fmt::format("{} is not a mapping", parent)}});
     }
-    slot = &(*slot)[std::string(path.substr(start, end - start))];
     start = end + 1;
   }
   return *slot;
@@ -143,7 +165,7 @@ void apply_override(Json& document, std::string_view assignment) {
   if (equals == std::string_view::npos || path.empty()) {
     throw text_error(fmt::format("{} is no setting; write key=value, as in train.epochs=3", excerpt(assignment)));
   }
-  Json value = override_value(path, assignment.substr(equals + 1));
+  Json value = override_value(dotted_path(path), assignment.substr(equals + 1));
   setting_slot(document, path) = std::move(value);
 }
 
