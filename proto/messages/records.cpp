@@ -4,9 +4,31 @@
 
 namespace hone {
 
-HONE_DEFINE_JSON(StepMetrics, step, loss, grad_norm, learning_rate, tokens, tokens_per_second, memory_bytes, mfu,
-                 adapter);
-HONE_DEFINE_JSON(EvalMetrics, step, eval_loss, adapter, scores);
+#define HONE_STEP_FIELDS step, loss, grad_norm, learning_rate, tokens, tokens_per_second, memory_bytes, mfu
+
+void to_json(Json& json, const StepMetrics& value) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_JSON_WRITE, HONE_STEP_FIELDS))
+  if (value.adapter) json["adapter"] = *value.adapter;
+}
+
+void from_json(const Json& json, StepMetrics& value) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_JSON_READ, HONE_STEP_FIELDS, adapter))
+}
+
+// Scores stand beside the loss, so that whatever plots a column of metrics plots them too.
+void to_json(Json& json, const EvalMetrics& value) {
+  json = {{"step", value.step}, {"eval_loss", value.eval_loss}};
+  if (value.adapter) json["adapter"] = *value.adapter;
+  for (const auto& [name, score] : value.scores) json.emplace(name, score);
+}
+
+void from_json(const Json& json, EvalMetrics& value) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(HONE_JSON_READ, step, eval_loss, adapter))
+  for (const auto& [name, score] : json.items()) {
+    if (score.is_number() && name != "step" && name != "eval_loss") value.scores[name] = score.get<double>();
+  }
+}
+
 HONE_DEFINE_JSON(GeneratedSample, step, adapter, row, prompt, reference, output);
 HONE_DEFINE_JSON(AdapterReport, name, train, trainable_parameters, total_steps);
 HONE_DEFINE_JSON(DataCounts, rows, tokens, supervised_tokens, longest_row, rows_cut, rows_dropped,
@@ -14,9 +36,19 @@ HONE_DEFINE_JSON(DataCounts, rows, tokens, supervised_tokens, longest_row, rows_
 HONE_DEFINE_JSON(Footprint, memory_bytes, pass_tokens, efficient_tokens, longest_row, recompute);
 HONE_DEFINE_JSON(Sample, input_ids, labels, pieces, label);
 
+// Adapters are evaluated at steps of their own, so each counts with its latest loss. A mean of only those evaluated at
+// this step would rise and fall with which they are.
 std::optional<double> eval_loss_at(std::span<const EvalMetrics> evaluations, int64_t step) {
-  const auto found = std::ranges::find(evaluations, step, &EvalMetrics::step);
-  return found == evaluations.end() ? std::nullopt : std::optional(found->eval_loss);
+  if (std::ranges::count(evaluations, step, &EvalMetrics::step) == 0) return std::nullopt;
+  std::map<std::optional<std::string>, const EvalMetrics*> latest;
+  for (const EvalMetrics& evaluation : evaluations) {
+    if (evaluation.step > step) continue;
+    const EvalMetrics*& known = latest[evaluation.adapter];
+    if (known == nullptr || known->step < evaluation.step) known = &evaluation;
+  }
+  double sum = 0;
+  for (const auto& [adapter, evaluation] : latest) sum += evaluation->eval_loss;
+  return sum / static_cast<double>(latest.size());
 }
 
 #define HONE_PREFLIGHT_FIELDS                                                                                  \
