@@ -10,8 +10,6 @@
 
 namespace hone::trainer {
 
-using LayerLora = PerProjection<Lora>;
-
 // What the weights and the buffers of a pass are laid out for.
 struct PassLimits {
   DType dtype = DType::f32;
@@ -22,6 +20,7 @@ struct PassLimits {
   std::optional<DType> codes;     // Of quantised weights.
   bool fp8_products = false;
   bool replays = false;  // Whether the back end may replay a pass over the layers.
+  bool trains_norms = false;
 };
 
 // In 16 bits, attention may load a whole tile beyond a pass's last token, and NaN there would survive its weight of
@@ -31,18 +30,21 @@ constexpr int64_t overread_tokens = 128;
 // What a layer's backward pass reads. Norm outputs, the gated product and dropout masks are cheaper to rebuild.
 struct LayerActivations {
   Tensor qkv;     // After the heads' norm and rotation.
-  Tensor raw_qk;  // Before them; only in a family with qk_norm.
+  Tensor raw_qk;  // Before them; only in a family with such norms.
   Tensor attended;
   Tensor log_sums;
   Tensor middle;      // The residual stream between attention and the MLP.
   Tensor mlp_inputs;  // Their gradients replace them. It has spare columns.
   PerProjection<Tensor> h;
+  PerProjection<Tensor> unscaled;  // Only with DoRA.
+  Tensor raw_attention;            // What each half adds, before its norm; only in a family with those.
+  Tensor raw_mlp;
 };
 
 // Every buffer of the transformer's passes, each with a row for every token.
 struct Activations {
   // What lies in `scratch` is not in use during attention, nor between passes.
-  Activations(Arena& arena, Arena& scratch, const ModelConfig& config, std::span<const LayerLora> lora,
+  Activations(Arena& arena, Arena& scratch, const ModelConfig& config, std::span<const AdapterWeights> adapters,
               const PassLimits& limits);
 
   // The recomputed layers use the buffers of the next one, which has done with them by then.
@@ -62,7 +64,11 @@ struct Activations {
   Tensor d_attended;
   Tensor d_qkv;
   Tensor d_h;
+  Tensor d_raw;
   Tensor dropped;
+  Tensor merged;
+  Tensor standardized;  // A norm's result before its weights, if those are trained.
+  Tensor zeros;         // f32, and never written.
   Tensor dequantized;  // Room for the largest projection's weights.
   Quantized fp8_operand;
 };

@@ -8,6 +8,7 @@
 #include "common/hash.hpp"
 #include "common/words.hpp"
 #include "worker/trainer/model/config_reader.hpp"
+#include "worker/trainer/model/dialects.hpp"
 #include "worker/trainer/model/rotary.hpp"
 
 namespace hone::trainer {
@@ -16,8 +17,7 @@ namespace {
 constexpr int64_t layers_max = 1024;
 constexpr int64_t head_size_max = 256;
 
-const Family& find_family(const ConfigReader& config) {
-  const std::string type = config.text("model_type");
+const Family& find_family(const std::string& type) {
   const auto found = std::ranges::find(families(), type, &Family::model_type);
   if (found != families().end()) return *found;
   std::vector<std::string_view> known;
@@ -36,22 +36,20 @@ ActivationKind find_activation(const std::string& name) {
               "use a model with SiLU, GELU or ReLU");
 }
 
-int64_t layer_window(const ConfigReader& config, WindowRule rule, int64_t layer) {
-  if (rule == WindowRule::none) return 0;
-  if (rule == WindowRule::upper_layers) {
-    if (!config.flag("use_sliding_window", false)) return 0;
-    const Json* types = config.find("layer_types");
-    const bool listed = types != nullptr && types->is_array() && layer < std::ssize(*types);
-    if (listed ? types->at(layer) != "sliding_attention" : layer < config.count("max_window_layers", {}, 0)) return 0;
-  }
-  return config.count("sliding_window", 0);
+bool has_window(const ConfigReader& config, WindowRule rule, int64_t layer) {
+  if (rule == WindowRule::none || rule == WindowRule::every_layer) return rule == WindowRule::every_layer;
+  if (rule == WindowRule::upper_layers && !config.flag("use_sliding_window", false)) return false;
+  const Json* types = config.find("layer_types");
+  if (types != nullptr && types->is_array() && layer < std::ssize(*types)) return types->at(layer) == "sliding_attention";
+  if (rule == WindowRule::upper_layers) return layer >= config.count("max_window_layers", {}, 0);
+  return (layer + 1) % config.count("sliding_window_pattern") != 0;
 }
 
 std::vector<AttentionShape> read_attention(const ConfigReader& config, const Family& family, int64_t hidden) {
-  AttentionShape shape{.heads = config.count(family.keys->heads)};
+  AttentionShape shape{.heads = config.count(family.keys.heads)};
   shape.kv_heads = config.count("num_key_value_heads", shape.heads);
   shape.head_size = config.count("head_dim", hidden / shape.heads);
-  const int64_t layers = config.count(family.keys->layers);
+  const int64_t layers = config.count(family.keys.layers);
   if (shape.heads % shape.kv_heads != 0 || shape.head_size < 1 || shape.head_size > head_size_max ||
       shape.heads > hidden || layers > layers_max) {
     throw Error(FailureClass::bad_config,
@@ -61,20 +59,53 @@ std::vector<AttentionShape> read_attention(const ConfigReader& config, const Fam
                             "a head size of {}",
                             layers_max, head_size_max));
   }
+  if (family.qkv_by_head && shape.kv_heads != shape.heads)
+    throw Error(FailureClass::bad_config, "num_key_value_heads means nothing in this family", "remove it");
+  shape.bidirectional = family.encoder;
+  if (family.positions == Positions::alibi) shape.alibi_max = static_cast<float>(config.positive("alibi_bias_max", 8));
+  const auto scale = static_cast<float>(config.positive("softmax_scale", 1 / std::sqrt(static_cast<float>(shape.head_size))));
   std::vector<AttentionShape> shapes;
   for (int64_t layer = 0; layer < layers; ++layer) {
-    shape.window = layer_window(config, family.window, layer);
-    shape.scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<float>(shape.head_size)) : 1;
+    shape.window = has_window(config, family.window, layer) ? config.count("sliding_window", 0) : 0;
+    shape.scale = config.flag("scale_attn_weights", true) ? scale : 1;
     if (config.flag("scale_attn_by_inverse_layer_idx", false)) shape.scale /= static_cast<float>(layer + 1);
     shapes.push_back(shape);
   }
   return shapes;
 }
 
+// Only names that are numbered from 0 with no gap say anything of a classifier.
+std::vector<std::string> read_classes(const ConfigReader& config) {
+  std::vector<std::string> classes;
+  const Json* names = config.find("id2label");
+  if (names == nullptr || !names->is_object()) {
+    constexpr int64_t classes_max = 65536;
+    for (int64_t i = 0; i < std::min(config.count("num_labels", 0), classes_max); ++i) classes.push_back(fmt::format("LABEL_{}", i));
+    return classes;
+  }
+  const nlohmann::json sorted(*names);  // Whose look-ups are not linear.
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    const auto name = sorted.find(std::to_string(i));
+    if (name == sorted.end() || !name->is_string()) return {};
+    classes.push_back(*name);
+  }
+  return classes;
+}
+
+void read_positions(const ConfigReader& config, ModelConfig& model) {
+  const Family& family = *model.family;
+  if (family.positions != Positions::rotary && family.positions != Positions::partial_rotary) return;
+  const bool partial = family.positions == Positions::partial_rotary;
+  model.rotary_frequencies = rotary_frequencies(config, model.head_size(), partial);
+  if (family.window == WindowRule::alternating)
+    model.window_frequencies = rotary_frequencies(ConfigReader(*config.find("window_rope")), model.head_size(), partial);
+}
+
 ModelConfig parse_config(const Json& given) {
-  const Family& family = find_family(ConfigReader(given));
+  const Family& family = find_family(family_name(given));
   Json complete = Json::parse(family.defaults);
   complete.update(given);
+  if (family.translate != nullptr) family.translate(complete);
   const ConfigReader config(complete);
   if (config.find("quantization_config") != nullptr) {
     throw Error(FailureClass::bad_config, "the model's weights are quantised", "use its unquantised original");
@@ -82,18 +113,25 @@ ModelConfig parse_config(const Json& given) {
 
   ModelConfig model{.family = &family,
                     .vocabulary = config.count("vocab_size"),
-                    .context = config.count(family.keys->context, {}, 2),
-                    .hidden = config.count(family.keys->hidden),
-                    .epsilon = static_cast<float>(config.positive(family.keys->epsilon)),
-                    .activation = find_activation(config.text(family.keys->activation)),
-                    .tied_head = config.flag("tie_word_embeddings", false)};
-  model.mlp = config.count(family.keys->mlp, family.gated_mlp ? std::nullopt : std::optional(4 * model.hidden));
+                    .context = config.count(family.keys.context, {}, 2),
+                    .hidden = config.count(family.keys.hidden),
+                    .epsilon = static_cast<float>(config.positive(family.keys.epsilon)),
+                    .activation = find_activation(config.text(family.keys.activation)),
+                    .tied_head = config.flag("tie_word_embeddings", false),
+                    .order = family.order,
+                    .token_types = family.names->token_types.empty() ? 0 : config.count("type_vocab_size"),
+                    .qkv_limit = family.positions == Positions::alibi ? static_cast<float>(config.positive("clip_qkv", 0)) : 0,
+                    .first_spread = static_cast<float>(config.positive("initializer_range", 0.02)),
+                    .classes = read_classes(config),
+                    .source = given};
+  model.mlp = config.count(family.keys.mlp, family.gated_mlp ? std::nullopt : std::optional(4 * model.hidden));
   model.attention = read_attention(config, family, model.hidden);
-  for (const Projection projection : projections) {
-    const BiasRule& rule = family.biases[projection];
-    model.biased[projection] = rule.always || (rule.flag != nullptr && config.flag(rule.flag, false));
-  }
-  if (family.names->positions.empty()) model.rotary_frequencies = rotary_frequencies(config, model.head_size());
+  const auto has = [&](const BiasRule& rule) { return rule.always || (rule.flag != nullptr && config.flag(rule.flag, false)); };
+  for (const Projection projection : projections) model.biased[projection] = has(family.biases[projection]);
+  model.norm_bias = has(family.norm_bias);
+  const bool may_choose = family.order == BlockOrder::parallel && !family.names->mlp_norm.empty();
+  if (may_choose && !config.flag("use_parallel_residual", true)) model.order = BlockOrder::sequential;
+  read_positions(config, model);
   return model;
 }
 
@@ -114,6 +152,14 @@ int64_t ModelConfig::projection_weights() const {
   return count;
 }
 
+std::string ModelConfig::rooted(std::string_view name) const { return fmt::format("{}{}", family->names->root, name); }
+
+std::string ModelConfig::stream_norm_name(int64_t layer) const {
+  const int64_t owner = order == BlockOrder::post_norm ? layer - 1 : layer;
+  const bool outer = owner < 0 || owner == layers();
+  return outer ? rooted(family->names->outer_norm) : layer_name(owner, family->names->attention_norm);
+}
+
 std::string ModelConfig::layer_name(int64_t layer, std::string_view part) const {
   return fmt::format("{}{}{}.{}", family->names->root, family->names->layers, layer, part);
 }
@@ -121,11 +167,12 @@ std::string ModelConfig::layer_name(int64_t layer, std::string_view part) const 
 std::vector<Module> ModelConfig::modules(int64_t layer, Projection projection) const {
   const std::vector<std::string_view>& names = family->names->modules[projection];
   std::vector<Module> found;
+  const Arrangement arrangement{.transposed = family->transposed, .qkv_heads = projection == qkv && family->qkv_by_head ? heads() : 0};
   int64_t first = 0;
   for (const std::string_view name : names) {
     int64_t width = outputs(projection) / std::ssize(names);
     if (projection == qkv && names.size() > 1) width = first == 0 ? query_width() : key_width();
-    found.push_back({layer_name(layer, name), first, width});
+    found.push_back({layer_name(layer, name), first, width, arrangement});
     first += width;
   }
   return found;
@@ -137,11 +184,15 @@ std::string ModelConfig::fingerprint() const {
   for (const AttentionShape& shape : attention) {
     text += fmt::format(" {} {} {} {} {}", shape.heads, shape.kv_heads, shape.head_size, shape.window, shape.scale);
   }
+  // Checkpoints keep this, so a trait that came later shows only where it is in use.
+  if (order != family->order) text += " sequential";
+  if (qkv_limit > 0 || attention.front().alibi_max > 0) text += fmt::format(" {} {}", qkv_limit, attention.front().alibi_max);
+  if (!window_frequencies.empty()) text += fmt::format(" {:.2e}", fmt::join(window_frequencies, " "));
   // Rounded, since the last bit of a power may differ between C libraries.
   return sha256(fmt::format("{} {:.2e}", text, fmt::join(rotary_frequencies, " ")));
 }
 
-ModelConfig read_model_config(const fs::path& folder) {
+ModelConfig read_model_config(const fs::path& folder, const Json& overrides) {
   const fs::path path = folder / "config.json";
   if (!fs::exists(path)) {
     const bool is_adapter = fs::exists(folder / "adapter_config.json");
@@ -149,11 +200,12 @@ ModelConfig read_model_config(const fs::path& folder) {
                 is_adapter ? "this is an adapter: give its base as model, and this folder as adapter.init_from"
                            : "name a Hugging Face model folder or a hub id");
   }
-  const Json given = read_json_file(path);
+  Json given = read_json_file(path);
   try {
+    if (given.is_object()) given.merge_patch(overrides);
     return parse_config(given);
   } catch (const Error& error) {
-    throw error.at(path.string());
+    throw error.at(path.string() + (overrides.empty() ? "" : " with config_overrides"));
   }
 }
 

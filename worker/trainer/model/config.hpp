@@ -6,6 +6,7 @@
 #include "common/files.hpp"
 #include "worker/trainer/backend/ops.hpp"
 #include "worker/trainer/model/family.hpp"
+#include "worker/trainer/tensors/arrangement.hpp"
 
 namespace hone::trainer {
 
@@ -14,6 +15,11 @@ struct Module {
   std::string name;  // In full: model.layers.0.self_attn.q_proj
   int64_t first_output = 0;
   int64_t outputs = 0;
+  Arrangement arrangement;  // Of its weight.
+
+  // Of what has a row for each output, such as LoRA's B, and of what has a value for each.
+  Arrangement of_rows() const { return {.qkv_heads = arrangement.qkv_heads}; }
+  Arrangement of_vector() const { return {.is_vector = true, .qkv_heads = arrangement.qkv_heads}; }
 };
 
 // One model: its family's traits, and the sizes from its config.json.
@@ -28,7 +34,19 @@ struct ModelConfig {
   bool tied_head = false;
   PerProjection<bool> biased{};
   std::vector<AttentionShape> attention;  // One a layer; they differ only in window and scale.
-  std::vector<float> rotary_frequencies;  // Empty for learned positions.
+  std::vector<float> rotary_frequencies;  // Empty without rotary positions.
+  std::vector<float> window_frequencies;  // If layers with a window have their own.
+  BlockOrder order = BlockOrder::sequential;
+  bool norm_bias = false;
+  int64_t token_types = 0;
+  float qkv_limit = 0;       // 0 is none.
+  float first_spread = 0;    // The deviation of weights that start at random.
+  std::vector<std::string> classes;  // If the config names any.
+  Json source;                       // config.json with the job's overrides.
+
+  // What a job makes of it.
+  bool classifies = false;   // It has its pooler, if any, in place of its head.
+  bool copies_head = false;  // A tied head is a copy, since only one of the two is trained, or each on its own.
 
   int64_t layers() const { return std::ssize(attention); }
   int64_t heads() const { return attention.front().heads; }
@@ -39,14 +57,21 @@ struct ModelConfig {
   int64_t outputs(Projection projection) const;
   int64_t projection_weights() const;  // Of all layers.
 
+  bool has_qk_norm() const { return !family->names->query_norm.empty(); }
+  bool has_out_norms() const { return !family->names->attention_out_norm.empty(); }
+  bool has_pooler() const { return classifies && !family->names->pooler.empty(); }
+
+  std::string rooted(std::string_view name) const;
+  // The norm that reads the stream below a layer; that of layer `layers()` is the final norm.
+  std::string stream_norm_name(int64_t layer) const;
   std::string layer_name(int64_t layer, std::string_view part) const;
   std::vector<Module> modules(int64_t layer, Projection projection) const;
 
-  // A hash of everything above, whichever form config.json gave it in.
+  // A hash of the sizes and traits, whichever form config.json gave it in.
   std::string fingerprint() const;
 };
 
 // Throws Error(bad_config), naming the file and the key, or the model type that is not supported.
-ModelConfig read_model_config(const fs::path& folder);
+ModelConfig read_model_config(const fs::path& folder, const Json& overrides = Json::object());
 
 }  // namespace hone::trainer

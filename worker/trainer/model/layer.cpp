@@ -2,13 +2,25 @@
 
 namespace hone::trainer {
 
-Layer::Layer(const Pass& pass, int64_t index, const LayerWeights& weights, const LayerLora& lora)
+void norm_backward(const Pass& pass, const NormWeights& weights, NormBackward op) {
+  Backend& backend = pass.linear.backend;
+  op.norm = weights.norm;
+  if (!weights.d_weight.empty()) {
+    const Norm unweighted{op.norm.centered, op.norm.epsilon, pass.buffers.zeros.col_range(0, op.norm.weight.cols), {}, 1};
+    const Tensor standardized = pass.buffers.standardized.shaped(op.x.rows, op.x.cols);
+    backend.run(NormForward{unweighted, op.x, standardized});
+    backend.run(ColumnSums{.x = op.dy, .y = standardized, .out = weights.d_weight});
+  }
+  if (!weights.d_bias.empty()) backend.run(ColumnSums{.x = op.dy, .out = weights.d_bias});
+  backend.run(op);
+}
+
+Layer::Layer(const Pass& pass, int64_t index, const LayerWeights& weights)
     : pass_(pass),
       backend_(pass.linear.backend),
       buffers_(pass.buffers),
       index_(index),
       weights_(weights),
-      lora_(lora),
       saved_(pass.buffers.of_layer(index)) {}
 
 void Layer::forward() const {
@@ -25,12 +37,19 @@ void Layer::recompute() const {
 
 void Layer::backward() const {
   const Span span(backend_, "backward");
+  // Side by side, both halves need the gradient of the output, before either has added to it.
+  if (is(BlockOrder::parallel)) attention_out_backward();
   mlp_backward();
+  if (!is(BlockOrder::parallel)) attention_out_backward();
   attention_backward();
 }
 
 Linear Layer::linear(Projection projection) const {
-  return {pass_.linear, weights_.linear[projection], lora_[projection], saved_.h[projection]};
+  std::vector<LoraPath> paths;
+  paths.reserve(pass_.adapters.size());
+  for (const AdapterUse& use : pass_.adapters)
+    paths.emplace_back(pass_.linear, use.adapter->layers[index_][projection], use.tokens, saved_.h[projection]);
+  return {pass_.linear, weights_.linear[projection], std::move(paths), saved_.unscaled[projection]};
 }
 
 AttentionForward Layer::attention() const {
@@ -44,65 +63,100 @@ Tensor Layer::keys(const Tensor& fused) const {
 }
 
 void Layer::rotate(const Tensor& fused, bool inverse) const {
-  if (pass_.angles.empty()) return;
-  const Tensor heads = live(fused).col_range(0, pass_.config.query_width() + pass_.config.key_width());
-  backend_.run(Rotary{heads, pass_.config.head_size(), pass_.positions, pass_.angles, inverse});
+  const ModelConfig& config = pass_.config;
+  const Tensor& angles = config.attention[index_].window > 0 ? pass_.window_angles : pass_.angles;
+  if (angles.empty()) return;
+  const Tensor heads = live(fused).col_range(0, config.query_width() + config.key_width());
+  backend_.run(Rotary{heads, config.head_size(), pass_.positions, angles, inverse, config.family->interleaved_rotary});
 }
 
 void Layer::attention_forward() const {
-  const Tensor x = live(buffers_.stream[index_]);
   const Tensor fused = live(saved_.qkv);
-  backend_.run(NormForward{weights_.attention_norm, x, hidden_part(buffers_.normed)});
+  backend_.run(NormForward{weights_.attention_norm.norm, input(), hidden_part(buffers_.normed)});
   linear(qkv).forward(live(buffers_.normed), fused);
-  if (pass_.config.family->qk_norm) {
+  if (pass_.config.qkv_limit > 0) backend_.run(Clamp{fused, pass_.config.qkv_limit});
+  if (pass_.config.has_qk_norm()) {
     backend_.run(Copy{fused.col_range(0, saved_.raw_qk.cols), live(saved_.raw_qk)});
-    backend_.run(NormForward{weights_.query_norm, queries(fused), queries(fused)});
-    backend_.run(NormForward{weights_.key_norm, keys(fused), keys(fused)});
+    backend_.run(NormForward{weights_.query_norm.norm, queries(fused), queries(fused)});
+    backend_.run(NormForward{weights_.key_norm.norm, keys(fused), keys(fused)});
   }
   rotate(fused, false);
   backend_.run(attention());
-  linear(attention_out).forward(live(saved_.attended), live(saved_.middle), x);
+  add_to_stream(attention_out, live(saved_.attended), input(), live(saved_.middle));
+}
+
+void Layer::mlp_forward(const Tensor& out) const {
+  backend_.run(NormForward{weights_.mlp_norm.norm, mlp_source(), hidden_part(buffers_.normed)});
+  linear(mlp_in).forward(live(buffers_.normed), mlp_inputs());
+  backend_.run(ActivationForward{pass_.config.activation, mlp_inputs(), product()});
+  add_to_stream(mlp_out, live(buffers_.product), live(saved_.middle), out);
+}
+
+// The last product of either half. With `out` empty, it only prepares the backward pass.
+void Layer::add_to_stream(Projection projection, const Tensor& x, const Tensor& stream, const Tensor& out) const {
+  const Tensor normed = hidden_part(buffers_.normed);
+  if (!pass_.config.has_out_norms()) return linear(projection).forward(x, out, is(BlockOrder::post_norm) ? normed : stream);
+  const bool of_mlp = projection == mlp_out;
+  const Tensor raw = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention);
+  linear(projection).forward(x, raw);
+  if (out.empty()) return;
+  backend_.run(NormForward{(of_mlp ? weights_.mlp_out_norm : weights_.attention_out_norm).norm, raw, normed});
+  backend_.run(Scale{.x = normed, .addend = stream, .out = out});
+}
+
+// The gradient of that product.
+Tensor Layer::gradient_of_added(Projection projection) const {
+  if (!pass_.config.has_out_norms()) return live(buffers_.d_stream);
+  const bool of_mlp = projection == mlp_out;
+  norm_backward(pass_, of_mlp ? weights_.mlp_out_norm : weights_.attention_out_norm,
+                {.x = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention), .dy = hidden_part(buffers_.d_stream), .dx = live(buffers_.d_raw)});
+  return live(buffers_.d_raw);
 }
 
 // Back through a projection and the norm before it, into d_stream.
-void Layer::backward_through_norm(Projection projection, const Tensor& dy, const Norm& norm, const Tensor& x) const {
+void Layer::backward_through_norm(Projection projection, const Tensor& dy, const NormWeights& norm, const Tensor& x) const {
+  const Linear product = linear(projection);
   const Tensor normed = hidden_part(buffers_.normed);
-  // Nothing below the first layer trains, so it needs no gradient of its input.
-  const bool is_first = index_ == 0 && projection == qkv;
-  const Tensor d_h = linear(projection).backward_to_input(dy, is_first ? Tensor() : normed);
-  const Tensor rebuilt = d_h.empty() ? Tensor() : normed;
-  if (!is_first) backend_.run(NormBackward{norm, x, normed, hidden_part(buffers_.d_stream), true, rebuilt});
-  if (is_first && !rebuilt.empty()) backend_.run(NormForward{norm, x, rebuilt});
-  linear(projection).finish_backward(rebuilt, d_h);
+  const Tensor d_stream = hidden_part(buffers_.d_stream);
+  const Tensor rebuilt = product.needs_input() ? normed : Tensor();
+  if (index_ == 0 && projection == qkv && !pass_.trains_inputs) {
+    product.backward_to_input(dy, {});
+    if (!rebuilt.empty()) backend_.run(NormForward{norm.norm, x, rebuilt});
+  } else {
+    product.backward_to_input(dy, normed);
+    if (is(BlockOrder::post_norm)) backend_.run(Scale{.x = normed, .addend = d_stream, .out = normed});
+    norm_backward(pass_, norm, {.x = x, .dy = normed, .dx = d_stream, .accumulate = !is(BlockOrder::post_norm), .y = rebuilt});
+  }
+  product.finish_backward(dy, rebuilt);
+}
+
+void Layer::mlp_backward() const {
+  const Linear down = linear(mlp_out);
+  const Tensor dy = gradient_of_added(mlp_out);
+  const Tensor rebuilt = down.needs_input() ? product() : Tensor();
+  down.backward_to_input(dy, product());
+  backend_.run(ActivationBackward{pass_.config.activation, mlp_inputs(), product(), mlp_inputs(), rebuilt});
+  down.finish_backward(dy, rebuilt);
+  backward_through_norm(mlp_in, live(saved_.mlp_inputs), weights_.mlp_norm, mlp_source());
+}
+
+void Layer::attention_out_backward() const {
+  const Linear out = linear(attention_out);
+  const Tensor dy = gradient_of_added(attention_out);
+  out.backward_to_input(dy, live(buffers_.d_attended));
+  out.finish_backward(dy, live(saved_.attended));
 }
 
 void Layer::attention_backward() const {
   const Tensor d_fused = live(buffers_.d_qkv);
-  const Tensor d_h = linear(attention_out).backward_to_input(live(buffers_.d_stream), live(buffers_.d_attended));
-  linear(attention_out).finish_backward(live(saved_.attended), d_h);
   backend_.run(AttentionBackward{attention(), live(buffers_.d_attended), d_fused});
   rotate(d_fused, true);
-  if (pass_.config.family->qk_norm) {
-    backend_.run(NormBackward{weights_.query_norm, queries(saved_.raw_qk), queries(d_fused), queries(d_fused)});
-    backend_.run(NormBackward{weights_.key_norm, keys(saved_.raw_qk), keys(d_fused), keys(d_fused)});
+  if (pass_.config.has_qk_norm()) {
+    norm_backward(pass_, weights_.query_norm, {.x = queries(saved_.raw_qk), .dy = queries(d_fused), .dx = queries(d_fused)});
+    norm_backward(pass_, weights_.key_norm, {.x = keys(saved_.raw_qk), .dy = keys(d_fused), .dx = keys(d_fused)});
   }
-  backward_through_norm(qkv, d_fused, weights_.attention_norm, live(buffers_.stream[index_]));
-}
-
-void Layer::mlp_forward(const Tensor& out) const {
-  const Tensor middle = live(saved_.middle);
-  backend_.run(NormForward{weights_.mlp_norm, middle, hidden_part(buffers_.normed)});
-  linear(mlp_in).forward(live(buffers_.normed), mlp_inputs());
-  backend_.run(ActivationForward{pass_.config.activation, mlp_inputs(), product()});
-  linear(mlp_out).forward(live(buffers_.product), out, middle);
-}
-
-void Layer::mlp_backward() const {
-  const Tensor d_h = linear(mlp_out).backward_to_input(live(buffers_.d_stream), product());
-  const Tensor rebuilt = d_h.empty() ? Tensor() : product();
-  backend_.run(ActivationBackward{pass_.config.activation, mlp_inputs(), product(), mlp_inputs(), rebuilt});
-  linear(mlp_out).finish_backward(rebuilt, d_h);
-  backward_through_norm(mlp_in, live(saved_.mlp_inputs), weights_.mlp_norm, live(saved_.middle));
+  if (pass_.config.qkv_limit > 0) backend_.run(Clamp{live(saved_.qkv), pass_.config.qkv_limit, d_fused});
+  backward_through_norm(qkv, d_fused, weights_.attention_norm, input());
 }
 
 }  // namespace hone::trainer

@@ -1,23 +1,37 @@
 #pragma once
 
+#include <span>
 #include "worker/trainer/model/activations.hpp"
 #include "worker/trainer/model/weights.hpp"
 
 namespace hone::trainer {
+
+// An adapter, and the tokens of a pass that it acts on.
+struct AdapterUse {
+  const AdapterWeights* adapter = nullptr;
+  TokenRange tokens;
+};
 
 // What all layers share during one pass over N packed tokens.
 struct Pass {
   const ModelConfig& config;
   const Activations& buffers;
   LinearContext linear;
-  Tensor positions;  // [1, N] i32: each token's place in its row
-  Tensor angles;     // Empty for learned positions.
+  std::span<const AdapterUse> adapters;  // None, or they cover the tokens between them.
+  Tensor positions;                      // [1, N] i32: each token's place in its row
+  Tensor angles;                         // Empty without rotary positions.
+  Tensor window_angles;                  // For layers with a window.
+  bool trains_inputs = false;            // The first layer, too, owes the gradient of its input.
 };
 
-// One pre-norm block: middle = x + attention(norm(x)), then out = middle + mlp(norm(middle)).
+// Runs a norm's backward pass, and adds to the gradients of its weights if it has any. `op.norm` is filled in.
+void norm_backward(const Pass& pass, const NormWeights& weights, NormBackward op);
+
+// One block: attention and an MLP, in the model's BlockOrder. The stream between layers is never normalised: in a
+// post-norm family, the norm that ends one layer is run by the next.
 class Layer {
  public:
-  Layer(const Pass& pass, int64_t index, const LayerWeights& weights, const LayerLora& lora);
+  Layer(const Pass& pass, int64_t index, const LayerWeights& weights);
 
   void forward() const;
   // Restores this layer's activations after other layers have used their buffers.
@@ -31,6 +45,9 @@ class Layer {
   Tensor hidden_part(const Tensor& buffer) const { return live(buffer).col_range(0, pass_.config.hidden); }
   Tensor product() const { return live(buffers_.product).col_range(0, pass_.config.mlp); }
   Tensor mlp_inputs() const { return live(saved_.mlp_inputs).col_range(0, pass_.config.outputs(mlp_in)); }
+  Tensor input() const { return live(buffers_.stream[index_]); }
+  bool is(BlockOrder order) const { return pass_.config.order == order; }
+  Tensor mlp_source() const { return is(BlockOrder::parallel) ? input() : live(saved_.middle); }
 
   Linear linear(Projection projection) const;
   AttentionForward attention() const;
@@ -40,8 +57,12 @@ class Layer {
 
   void attention_forward() const;
   void mlp_forward(const Tensor& out) const;
+  void add_to_stream(Projection projection, const Tensor& x, const Tensor& stream, const Tensor& out) const;
+
+  Tensor gradient_of_added(Projection projection) const;
+  void backward_through_norm(Projection projection, const Tensor& dy, const NormWeights& norm, const Tensor& x) const;
   void mlp_backward() const;
-  void backward_through_norm(Projection projection, const Tensor& dy, const Norm& norm, const Tensor& x) const;
+  void attention_out_backward() const;
   void attention_backward() const;
 
   const Pass& pass_;
@@ -49,7 +70,6 @@ class Layer {
   const Activations& buffers_;
   int64_t index_;
   const LayerWeights& weights_;
-  const LayerLora& lora_;
   const LayerActivations& saved_;
 };
 

@@ -26,20 +26,24 @@ void scale_as_llama3(const ConfigReader& rope, std::span<float> frequencies) {
 
 }  // namespace
 
-std::vector<float> rotary_frequencies(const ConfigReader& config, int64_t head_size) {
+std::vector<float> rotary_frequencies(const ConfigReader& config, int64_t head_size, bool may_be_partial) {
   const Json* given = config.find("rope_scaling");
   if (given == nullptr) given = config.find("rope_parameters");
   const ConfigReader rope(given == nullptr ? Json::object() : *given);
-  if (head_size % 2 != 0 || rope.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1)) != 1) {
-    throw Error(FailureClass::bad_config, "rotary positions must cover whole heads of an even size in this family",
+  const double share = rope.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1));
+  const auto width = static_cast<int64_t>(static_cast<double>(head_size) * std::min(share, 1.0));
+  if (width == 0 || width % 2 != 0 || share > 1 || (share < 1 && !may_be_partial)) {
+    throw Error(FailureClass::bad_config,
+                may_be_partial ? "rotary positions must cover an even part of each head"
+                               : "rotary positions must cover whole heads of an even size in this family",
                 "check head_dim and partial_rotary_factor");
   }
 
   // In single precision, as transformers has it: at long positions the last bit shows.
   const auto theta = static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", 1e4)));
   std::vector<float> frequencies;
-  for (int64_t i = 0; i < head_size; i += 2) {
-    frequencies.push_back(1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(head_size)));
+  for (int64_t i = 0; i < width; i += 2) {
+    frequencies.push_back(1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(width)));
   }
 
   const std::string type = rope.text("rope_type", rope.text("type", "default"));

@@ -13,47 +13,53 @@ struct PackedTokens {
   std::vector<int32_t> lengths;
   std::vector<int32_t> ids;
   std::vector<int32_t> positions;
+  std::vector<int32_t> types;         // 1 in the second text of a pair.
   std::vector<int32_t> dropout_keys;  // Empty when evaluating.
 };
 
 // The one transformer, from token ids to the final norm's output. The head and the loss are the task's.
 class Transformer {
  public:
-  Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::vector<LayerLora> lora, const PassLimits& limits,
-              const Team& team);
+  Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::span<const AdapterWeights> adapters, const PassLimits& limits,
+              const Team& team, TrainedWeights trained = {});
 
   void load(Backend& backend, const WeightFiles& files) const;
   const Weights& weights() const { return weights_; }
 
   // Returns the hidden states, [N, hidden], which are valid until the next call of either pass. With no tokens, a pass
-  // only takes its part in what the ranks do together.
-  Tensor forward(Backend& backend, const PackedTokens& tokens, bool training);
+  // only takes its part in what the ranks do together. With no adapters, it is the base's.
+  Tensor forward(Backend& backend, const PackedTokens& tokens, std::vector<AdapterUse> adapters, bool training);
   // Clears and returns the place where the task writes the gradient of those hidden states.
   Tensor hidden_gradient(Backend& backend) const;
-  // Calls its second argument, which adds one layer's share to the adapters' gradients, once.
+  // Calls its second argument, which adds one layer's share to the gradients, once.
   using LayerGradients = std::function<void(int64_t layer, const std::function<void()>& add)>;
   // Goes back through the last forward pass.
   void backward(Backend& backend, const LayerGradients& collect);
-  // After an overflow: attention may read, beyond a later pass's last token, what this one left.
-  void clear_gradients(Backend& backend) const { backend.zero(buffers_.d_attended); }
+  // After a pass that was not finite: attention may read, beyond a later pass's last token, what this one left.
+  void clear(Backend& backend) const;
 
  private:
   Pass pass(Backend& backend) const;
   Tensor hidden_part(const Tensor& buffer) const { return buffer.top(tokens_).col_range(0, config_.hidden); }
   void run_layers(Backend& backend, bool backward, const std::function<void()>& body) const;
+  float embedding_scale() const;
+  void embed(Backend& backend) const;
+  void embed_backward(Backend& backend) const;
 
   ModelConfig config_;
-  std::vector<LayerLora> lora_;
   Activations buffers_;
   Weights weights_;
   Tensor angles_;
+  Tensor window_angles_;
   Tensor ids_;
+  Tensor types_;
   Tensor positions_;
   Tensor dropout_keys_;
   bool replays_;
 
   // Of the last forward pass.
   int64_t tokens_ = 0;
+  std::vector<AdapterUse> adapters_;
   bool training_ = false;
   bool dropping_ = false;
 };

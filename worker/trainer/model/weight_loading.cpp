@@ -21,7 +21,7 @@ struct Piece {
 
 void cut_into_pieces(const StoredTensor& stored, const WeightSlot& slot, std::vector<Piece>& pieces) {
   const Tensor& held = slot.held;
-  if (slot.transposed) {
+  if (!slot.arrangement.is_plain()) {
     pieces.push_back({&stored, &slot, slot.first_held, held});
   } else if (held.rows == 1) {
     for (int64_t first = 0; first < held.cols; first += piece_elements) {
@@ -37,26 +37,18 @@ void cut_into_pieces(const StoredTensor& stored, const WeightSlot& slot, std::ve
 }
 
 template <class Element>
-void read_transposed(const Piece& piece, std::byte* to) {
+void read_rearranged(const Piece& piece, std::byte* to) {
   const Tensor& whole = piece.slot->tensor;
   std::vector<Element> source(whole.size());
-  std::vector<Element> turned(whole.size());
   piece.stored->read(0, whole.size(), whole.dtype, source.data());
-  constexpr int64_t band = 16;  // Reading a few source rows side by side keeps both ends in cache.
-  for (int64_t first = 0; first < whole.cols; first += band) {
-    for (int64_t row = 0; row < whole.rows; ++row) {
-      for (int64_t col = first; col < std::min(first + band, whole.cols); ++col) {
-        turned[row * whole.cols + col] = source[col * whole.rows + row];
-      }
-    }
-  }
-  std::memcpy(to, &turned[piece.first], piece.to.bytes());
+  const std::vector<Element> arranged = piece.slot->arrangement.from_stored<Element>(source, whole.rows);
+  std::memcpy(to, &arranged[piece.first], piece.to.bytes());
 }
 
 void read_piece(const Piece& piece, std::vector<std::byte>& bytes) {
   bytes.resize(piece.to.bytes());
-  if (!piece.slot->transposed) return piece.stored->read(piece.first, piece.to.size(), piece.to.dtype, bytes.data());
-  (piece.to.dtype == DType::f32 ? read_transposed<float> : read_transposed<uint16_t>)(piece, bytes.data());
+  if (piece.slot->arrangement.is_plain()) return piece.stored->read(piece.first, piece.to.size(), piece.to.dtype, bytes.data());
+  (piece.to.dtype == DType::f32 ? read_rearranged<float> : read_rearranged<uint16_t>)(piece, bytes.data());
 }
 
 }  // namespace
