@@ -116,6 +116,8 @@ struct AttentionShape {
   float scale = 0;
   bool bidirectional = false;  // A token sees its whole row; there is no window then.
   float alibi_max = 0;  // Above 0, ALiBi with this maximum: each head takes slope x distance from its scaled scores.
+
+  bool operator==(const AttentionShape&) const = default;
 };
 
 constexpr int64_t out_width(const AttentionShape& shape) { return shape.heads * shape.head_size; }
@@ -272,8 +274,9 @@ struct GateBackward {
   Tensor d_logits;      // As logits; overwritten. May be logits.
 };
 
-using Operation = std::variant<Copy, Matmul, Quantize, Dequantize, Transpose, Gather, Scatter, NormForward,
-                               NormBackward, Rotary, AttentionForward, AttentionBackward, ActivationForward,
-                               ActivationBackward, Dropout, CrossEntropy, Sum, AdamW>;
+using Operation =
+    std::variant<Copy, Matmul, Quantize, Dequantize, Transpose, Gather, Scatter, NormForward, NormBackward, Rotary,
+                 AttentionForward, AttentionBackward, ActivationForward, ActivationBackward, Dropout, CrossEntropy, Sum,
+                 AdamW, CachedAttention, Scale, ColumnSums, RowSums, ScatterAdd, Clamp, GateForward, GateBackward>;
 
 }  // namespace hone::trainer

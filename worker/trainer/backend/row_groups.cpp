@@ -15,7 +15,14 @@ constexpr int64_t length_unit = 128;
 
 }  // namespace
 
+std::optional<std::string_view> beyond_plans(const AttentionShape& shape) {
+  if (shape.alibi_max > 0) return "ALiBi";
+  if (shape.bidirectional) return "bidirectional attention";
+  return std::nullopt;
+}
+
 std::vector<PlanSize> plan_sizes(const AttentionShape& shape, const Workload& workload) {
+  if (beyond_plans(shape)) return {};
   const int64_t longest = round_up(std::max<int64_t>(workload.row_length_max, 1), length_unit);
   const int64_t rows_max = std::clamp<int64_t>(workload.rows_max, 1, call_rows_max);
   const int64_t tokens_max = round_up(std::min(workload.tokens_max, workload.attention_tokens), length_unit);

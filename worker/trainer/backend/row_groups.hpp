@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "worker/trainer/backend/backend.hpp"
@@ -19,7 +20,11 @@ struct PlanSize {
   int64_t tokens = 0;  // Of all rows together.
 };
 
-// By rising length. They stop short of the longest row where one row's scores would take too much memory.
+// The plans are causal and add nothing to their scores. Returns what else a shape needs, if anything.
+std::optional<std::string_view> beyond_plans(const AttentionShape& shape);
+
+// By rising length. They stop short of the longest row where one row's scores would take too much memory, and a shape
+// that is beyond them has none.
 std::vector<PlanSize> plan_sizes(const AttentionShape& shape, const Workload& workload);
 
 // What cuDNN 9 asks for the largest of those plans on capability 9, with a little to spare.

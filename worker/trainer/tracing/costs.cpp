@@ -9,9 +9,10 @@ namespace {
 
 // In the order of Operation.
 constexpr std::array operation_names{
-    "copy",    "product",       "quantize", "dequantize", "transpose",          "gather",     "scatter",
-    "norm",    "norm backward", "rotary",   "attention",  "attention backward", "activation", "activation backward",
-    "dropout", "cross entropy", "sum",      "adamw"};
+    "copy",     "product",       "quantize", "dequantize", "transpose",          "gather",     "scatter",
+    "norm",     "norm backward", "rotary",   "attention",  "attention backward", "activation", "activation backward",
+    "dropout",  "cross entropy", "sum",      "adamw",      "cached attention",   "scale",      "column sums",
+    "row sums", "scatter add",   "clamp",    "gate",       "gate backward"};
 static_assert(operation_names.size() == std::variant_size_v<Operation>);
 
 }  // namespace
@@ -20,7 +21,7 @@ double attention_flops(const AttentionShape& shape, std::span<const int32_t> len
   int64_t pairs = 0;
   for (const int64_t length : lengths) {
     const int64_t window = shape.window > 0 ? std::min(shape.window, length) : length;
-    pairs += window * (window + 1) / 2 + (length - window) * window;
+    pairs += shape.bidirectional ? length * length : window * (window + 1) / 2 + (length - window) * window;
   }
   return 4 * static_cast<double>(out_width(shape)) * static_cast<double>(pairs);
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "worker/trainer/backend/alibi.hpp"
 #include "worker/trainer/backend/cpu/gemm.hpp"
 #include "worker/trainer/backend/cpu/parallel.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
@@ -13,12 +14,17 @@ namespace {
 
 constexpr int64_t block_queries = 48;
 
+int64_t first_key_of(const AttentionShape& shape, int64_t query) {
+  return shape.window == 0 || shape.bidirectional ? 0 : std::max<int64_t>(0, query + 1 - shape.window);
+}
+
 // One head's columns for the tokens of one row.
 struct Head {
   AttentionShape shape;
   int64_t index = 0;
   int64_t first_token = 0;
   int64_t length = 0;
+  float slope = alibi_slope(shape, index);
 
   Tensor columns(const Tensor& tensor, int64_t slot) const {
     return tensor.row_range(first_token, length).col_range(slot * shape.head_size, shape.head_size);
@@ -30,9 +36,8 @@ struct Head {
   float& log_sum(const Tensor& log_sums, int64_t query) const {
     return log_sums.row<float>(first_token + query)[index];
   }
-  int64_t first_key(int64_t query) const {
-    return shape.window == 0 ? 0 : std::max<int64_t>(0, query + 1 - shape.window);
-  }
+  int64_t first_key(int64_t query) const { return first_key_of(shape, query); }
+  int64_t end_of_keys(int64_t query) const { return shape.bidirectional ? length : query + 1; }
 };
 
 // Some queries of a head, and every key that any of them sees.
@@ -41,7 +46,7 @@ struct Block {
       : first_query(query),
         queries(std::min(block_queries, head.length - query)),
         first_key(head.first_key(query)),
-        keys(query + queries - first_key) {}
+        keys(head.end_of_keys(query + queries - 1) - first_key) {}
 
   Tensor of_queries(const Tensor& tensor) const { return tensor.row_range(first_query, queries); }
   Tensor of_keys(const Tensor& tensor) const { return tensor.row_range(first_key, keys); }
@@ -50,10 +55,18 @@ struct Block {
   std::span<float> visible(const Head& head, const Tensor& scores, int64_t i) const {
     auto* row = scores.row<float>(i);
     float* begin = row + (head.first_key(first_query + i) - first_key);
-    float* end = row + (first_query + i + 1 - first_key);
+    float* end = row + (head.end_of_keys(first_query + i) - first_key);
     std::fill(row, begin, 0.0F);
     std::fill(end, row + keys, 0.0F);
     return {begin, end};
+  }
+
+  // The same, once ALiBi has had its say.
+  std::span<float> visible_scores(const Head& head, const Tensor& scores, int64_t i) const {
+    const std::span<float> seen = visible(head, scores, i);
+    const int64_t own = first_query + i - head.first_key(first_query + i);
+    if (head.slope > 0) row_kernels().subtract_distances(seen.data(), std::ssize(seen), head.slope, own);
+    return seen;
   }
 
   int64_t first_query;
@@ -115,7 +128,7 @@ void Attention::forward(const AttentionForward& op) {
       const Tensor scores = score_buffer(0, block.queries, block.keys);
       gemm(op.shape.scale, {block.of_queries(head.own(op.qkv))}, {block.of_keys(head.keys(op.qkv)), true}, 0, scores);
       for (int64_t i = 0; i < block.queries; ++i) {
-        const std::span<float> seen = block.visible(head, scores, i);
+        const std::span<float> seen = block.visible_scores(head, scores, i);
         head.log_sum(op.log_sums, query + i) = row_kernels().softmax(seen.data(), std::ssize(seen), 1);
       }
       gemm(1, {scores}, {block.of_keys(head.values(op.qkv))}, 0, block.of_queries(head.own(op.out)));
@@ -146,7 +159,7 @@ void Attention::backward(const AttentionBackward& op) {
       gemm(shape.scale, {queries}, {keys, true}, 0, scores);
       gemm(1, {d_out}, {block.of_keys(head.values(forward.qkv)), true}, 0, d_scores);
       for (int64_t i = 0; i < block.queries; ++i) {
-        const std::span<float> seen = block.visible(head, scores, i);
+        const std::span<float> seen = block.visible_scores(head, scores, i);
         const float mean =
             row_kernels().dot(d_out.row<float>(i), head.own(forward.out).row<float>(query + i), d_out.cols);
         row_kernels().softmax_backward(seen.data(), block.visible(head, d_scores, i).data(), std::ssize(seen),
@@ -158,6 +171,33 @@ void Attention::backward(const AttentionBackward& op) {
     }
   });
   sum_groups(shape, head_gradients, op.d_qkv);
+}
+
+// The query heads that share a key head are the rows of one product.
+void attend_to_cache(const CachedAttention& op) {
+  const AttentionShape& shape = op.shape;
+  const int64_t group = shape.heads / shape.kv_heads;
+  const int64_t size = shape.head_size;
+  parallel_tasks(op.out.rows * shape.kv_heads, [&](int64_t task) {
+    const int64_t token = task / shape.kv_heads;
+    const int64_t kv_head = task % shape.kv_heads;
+    const auto heads_of = [&](const Tensor& tensor) {
+      return tensor.row_range(token, 1).col_range(kv_head * group * size, group * size).shaped(group, size);
+    };
+    const int64_t position = op.positions.row<int32_t>(0)[token];
+    const int64_t first = first_key_of(shape, position);
+    const Tensor seen = op.cache.row_range(op.starts.row<int32_t>(0)[token] + first, position + 1 - first);
+
+    std::vector<float> memory(group * seen.rows);
+    const Tensor scores{memory.data(), DType::f32, group, seen.rows, seen.rows};
+    gemm(shape.scale, {heads_of(op.queries)}, {seen.col_range(kv_head * size, size), true}, 0, scores);
+    for (int64_t i = 0; i < group; ++i) {
+      const float slope = alibi_slope(shape, kv_head * group + i);
+      if (slope > 0) row_kernels().subtract_distances(scores.row<float>(i), seen.rows, slope, seen.rows - 1);
+      row_kernels().softmax(scores.row<float>(i), seen.rows, 1);
+    }
+    gemm(1, {scores}, {seen.col_range((shape.kv_heads + kv_head) * size, size)}, 0, heads_of(op.out));
+  });
 }
 
 }  // namespace hone::trainer::cpu

@@ -35,4 +35,6 @@ class Attention {
   std::vector<float> head_gradients_;
 };
 
+void attend_to_cache(const CachedAttention& op);
+
 }  // namespace hone::trainer::cpu

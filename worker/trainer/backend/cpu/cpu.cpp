@@ -18,14 +18,23 @@
 #include "worker/trainer/backend/cpu/parallel.hpp"
 #include "worker/trainer/backend/cpu/quantize.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
+#include "worker/trainer/backend/cpu/sums.hpp"
 #include "worker/trainer/backend/dropout.hpp"
+#include "worker/trainer/backend/gates.hpp"
 
 namespace hone::trainer {
 namespace cpu {
 namespace {
 
 float* floats(const Tensor& tensor, int64_t row = 0) { return tensor.row<float>(row); }
+float* floats_or_null(const Tensor& tensor, int64_t row = 0) { return tensor.empty() ? nullptr : floats(tensor, row); }
 int32_t integer(const Tensor& vector, int64_t index) { return vector.row<int32_t>(0)[index]; }
+
+ExpertValues expert_values(const float* run, int64_t experts) {
+  ExpertValues values{};
+  std::copy_n(run, experts, values.begin());
+  return values;
+}
 
 size_t dense_bytes(const Tensor& tensor) {
   assert(tensor.contiguous());
@@ -167,14 +176,16 @@ class CpuBackend final : public Backend {
   }
 
   void apply(const Rotary& op) {
+    const auto rotate = op.interleaved ? kernels_.rotate_neighbours : kernels_.rotate;
     for_runs(op.x, op.head_size, [&](int64_t i, int64_t at) {
       const float* angles = floats(op.angles, integer(op.positions, i));
-      kernels_.rotate(floats(op.x, i) + at, angles, op.angles.cols / 2, op.inverse ? -1 : 1);
+      rotate(floats(op.x, i) + at, angles, op.angles.cols / 2, op.inverse ? -1 : 1);
     });
   }
 
   void apply(const AttentionForward& op) { attention_.forward(op); }
   void apply(const AttentionBackward& op) { attention_.backward(op); }
+  static void apply(const CachedAttention& op) { attend_to_cache(op); }
 
   void apply(const ActivationForward& op) {
     for_rows(op.x, [&](int64_t i) {
@@ -186,7 +197,7 @@ class CpuBackend final : public Backend {
     const bool gated = op.x.cols != op.dy.cols;
     for_rows(op.x, [&](int64_t i) {
       kernels_.activation_backward(op.kind, gated, floats(op.x, i), floats(op.dy, i), floats(op.dx, i),
-                                   op.y.empty() ? nullptr : floats(op.y, i), op.dy.cols);
+                                   floats_or_null(op.y, i), op.dy.cols);
     });
   }
 
@@ -207,28 +218,63 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void apply(const Sum& op) {
-    double total = *floats(op.total);
-    for (const double value : std::span(floats(op.values), op.values.cols)) total += op.squares ? value * value : value;
-    *floats(op.total) = static_cast<float>(total);
+  static void apply(const Sum& op) { add_up(op); }
+  static void apply(const ColumnSums& op) { add_up(op); }
+  static void apply(const ScatterAdd& op) { add_up(op); }
+
+  void apply(const RowSums& op) {
+    for_rows(op.x, [&](int64_t i) {
+      if (op.y.empty()) {
+        *floats(op.out, i) = static_cast<float>(std::sqrt(kernels_.sum(floats(op.x, i), op.x.cols, true)));
+      } else {
+        *floats(op.out, i) += op.alpha * kernels_.dot(floats(op.x, i), floats(op.y, i), op.x.cols);
+      }
+    });
   }
 
   void apply(const AdamW& op) {
     const float norm = std::sqrt(*floats(op.squared_norm)) * op.unscale;
     if (!std::isfinite(norm)) return zero(op.gradients);
     const float clip = op.unscale * (op.max_norm > 0 ? std::min(1.0F, op.max_norm / (norm + 1e-6F)) : 1);
-    const float decay = 1 - op.learning_rate * op.weight_decay;
-    const float step_size = op.learning_rate / op.correction1;
-    const float root_correction = std::sqrt(op.correction2);
-    float* weights = floats(op.weights);
-    float* gradients = floats(op.gradients);
-    float* first = floats(op.first_moments);
-    float* second = floats(op.second_moments);
-    parallel_rows(op.weights.cols, 1, [&](int64_t i) {
-      const float gradient = std::exchange(gradients[i], 0.0F) * clip;
-      first[i] = op.beta1 * first[i] + (1 - op.beta1) * gradient;
-      second[i] = op.beta2 * second[i] + (1 - op.beta2) * gradient * gradient;
-      weights[i] = weights[i] * decay - step_size * first[i] / (std::sqrt(second[i]) / root_correction + op.epsilon);
+    parallel_pieces(op.weights.cols, parallel_elements_min, 1,
+                    [&](int64_t first, int64_t count) { kernels_.adamw(op, clip, first, count); });
+  }
+
+  void apply(const Scale& op) {
+    for_rows(op.x, [&](int64_t i) {
+      const Scaling scaling{.factor = op.row_factors.empty() ? op.alpha : op.alpha * *floats(op.row_factors, i),
+                            .factors = floats_or_null(op.column_factors),
+                            .divisors = floats_or_null(op.column_divisors),
+                            .bias = floats_or_null(op.bias),
+                            .addend = floats_or_null(op.addend, i)};
+      kernels_.scale(scaling, floats(op.x, i), floats(op.out, i), op.x.cols);
+    });
+  }
+
+  static void apply(const Clamp& op) {
+    for_rows(op.x, [&](int64_t i) {
+      const std::span x(floats(op.x, i), op.x.cols);
+      if (float* gradients = floats_or_null(op.gradient, i)) {
+        for (size_t c = 0; c < x.size(); ++c) gradients[c] = std::abs(x[c]) >= op.limit ? 0 : gradients[c];
+      } else {
+        for (float& value : x) value = std::clamp(value, -op.limit, op.limit);
+      }
+    });
+  }
+
+  static void apply(const GateForward& op) {
+    for_runs(op.logits, op.experts, [&](int64_t i, int64_t at) {
+      const GateRun run(op, expert_values(floats(op.logits, i) + at, op.experts));
+      for (int expert = 0; expert < op.experts; ++expert) floats(op.gates, i)[at + expert] = run.gate(expert);
+    });
+  }
+
+  static void apply(const GateBackward& op) {
+    const int64_t experts = op.forward.experts;
+    for_runs(op.d_logits, experts, [&](int64_t i, int64_t at) {
+      ExpertValues gradients = expert_values(floats(op.d_gates, i) + at, experts);
+      GateRun(op.forward, expert_values(floats(op.forward.logits, i) + at, experts)).backward(gradients);
+      std::copy_n(gradients.begin(), experts, floats(op.d_logits, i) + at);
     });
   }
 

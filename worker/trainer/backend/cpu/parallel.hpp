@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <exception>
 
@@ -15,7 +16,14 @@ void parallel_rows(int64_t count, int64_t elements_each, const Body& body) {
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
-// The same for items of uneven size, which may throw.
+// Calls body(first, count) for each piece of a range of `total` items.
+template <class Body>
+void parallel_pieces(int64_t total, int64_t piece, int64_t elements_each, const Body& body) {
+  parallel_rows((total + piece - 1) / piece, std::min(total, piece) * elements_each,
+                [&](int64_t i) { body(i * piece, std::min(piece, total - i * piece)); });
+}
+
+// As parallel_rows, for items of uneven size, which may throw.
 template <class Body>
 void parallel_tasks(int64_t count, const Body& body) {
   std::exception_ptr failure;

@@ -76,9 +76,9 @@ float softmax(float* x, int64_t n, float gain) {
     invalid = hn::MulAdd(shifted, all(0), invalid);  // Max and Exp may swallow a NaN, which must reach the loss.
     s.store(e, x);
   });
-  const float sum = total(hn::Add(sums, invalid));
-  for_slices(n, [&](auto s) HWY_ATTR { s.store(hn::Mul(s.load(x), all(gain / sum)), x); });
-  return hn::GetLane(peak) + std::log(sum);
+  const float denominator = total(hn::Add(sums, invalid));
+  for_slices(n, [&](auto s) HWY_ATTR { s.store(hn::Mul(s.load(x), all(gain / denominator)), x); });
+  return hn::GetLane(peak) + std::log(denominator);
 }
 
 void softmax_backward(float* scores, float* gradients, int64_t n, float log_sum, float mean_gradient) {
@@ -97,6 +97,38 @@ float dot(const float* a, const float* b, int64_t n) {
 
 void add(float* to, const float* x, int64_t n) {
   for_slices(n, [&](auto s) HWY_ATTR { s.store(hn::Add(s.load(to), s.load(x)), to); });
+}
+
+void add_products(float* to, const float* x, const float* y, int64_t n) {
+  for_slices(n, [&](auto s) HWY_ATTR { s.store(hn::MulAdd(s.load(x), s.load(y), s.load(to)), to); });
+}
+
+double sum(const float* x, int64_t n, bool squares) {
+  double plain = 0;
+  double squared = 0;
+#pragma omp simd reduction(+ : plain, squared)
+  for (int64_t i = 0; i < n; ++i) {
+    plain += x[i];
+    squared += double{x[i]} * x[i];
+  }
+  return squares ? squared : plain;
+}
+
+void scale(const Scaling& scaling, const float* x, float* out, int64_t n) {
+  for_slices(n, [&](auto s) HWY_ATTR {
+    Floats value = hn::Mul(s.load(x), all(scaling.factor));
+    if (scaling.factors != nullptr) value = hn::Mul(value, s.load(scaling.factors));
+    if (scaling.divisors != nullptr) value = hn::Div(value, s.load(scaling.divisors, 1));
+    if (scaling.bias != nullptr) value = hn::Add(value, s.load(scaling.bias));
+    s.store(scaling.addend == nullptr ? value : hn::Add(value, s.load(scaling.addend)), out);
+  });
+}
+
+void subtract_distances(float* x, int64_t n, float slope, int64_t own) {
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats distances = hn::Abs(hn::Iota(Tag(), static_cast<float>(s.at - own)));
+    s.store(hn::NegMulAdd(distances, all(slope), s.load(x)), x);
+  });
 }
 
 struct Moments {
@@ -122,12 +154,16 @@ Moments moments_of(const Norm& norm, const float* x) {
   return {mean, 1 / std::sqrt(total(squares) / static_cast<float>(n) + norm.epsilon)};
 }
 
+template <class S>
+HWY_INLINE Floats weights_of(const Norm& norm, S s) {
+  return hn::Add(s.load(norm.weight.row<float>(0)), all(norm.weight_offset));
+}
+
 void norm_forward(const Norm& norm, const float* x, float* y) {
   const Moments moments = moments_of(norm, x);
-  const float* weight = norm.weight.row<float>(0);
   const float* bias = norm.bias.empty() ? nullptr : norm.bias.row<float>(0);
   for_slices(norm.weight.cols, [&](auto s) HWY_ATTR {
-    s.store(hn::MulAdd(moments.normalised(s, x), s.load(weight), bias == nullptr ? all(0) : s.load(bias)), y);
+    s.store(hn::MulAdd(moments.normalised(s, x), weights_of(norm, s), bias == nullptr ? all(0) : s.load(bias)), y);
   });
 }
 
@@ -136,18 +172,17 @@ void norm_forward(const Norm& norm, const float* x, float* y) {
 void norm_backward(const Norm& norm, const float* x, const float* dy, float* dx, bool accumulate) {
   const int64_t n = norm.weight.cols;
   const Moments moments = moments_of(norm, x);
-  const float* weight = norm.weight.row<float>(0);
   Floats g_sums = all(0);
   Floats gu_sums = all(0);
   for_slices(n, [&](auto s) HWY_ATTR {
-    const Floats g = hn::Mul(s.load(dy), s.load(weight));
+    const Floats g = hn::Mul(s.load(dy), weights_of(norm, s));
     g_sums = hn::Add(g_sums, g);
     gu_sums = hn::MulAdd(g, moments.normalised(s, x), gu_sums);
   });
   const Floats g_mean = all(norm.centered ? total(g_sums) / static_cast<float>(n) : 0);
   const Floats gu_mean = all(total(gu_sums) / static_cast<float>(n));
   for_slices(n, [&](auto s) HWY_ATTR {
-    const Floats g = hn::MulSub(s.load(dy), s.load(weight), g_mean);
+    const Floats g = hn::MulSub(s.load(dy), weights_of(norm, s), g_mean);
     const Floats projected = hn::NegMulAdd(moments.normalised(s, x), gu_mean, g);
     s.store(hn::MulAdd(projected, all(moments.inverse_deviation), accumulate ? s.load(dx) : all(0)), dx);
   });
@@ -164,11 +199,30 @@ void rotate(float* x, const float* angles, int64_t half, float direction) {
   });
 }
 
+void rotate_neighbours(float* x, const float* angles, int64_t half, float direction) {
+#pragma omp simd
+  for (int64_t i = 0; i < half; ++i) {
+    const float sine = angles[half + i] * direction;
+    const float first = x[2 * i];
+    const float second = x[2 * i + 1];
+    x[2 * i] = first * angles[i] - second * sine;
+    x[2 * i + 1] = second * angles[i] + first * sine;
+  }
+}
+
+template <class Function>
+HWY_INLINE Floats lane_by_lane(Floats x, const Function& function) {
+  Spill spill{};
+  hn::StoreU(x, Tag(), spill.data());
+  for (float& value : spill) value = function(value);
+  return hn::LoadU(Tag(), spill.data());
+}
+
 HWY_INLINE Floats sigmoid(Floats x) {
   return hn::Div(all(1), hn::Add(all(1), hn::Exp(Tag(), hn::Min(hn::Neg(x), all(50)))));
 }
 
-// Every activation is x * gate(x). Returns the gate and sets its derivative.
+// Every activation but tanh is x * gate(x). Returns the gate and sets its derivative.
 HWY_INLINE Floats gate_of(ActivationKind kind, Floats x, Floats& derivative) {
   if (kind == ActivationKind::relu) {
     derivative = all(0);
@@ -177,10 +231,7 @@ HWY_INLINE Floats gate_of(ActivationKind kind, Floats x, Floats& derivative) {
   const Floats square = hn::Mul(x, x);
   if (kind == ActivationKind::gelu_erf) {
     derivative = hn::Mul(all(0.39894228F), exp_or_zero(hn::Mul(square, all(-0.5F))));
-    Spill spill{};
-    hn::StoreU(x, Tag(), spill.data());
-    for (float& value : spill) value = 0.5F * std::erfc(-0.70710678F * value);
-    return hn::LoadU(Tag(), spill.data());
+    return lane_by_lane(x, [](float value) { return 0.5F * std::erfc(-0.70710678F * value); });
   }
   // sigmoid(a x + b x^3): SiLU, or the tanh form of GELU, as (1 + tanh u) / 2 is sigmoid(2u).
   const float a = kind == ActivationKind::silu ? 1 : 1.59576912F;
@@ -190,11 +241,23 @@ HWY_INLINE Floats gate_of(ActivationKind kind, Floats x, Floats& derivative) {
   return gate;
 }
 
+// Returns the activation and sets its derivative.
+HWY_INLINE Floats activated(ActivationKind kind, Floats x, Floats& derivative) {
+  if (kind == ActivationKind::tanh) {
+    const Floats value = lane_by_lane(x, [](float lane) { return std::tanh(lane); });
+    derivative = hn::NegMulAdd(value, value, all(1));
+    return value;
+  }
+  const Floats gate = gate_of(kind, x, derivative);
+  derivative = hn::MulAdd(x, derivative, gate);
+  return hn::Mul(x, gate);
+}
+
 void activation_forward(ActivationKind kind, bool gated, const float* x, float* y, int64_t n) {
   for_slices(n, [&](auto s) HWY_ATTR {
     const Floats input = s.load(x);
     Floats derivative = all(0);
-    const Floats value = hn::Mul(input, gate_of(kind, input, derivative));
+    const Floats value = activated(kind, input, derivative);
     s.store(gated ? hn::Mul(value, s.load(x + n)) : value, y);
   });
 }
@@ -206,10 +269,10 @@ void activation_backward(ActivationKind kind, bool gated, const float* x, const 
     const Floats factor = gated ? s.load(x + n) : all(1);
     const Floats gradient = s.load(dy);
     Floats derivative = all(0);
-    const Floats gate = gate_of(kind, input, derivative);
-    s.store(hn::Mul(hn::Mul(gradient, hn::MulAdd(input, derivative, gate)), factor), dx);
-    if (gated) s.store(hn::Mul(gradient, hn::Mul(input, gate)), dx + n);
-    if (y != nullptr) s.store(hn::Mul(hn::Mul(input, gate), factor), y);
+    const Floats value = activated(kind, input, derivative);
+    s.store(hn::Mul(hn::Mul(gradient, derivative), factor), dx);
+    if (gated) s.store(hn::Mul(gradient, value), dx + n);
+    if (y != nullptr) s.store(hn::Mul(value, factor), y);
   });
 }
 
@@ -224,6 +287,27 @@ void dropout(const float* x, float* out, int64_t n, uint32_t row_key, float rate
   }
 }
 
+void adamw(const AdamW& op, float clip, int64_t first, int64_t n) {
+  float* weights = op.weights.row<float>(0) + first;
+  float* gradients = op.gradients.row<float>(0) + first;
+  float* means = op.first_moments.row<float>(0) + first;
+  float* squares = op.second_moments.row<float>(0) + first;
+  const Floats decay = all(1 - op.learning_rate * op.weight_decay);
+  const Floats step_size = all(op.learning_rate / op.correction1);
+  const Floats root_correction = all(std::sqrt(op.correction2));
+  for_slices(n, [&](auto s) HWY_ATTR {
+    const Floats gradient = hn::Mul(s.load(gradients), all(clip));
+    const Floats mean = hn::MulAdd(all(op.beta1), s.load(means), hn::Mul(all(1 - op.beta1), gradient));
+    const Floats square =
+        hn::MulAdd(all(op.beta2), s.load(squares), hn::Mul(hn::Mul(all(1 - op.beta2), gradient), gradient));
+    const Floats divisor = hn::Add(hn::Div(hn::Sqrt(square), root_correction), all(op.epsilon));
+    s.store(hn::MulSub(s.load(weights), decay, hn::Div(hn::Mul(step_size, mean), divisor)), weights);
+    s.store(mean, means);
+    s.store(square, squares);
+    s.store(all(0), gradients);
+  });
+}
+
 }  // namespace
 
 RowKernels kernels_for_target() {
@@ -232,12 +316,18 @@ RowKernels kernels_for_target() {
           softmax_backward,
           dot,
           add,
+          add_products,
+          sum,
+          scale,
+          subtract_distances,
           norm_forward,
           norm_backward,
           rotate,
+          rotate_neighbours,
           activation_forward,
           activation_backward,
-          dropout};
+          dropout,
+          adamw};
 }
 
 }  // namespace hone::trainer::cpu::HWY_NAMESPACE

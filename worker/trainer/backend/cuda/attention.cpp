@@ -4,8 +4,6 @@
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
-#include <tuple>
-
 #include "common/environment.hpp"
 #include "common/error.hpp"
 #include "common/words.hpp"
@@ -28,10 +26,6 @@ std::optional<std::string> reason_for_plain(const Properties& gpu, DType dtype) 
   return std::nullopt;
 }
 
-auto fields_of(const AttentionShape& shape) {
-  return std::tie(shape.heads, shape.kv_heads, shape.head_size, shape.window, shape.scale);
-}
-
 }  // namespace
 
 void Attention::prepare(const Workload& workload) {
@@ -46,6 +40,10 @@ void Attention::prepare(const Workload& workload) {
 }
 
 std::string Attention::choose_path(const AttentionShape& shape, const Workload& workload) {
+  if (const auto need = beyond_plans(shape)) {
+    setback_ = fmt::format("hone does not use cuDNN for {}", *need);
+    return "plain";
+  }
   const std::vector<PlanSize> sizes = plan_sizes(shape, workload);
   if (sizes.empty()) {
     setback_ = "cuDNN would need too much memory";
@@ -85,7 +83,7 @@ void Attention::describe_calls(std::vector<int64_t>& key) const {
 
 CudnnAttention* Attention::cudnn_for(const AttentionForward& op) const {
   for (const auto& cudnn : cudnn_) {
-    if (op.qkv.dtype == cudnn->dtype() && fields_of(cudnn->shape()) == fields_of(op.shape)) return cudnn.get();
+    if (op.qkv.dtype == cudnn->dtype() && op.shape == cudnn->shape()) return cudnn.get();
   }
   return nullptr;
 }

@@ -89,6 +89,7 @@ class CudaBackend final : public Backend {
   void apply(const AttentionForward& op) { attention_.run(op); }
   void apply(const AttentionBackward& op) { attention_.run(op); }
   void apply(const Sum& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
+  void apply(const ColumnSums& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
   void apply(const Quantize& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
 
   static size_t dense_bytes(const Tensor& tensor) {
@@ -99,7 +100,7 @@ class CudaBackend final : public Backend {
   Context context_;
   Products products_{context_};
   Attention attention_{context_};
-  Buffer partials_ = context_.allocate(partials_max * sizeof(float), "partial sums");
+  Buffer partials_ = context_.allocate(partial_floats * sizeof(float), "partial sums");
   std::vector<Buffer> allocations_;
   Graphs graphs_{context_};
 };

@@ -7,6 +7,7 @@
 //
 // blockIdx.x picks the tokens, y the head, and z the slice of the head's columns that the block writes.
 
+#include "worker/trainer/backend/alibi.hpp"
 #include "worker/trainer/backend/cuda/kernels/tile.cuh"
 
 namespace hone::trainer::gpu {
@@ -47,6 +48,7 @@ struct Work {
 template <bool OfKey>
 __device__ TokenRange partners_of(const AttentionShape& shape, PackedRows rows, int token) {
   const TokenRange row = row_around(rows, token);
+  if (shape.bidirectional) return row;
   const int length = row.end - row.begin;
   const int window = shape.window > 0 && shape.window < length ? static_cast<int>(shape.window) : length;
   if (OfKey) return {token, std::min(row.end, token + window)};
@@ -65,6 +67,18 @@ __device__ Work work_of(const AttentionForward& op, PackedRows rows) {
           .all_partners = {partners_of<OwnsKeys>(op.shape, rows, first).begin,
                            partners_of<OwnsKeys>(op.shape, rows, last).end}};
 }
+
+// Makes one query head's scores of its dot products.
+struct Scoring {
+  __device__ Scoring(const AttentionShape& shape, int64_t head) : scale(shape.scale), slope(alibi_slope(shape, head)) {}
+
+  __device__ float operator()(float dot, int token, int partner) const {
+    return dot * scale - slope * fabsf(static_cast<float>(token - partner));
+  }
+
+  float scale;
+  float slope;
+};
 
 // One head's columns for every token. Heads are counted across the whole matrix: queries, then keys, then values.
 template <class T>
@@ -155,6 +169,7 @@ __global__ void __launch_bounds__(tile_threads<T>)
   const AttentionShape& shape = op.shape;
   const Work work = work_of<T, false>(op, rows);
   const int64_t head = blockIdx.y;
+  const Scoring score(shape, head);
   const OwnRows<T> queries(head_of<T>(op.qkv, shape, head).from(work.first, 0), kept, 0);
   const Panel<T> keys = head_of<T>(op.qkv, shape, key_head(shape, head));
   const Panel<T> values = head_of<T>(op.qkv, shape, key_head(shape, head) + shape.kv_heads);
@@ -164,7 +179,8 @@ __global__ void __launch_bounds__(tile_threads<T>)
     Share<T> scores = dot_rows(tiles, queries, keys.from(key, 0));
 #pragma unroll
     for (int i = 0; i < share_size<T>; ++i) {
-      scores[i] = work.partners.holds(key + share_col(i)) ? scores[i] * shape.scale : -INFINITY;
+      const int token = key + share_col(i);
+      scores[i] = work.partners.holds(token) ? score(scores[i], work.token, token) : -INFINITY;
     }
     partial.add<share_size<T>>(scores);
   }
@@ -178,7 +194,8 @@ __global__ void __launch_bounds__(tile_threads<T>)
     Share<T> weights = dot_rows(tiles, queries, keys.from(key, 0));
 #pragma unroll
     for (int i = 0; i < share_size<T>; ++i) {
-      weights[i] = work.partners.holds(key + share_col(i)) ? __expf(weights[i] * shape.scale - log_sum) : 0;
+      const int token = key + share_col(i);
+      weights[i] = work.partners.holds(token) ? __expf(score(weights[i], work.token, token) - log_sum) : 0;
     }
     add_weighted(tiles, out, weights, slice_of(values, key));
   }
@@ -205,6 +222,7 @@ __global__ void __launch_bounds__(tile_threads<T>)
   const AttentionShape& shape = op.forward.shape;
   const Work work = work_of<T, false>(op.forward, rows);
   const int64_t head = blockIdx.y;
+  const Scoring score(shape, head);
   const OwnRows<T> queries(head_of<T>(op.forward.qkv, shape, head).from(work.first, 0), kept, 0);
   const OwnRows<T> d_out(head_of<T>(op.d_out, shape, head).from(work.first, 0), kept, 1);
   const Panel<T> keys = head_of<T>(op.forward.qkv, shape, key_head(shape, head));
@@ -221,7 +239,7 @@ __global__ void __launch_bounds__(tile_threads<T>)
     Share<T> d_scores = dot_rows(tiles, d_out, values.from(key, 0));
 #pragma unroll
     for (int i = 0; i < share_size<T>; ++i) {
-      const float weight = __expf(scores[i] * shape.scale - log_sum);
+      const float weight = __expf(score(scores[i], work.token, key + share_col(i)) - log_sum);
       d_scores[i] = work.partners.holds(key + share_col(i)) ? shape.scale * weight * (d_scores[i] - delta) : 0;
     }
     add_weighted(tiles, d_queries, d_scores, slice_of(keys, key));
@@ -245,6 +263,7 @@ __global__ void __launch_bounds__(tile_threads<T>)
   SliceSums<T> d_keys;
   SliceSums<T> d_values;
   for (int64_t head = first_head; head < first_head + group; ++head) {
+    const Scoring score(shape, head);
     const Panel<T> queries = head_of<T>(op.forward.qkv, shape, head);
     const Panel<T> d_out = head_of<T>(op.d_out, shape, head);
     for (int query = work.all_partners.begin; query < work.all_partners.end; query += tile_size<T>) {
@@ -254,7 +273,8 @@ __global__ void __launch_bounds__(tile_threads<T>)
       for (int i = 0; i < share_size<T>; ++i) {
         const int token = query + share_col(i);
         const bool seen = work.partners.holds(token);
-        weights[i] = seen ? __expf(weights[i] * shape.scale - *at<float>(op.forward.log_sums, token, head)) : 0;
+        weights[i] =
+            seen ? __expf(score(weights[i], work.token, token) - *at<float>(op.forward.log_sums, token, head)) : 0;
         d_scores[i] = seen ? shape.scale * weights[i] * (d_scores[i] - deltas[token * shape.heads + head]) : 0;
       }
       add_weighted(tiles, d_values, weights, slice_of(d_out, query));

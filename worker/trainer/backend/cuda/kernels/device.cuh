@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <cstdint>
 #include <cstring>
@@ -39,6 +40,12 @@ inline constexpr int vector_width = 8;
 
 inline dim3 grid_of(int64_t x, int64_t y = 1, int64_t z = 1) {
   return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
+}
+
+// The threads for `count` elements when each takes about `per_thread`.
+inline int team_for(int64_t count, int64_t per_thread, int least, int most) {
+  const auto wanted = static_cast<uint64_t>(std::clamp<int64_t>(divide_up(count, per_thread), least, most));
+  return static_cast<int>(std::bit_ceil(wanted));
 }
 
 // With `shared_bytes` of dynamic_shared_memory for each block.
@@ -134,6 +141,16 @@ template <int W>
 __device__ Floats<W> load_any(const Tensor& tensor, int64_t row, int64_t col) {
   if (tensor.dtype == DType::bf16) return load<W>(at<Bf16>(tensor, row, col));
   return tensor.dtype == DType::f16 ? load<W>(at<Half>(tensor, row, col)) : load<W>(at<float>(tensor, row, col));
+}
+
+// The same of an optional operand.
+template <int W>
+__device__ Floats<W> load_any_or(const Tensor& tensor, int64_t row, int64_t col, float absent) {
+  if (present(tensor)) return load_any<W>(tensor, row, col);
+  Floats<W> values;
+#pragma unroll
+  for (int i = 0; i < W; ++i) values[i] = absent;
+  return values;
 }
 
 template <int W, class T>

@@ -4,6 +4,7 @@
 
 #include "worker/trainer/backend/cuda/kernels/device.cuh"
 #include "worker/trainer/backend/dropout.hpp"
+#include "worker/trainer/backend/gates.hpp"
 
 namespace hone::trainer::gpu {
 namespace {
@@ -64,37 +65,46 @@ __device__ void apply(const Scatter& op, int64_t row, int64_t col) {
   store<W>(at<T>(op.out, index, col), load<W>(at<T>(op.rows, row, col)));
 }
 
-// `col` counts pairs, head after head.
+__device__ void turn(float& first, float& second, float cosine, float sine) {
+  const float turned = first * cosine - second * sine;
+  second = second * cosine + first * sine;
+  first = turned;
+}
+
+// `col` counts pairs, head after head. W of them are two runs of W elements: half a turn's width apart, or adjacent.
 template <class T, int W>
 __device__ void apply(const Rotary& op, int64_t row, int64_t col) {
   const int64_t half = op.angles.cols / 2;
   const int64_t pair = col % half;
-  T* const x = at<T>(op.x, row, col / half * op.head_size + pair);
+  T* const low = at<T>(op.x, row, col / half * op.head_size + (op.interleaved ? 2 * pair : pair));
+  T* const high = low + (op.interleaved ? W : half);
   const float* const angles = at<float>(op.angles, *at<int32_t>(op.positions, 0, row), pair);
   const Floats<W> cosines = load<W>(angles);
   const Floats<W> sines = load<W>(angles + half);
-  Floats<W> low = load<W>(x);
-  Floats<W> high = load<W>(x + half);
+  std::array<Floats<W>, 2> runs{load<W>(low), load<W>(high)};
 #pragma unroll
   for (int i = 0; i < W; ++i) {
     const float sine = op.inverse ? -sines[i] : sines[i];
-    const float turned = low[i] * cosines[i] - high[i] * sine;
-    high[i] = high[i] * cosines[i] + low[i] * sine;
-    low[i] = turned;
+    if (op.interleaved) {
+      turn(runs[2 * i / W][2 * i % W], runs[(2 * i + 1) / W][(2 * i + 1) % W], cosines[i], sine);
+    } else {
+      turn(runs[0][i], runs[1][i], cosines[i], sine);
+    }
   }
-  store<W>(x, low);
-  store<W>(x + half, high);
+  store<W>(low, runs[0]);
+  store<W>(high, runs[1]);
 }
 
 __device__ float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
 
-// Every activation is x * gate(x).
-struct Gate {
+// A function at one place.
+struct Point {
   float value;
   float slope;
 };
 
-__device__ Gate gate_of(ActivationKind kind, float x) {
+// Every activation but tanh is x * gate(x).
+__device__ Point gate_of(ActivationKind kind, float x) {
   if (kind == ActivationKind::silu) {
     const float value = sigmoid(x);
     return {value, value * (1 - value)};
@@ -114,6 +124,15 @@ __device__ Gate gate_of(ActivationKind kind, float x) {
   return {x > 0 ? 1.0F : 0.0F, 0};
 }
 
+__device__ Point activated(ActivationKind kind, float x) {
+  if (kind == ActivationKind::tanh) {
+    const float value = tanhf(x);
+    return {value, 1 - value * value};
+  }
+  const Point gate = gate_of(kind, x);
+  return {x * gate.value, gate.value + x * gate.slope};
+}
+
 // What multiplies the activation of the first `width` columns of x: the other half, or ones.
 template <class T, int W>
 __device__ Floats<W> load_factors(const Tensor& x, int64_t width, int64_t row, int64_t col) {
@@ -129,7 +148,7 @@ __device__ void apply(const ActivationForward& op, int64_t row, int64_t col) {
   const Floats<W> x = load<W>(at<T>(op.x, row, col));
   Floats<W> y = load_factors<T, W>(op.x, op.y.cols, row, col);
 #pragma unroll
-  for (int i = 0; i < W; ++i) y[i] *= x[i] * gate_of(op.kind, x[i]).value;
+  for (int i = 0; i < W; ++i) y[i] *= activated(op.kind, x[i]).value;
   store<W>(at<T>(op.y, row, col), y);
 }
 
@@ -143,10 +162,10 @@ __device__ void apply(const ActivationBackward& op, int64_t row, int64_t col) {
   Floats<W> y;
 #pragma unroll
   for (int i = 0; i < W; ++i) {
-    const Gate gate = gate_of(op.kind, x[i]);
-    dx[i] = dy[i] * factors[i] * (gate.value + x[i] * gate.slope);
-    d_factors[i] = dy[i] * x[i] * gate.value;
-    y[i] = factors[i] * (x[i] * gate.value);
+    const Point point = activated(op.kind, x[i]);
+    dx[i] = dy[i] * factors[i] * point.slope;
+    d_factors[i] = dy[i] * point.value;
+    y[i] = factors[i] * point.value;
   }
   if (present(op.y)) store<W>(at<T>(op.y, row, col), y);
   store<W>(at<T>(op.dx, row, col), dx);
@@ -192,18 +211,69 @@ __device__ void apply(const AdamW& op, int64_t row, int64_t col) {
   store<W>(at<T>(op.second_moments, row, col), second);
 }
 
+template <class T, int W>
+__device__ void apply(const Scale& op, int64_t row, int64_t col) {
+  const float factor = op.alpha * load_any_or<1>(op.row_factors, row, 0, 1)[0];
+  const Floats<W> factors = load_any_or<W>(op.column_factors, 0, col, 1);
+  const Floats<W> divisors = load_any_or<W>(op.column_divisors, 0, col, 1);
+  const Floats<W> bias = load_any_or<W>(op.bias, 0, col, 0);
+  const Floats<W> addend = load_any_or<W>(op.addend, row, col, 0);
+  Floats<W> values = load_any<W>(op.x, row, col);
+#pragma unroll
+  for (int i = 0; i < W; ++i) values[i] = values[i] * factor * factors[i] / divisors[i] + bias[i] + addend[i];
+  store<W>(at<T>(op.out, row, col), values);
+}
+
+template <class T, int W>
+__device__ void apply(const Clamp& op, int64_t row, int64_t col) {
+  const auto limit = static_cast<float>(static_cast<T>(op.limit));  // As x holds it.
+  const Tensor& target = present(op.gradient) ? op.gradient : op.x;
+  const Floats<W> x = load<W>(at<T>(op.x, row, col));
+  Floats<W> values = load<W>(at<T>(target, row, col));
+#pragma unroll
+  for (int i = 0; i < W; ++i) {
+    if (fabsf(x[i]) >= limit) values[i] = present(op.gradient) ? 0 : copysignf(limit, x[i]);
+  }
+  store<W>(at<T>(target, row, col), values);
+}
+
+__device__ ExpertValues load_experts(const Tensor& tensor, int64_t row, int64_t first, int64_t experts) {
+  ExpertValues values{};
+  for (int i = 0; i < experts; ++i) values[i] = load_any<1>(tensor, row, first + i)[0];
+  return values;
+}
+
+// In these two `col` counts runs of experts, and W is 1.
+template <class T, int W>
+__device__ void apply(const GateForward& op, int64_t row, int64_t col) {
+  const GateRun run(op, load_experts(op.logits, row, col * op.experts, op.experts));
+  for (int i = 0; i < op.experts; ++i) *at<T>(op.gates, row, col * op.experts + i) = run.gate(i);
+}
+
+template <class T, int W>
+__device__ void apply(const GateBackward& op, int64_t row, int64_t col) {
+  const int64_t experts = op.forward.experts;
+  ExpertValues gradients = load_experts(op.d_gates, row, col * experts, experts);
+  GateRun(op.forward, load_experts(op.forward.logits, row, col * experts, experts)).backward(gradients);
+  for (int i = 0; i < experts; ++i) store<1>(at<T>(op.d_logits, row, col * experts + i), {gradients[i]});
+}
+
 template <class T, int W, class Op>
 __global__ void __launch_bounds__(block_threads) map_kernel(Op op, int64_t rows, int64_t pieces_per_row) {
   const int64_t row = grid_thread_index() / pieces_per_row;
   if (row < rows) apply<T, W>(op, row, (grid_thread_index() - row * pieces_per_row) * W);
 }
 
+template <class T, int W, class Op>
+void map_pieces(cudaStream_t stream, const Op& op, int64_t rows, int64_t pieces_per_row) {
+  launch(stream, map_kernel<T, W, Op>, grid_of(divide_up(rows * pieces_per_row, block_threads)), block_threads, op,
+         rows, pieces_per_row);
+}
+
 template <class T, class Op>
 void map_as(cudaStream_t stream, const Op& op, int64_t rows, int64_t cols, bool aligned) {
-  const bool vectors = aligned && cols % vector_width == 0;
-  const int64_t pieces_per_row = vectors ? cols / vector_width : cols;
-  launch(stream, vectors ? map_kernel<T, vector_width, Op> : map_kernel<T, 1, Op>,
-         grid_of(divide_up(rows * pieces_per_row, block_threads)), block_threads, op, rows, pieces_per_row);
+  if (aligned && cols % vector_width == 0) return map_pieces<T, vector_width>(stream, op, rows, cols / vector_width);
+  map_pieces<T, 1>(stream, op, rows, cols);
 }
 
 // Applies `op` at every place of `domain`, in its type.
@@ -251,6 +321,22 @@ void enqueue(cudaStream_t stream, const Dropout& op) { map(stream, op, op.out, r
 void enqueue(cudaStream_t stream, const AdamW& op) {
   map_as<float>(stream, op, op.weights.rows, op.weights.cols,
                 rows_aligned({op.weights, op.gradients, op.first_moments, op.second_moments}));
+}
+
+void enqueue(cudaStream_t stream, const Scale& op) {
+  map(stream, op, op.out, rows_aligned({op.x, op.column_factors, op.column_divisors, op.bias, op.addend, op.out}));
+}
+
+void enqueue(cudaStream_t stream, const Clamp& op) { map(stream, op, op.x, rows_aligned({op.x, op.gradient})); }
+
+void enqueue(cudaStream_t stream, const GateForward& op) {
+  map_pieces<float, 1>(stream, op, op.gates.rows, op.gates.cols / op.experts);
+}
+
+void enqueue(cudaStream_t stream, const GateBackward& op) {
+  with_type(op.d_logits.dtype, [&](auto zero) {
+    map_pieces<decltype(zero), 1>(stream, op, op.d_logits.rows, op.d_logits.cols / op.forward.experts);
+  });
 }
 
 }  // namespace hone::trainer::gpu

@@ -23,14 +23,23 @@ void enqueue(cudaStream_t stream, const ActivationForward& op);
 void enqueue(cudaStream_t stream, const ActivationBackward& op);
 void enqueue(cudaStream_t stream, const Dropout& op);
 void enqueue(cudaStream_t stream, const AdamW& op);
+void enqueue(cudaStream_t stream, const Scale& op);
+void enqueue(cudaStream_t stream, const Clamp& op);
+void enqueue(cudaStream_t stream, const GateForward& op);
+void enqueue(cudaStream_t stream, const GateBackward& op);
 
 void enqueue(cudaStream_t stream, const NormForward& op);
 void enqueue(cudaStream_t stream, const NormBackward& op);
 void enqueue(cudaStream_t stream, const CrossEntropy& op);
+void enqueue(cudaStream_t stream, const RowSums& op);
+void enqueue(cudaStream_t stream, const ScatterAdd& op);
+void enqueue(cudaStream_t stream, const CachedAttention& op);
 
-inline constexpr int partials_max = 1024;
+inline constexpr int partials_max = 1024;  // Of one sum.
+inline constexpr int64_t partial_floats = 65'536;
 // `partials` is device memory for that many floats.
 void enqueue(cudaStream_t stream, const Sum& op, float* partials);
+void enqueue(cudaStream_t stream, const ColumnSums& op, float* partials);
 void enqueue(cudaStream_t stream, const Quantize& op, float* partials);
 // The last part of that, for FP8.
 void enqueue_fp8_codes(cudaStream_t stream, const Quantize& op);

@@ -1,18 +1,10 @@
 // Operations that sum along a row. A team of threads shares each row, and reads it from memory once: the later passes
 // find it in the cache. A thread writes only places that it alone reads, so all of them work in place.
 
-#include <bit>
-
 #include "worker/trainer/backend/cuda/kernels/device.cuh"
 
 namespace hone::trainer::gpu {
 namespace {
-
-// The threads for `count` elements when each takes about `per_thread`.
-int team_for(int64_t count, int64_t per_thread, int least, int most) {
-  const auto wanted = static_cast<uint64_t>(std::clamp<int64_t>(divide_up(count, per_thread), least, most));
-  return static_cast<int>(std::bit_ceil(wanted));
-}
 
 // One thread's part in normalising a run of columns: W of them at first, first + step and so on, up to end.
 struct NormShare {
@@ -53,8 +45,16 @@ __device__ float centre_of(const Norm& norm, const NormShare& share, const T* x)
 }
 
 template <int W>
+__device__ Floats<W> weights_at(const Norm& norm, int col) {
+  Floats<W> weights = load<W>(at<float>(norm.weight, 0, col));
+#pragma unroll
+  for (int i = 0; i < W; ++i) weights[i] += norm.weight_offset;
+  return weights;
+}
+
+template <int W>
 __device__ Floats<W> normalised(const Norm& norm, Floats<W> values, int col, float centre, float scale) {
-  const Floats<W> weight = load<W>(at<float>(norm.weight, 0, col));
+  const Floats<W> weight = weights_at<W>(norm, col);
   const Floats<W> bias = present(norm.bias) ? load<W>(at<float>(norm.bias, 0, col)) : Floats<W>{};
 #pragma unroll
   for (int i = 0; i < W; ++i) values[i] = (values[i] - centre) * scale * weight[i] + bias[i];
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(block_threads) norm_backward_kernel(NormBackwa
   for (int col = share.first; col < share.end; col += share.step) {
     const Floats<W> values = load<W>(x + col);
     const Floats<W> gradients = load<W>(dy + col);
-    const Floats<W> weight = load<W>(at<float>(op.norm.weight, 0, col));
+    const Floats<W> weight = weights_at<W>(op.norm, col);
 #pragma unroll
     for (int i = 0; i < W; ++i) {
       const float c = values[i] - centre;
@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(block_threads) norm_backward_kernel(NormBackwa
 
   for (int col = share.first; col < share.end; col += share.step) {
     const Floats<W> values = load<W>(x + col);
-    const Floats<W> weight = load<W>(at<float>(op.norm.weight, 0, col));
+    const Floats<W> weight = weights_at<W>(op.norm, col);
     Floats<W> dx = load<W>(dy + col);
 #pragma unroll
     for (int i = 0; i < W; ++i) dx[i] = scale * (dx[i] * weight[i] - shift - (values[i] - centre) * slope);
@@ -167,6 +167,24 @@ __global__ void __launch_bounds__(block_threads_max) cross_entropy_kernel(CrossE
   write_logit_gradients<1>(logits, vectors_end, end, log_sum, target, op.gradient_scale);
 }
 
+template <int W>
+__global__ void __launch_bounds__(block_threads) row_sums_kernel(RowSums op, int team) {
+  const int64_t row = grid_thread_index() / team;
+  const int member = thread_index() % team;
+  const int64_t end = row < op.x.rows ? op.x.cols : 0;
+  float sum = 0;
+#pragma unroll 2
+  for (int64_t col = int64_t{member} * W; col < end; col += int64_t{team} * W) {
+    const Floats<W> x = load_any<W>(op.x, row, col);
+    const Floats<W> y = present(op.y) ? load_any<W>(op.y, row, col) : x;
+#pragma unroll
+    for (int i = 0; i < W; ++i) sum += x[i] * y[i];
+  }
+  sum = team_reduce(sum, team, Add{});
+  if (member > 0 || row >= op.x.rows) return;
+  store_or_add<1>(at<float>(op.out, row, 0), {present(op.y) ? op.alpha * sum : sqrtf(sum)}, present(op.y));
+}
+
 // Each block sums its share of the values into its own place in `sums`.
 __global__ void __launch_bounds__(block_threads)
     sum_kernel(const float* values, int64_t count, bool squares, float* sums, bool accumulate) {
@@ -205,6 +223,13 @@ void enqueue(cudaStream_t stream, const CrossEntropy& op) {
     launch(stream, cross_entropy_kernel<decltype(zero)>, grid_of(op.logits.rows), threads, op,
            static_cast<int>(vectors_end));
   });
+}
+
+void enqueue(cudaStream_t stream, const RowSums& op) {
+  const int team = team_for(op.x.cols, int64_t{2} * vector_width, 1, block_threads);
+  const bool vectors = rows_aligned({op.x, op.y}) && op.x.cols % vector_width == 0;
+  launch(stream, vectors ? row_sums_kernel<vector_width> : row_sums_kernel<1>,
+         grid_of(divide_up(op.x.rows * team, block_threads)), block_threads, op, team);
 }
 
 void enqueue(cudaStream_t stream, const Sum& op, float* partials) {

@@ -3,8 +3,10 @@
 #include "tests/worker/trainer/backend/cuda/emulation/language.hpp"
 // The language comes first.
 #include "worker/trainer/backend/cuda/kernels/attention.cu"
+#include "worker/trainer/backend/cuda/kernels/cached_attention.cu"
 #include "worker/trainer/backend/cuda/kernels/elementwise.cu"
 #include "worker/trainer/backend/cuda/kernels/matmul.cu"
 #include "worker/trainer/backend/cuda/kernels/quantize.cu"
 #include "worker/trainer/backend/cuda/kernels/reductions.cu"
+#include "worker/trainer/backend/cuda/kernels/sums.cu"
 #include "worker/trainer/backend/cuda/kernels/trials.cu"

@@ -1,0 +1,69 @@
+#include "worker/trainer/backend/cpu/sums.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <vector>
+
+#include "worker/trainer/backend/cpu/parallel.hpp"
+#include "worker/trainer/backend/cpu/row_kernels.hpp"
+
+namespace hone::trainer::cpu {
+namespace {
+
+// A thread takes a strip of so many columns through all rows.
+constexpr int64_t strip_columns = 128;
+// So many rows are summed in f32, and their sums in f64.
+constexpr int64_t rows_in_f32 = 64;
+
+void add_up_strip(const ColumnSums& op, int64_t first, int64_t count) {
+  const RowKernels& kernels = row_kernels();
+  std::array<double, strip_columns> totals{};
+  for (int64_t top = 0; top < op.x.rows; top += rows_in_f32) {
+    std::array<float, strip_columns> sums{};
+    for (int64_t row = top; row < std::min(top + rows_in_f32, op.x.rows); ++row) {
+      for (int64_t col = first; col < op.x.cols; col += op.out.cols) {
+        const float* x = op.x.row<float>(row) + col;
+        if (op.y.empty()) {
+          kernels.add(sums.data(), x, count);
+        } else {
+          kernels.add_products(sums.data(), x, op.y.row<float>(row) + col, count);
+        }
+      }
+    }
+    for (int64_t i = 0; i < count; ++i) totals[i] += sums[i];
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const double divisor = op.divisors.empty() ? 1 : op.divisors.row<float>(0)[first + i];
+    op.out.row<float>(0)[first + i] += static_cast<float>(totals[i] / divisor);
+  }
+}
+
+}  // namespace
+
+void add_up(const Sum& op) {
+  std::vector<double> sums(divide_up(op.values.size(), parallel_elements_min));
+  parallel_pieces(op.values.size(), parallel_elements_min, 1, [&](int64_t first, int64_t count) {
+    sums[first / parallel_elements_min] = row_kernels().sum(op.values.row<float>(0) + first, count, op.squares);
+  });
+  float& total = *op.total.row<float>(0);
+  total = static_cast<float>(std::accumulate(sums.begin(), sums.end(), double{total}));
+}
+
+void add_up(const ColumnSums& op) {
+  if (op.x.empty()) return;
+  assert(op.x.cols % op.out.cols == 0);
+  parallel_pieces(op.out.cols, strip_columns, op.x.size() / op.out.cols,
+                  [&](int64_t first, int64_t count) { add_up_strip(op, first, count); });
+}
+
+void add_up(const ScatterAdd& op) {
+  parallel_pieces(op.rows.cols, strip_columns, op.rows.rows, [&](int64_t first, int64_t count) {
+    for (int64_t i = 0; i < op.rows.rows; ++i) {
+      float* sums = op.table.row<float>(op.indices.row<int32_t>(0)[i]) + first;
+      row_kernels().scale({.factor = op.alpha, .addend = sums}, op.rows.row<float>(i) + first, sums, count);
+    }
+  });
+}
+
+}  // namespace hone::trainer::cpu
