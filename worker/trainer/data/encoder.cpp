@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "worker/trainer/data/omissions.hpp"
+#include "worker/trainer/data/preference.hpp"
 #include "worker/trainer/text/unicode.hpp"
 
 namespace hone::trainer {
@@ -70,14 +71,18 @@ std::vector<jinja::Span> learned_spans(const Chat& chat, const Transcript& trans
 
 }  // namespace
 
-Encoder::Encoder(const piped::LocalJob& job, const DataSpec& spec)
+Encoder::Encoder(const piped::LocalJob& job, const JobSpec& spec)
     : job_(job),
-      spec_(spec),
-      reader_(spec),
-      sources_(choose_templates(job, spec)),
+      spec_(spec.data),
+      task_(parse_task(spec.task)),
+      train_on_(task_ == Task::dpo ? "last" : spec_.train_on),
+      prompt_template_(spec_.prompt_template),
+      sources_(choose_templates(job, spec_)),
       text_(std::async(std::launch::deferred, [this] { return ModelText::load(job_.model_folder); })),
       default_template_(std::async(std::launch::deferred, [this] { return compile(*sources_.usual); })),
-      tool_template_(std::async(std::launch::deferred, [this] { return compile(*sources_.for_tools); })) {}
+      tool_template_(std::async(std::launch::deferred, [this] { return compile(*sources_.for_tools); })) {
+  check_roles(spec_.columns, task_);
+}
 
 ChatTemplate Encoder::compile(const std::string& source) const {
   const ModelText& text = text_.get();
@@ -91,14 +96,46 @@ ChatTemplate Encoder::compile(const std::string& source) const {
 }
 
 EncodedRow Encoder::encode(const Json& row, WordCache& cache) const {
-  Example example = reader_.read(row);
-  EncodedRow encoded{.notices = example.notices, .from_text = !example.tokens};
+  const Columns columns(row, spec_.columns);
+  EncodedRow encoded;
+  encoded.notices.add(Notice::column_missing, columns.lacks_renamed());
+  const std::optional<std::string> written = prompt_template_.write(row, encoded.notices);
+  if (task_ == Task::classification) {
+    add_labelled(read_labelled(columns, written), cache, encoded);
+  } else if (task_ == Task::dpo) {
+    for (Example& side : read_preference(columns, written)) add_example(std::move(side), cache, encoded);
+  } else {
+    add_example(read_example(columns, written), cache, encoded);
+  }
+  return encoded;
+}
+
+void Encoder::add_labelled(Labelled labelled, WordCache& cache, EncodedRow& row) const {
+  row.label = std::move(labelled.label);
+  row.notices.add(labelled.notices);
+  row.parts = std::move(labelled.tokens);
+  row.from_text = !labelled.texts.empty();
+  for (size_t index = 0; index < labelled.texts.size(); ++index) {
+    const Tokenizer& tokenizer = text_.get().tokenizer;
+    const Frame& frame = labelled.texts.size() == 1 ? tokenizer.frame() : tokenizer.pair_frames().at(index);
+    Tokens& part = row.parts.emplace_back(Tokens{.ids = frame.before,
+                                                 .framing = std::ssize(frame.before) + std::ssize(frame.after),
+                                                 .closing = std::ssize(frame.after)});
+    for (const Token& token : tokenizer.encode(labelled.texts[index], cache)) part.ids.push_back(token.id);
+    part.ids.insert(part.ids.end(), frame.after.begin(), frame.after.end());
+    part.supervised.resize(part.ids.size());
+  }
+}
+
+void Encoder::add_example(Example example, WordCache& cache, EncodedRow& row) const {
+  row.notices.add(example.notices);
+  row.from_text = !example.tokens;
   if (example.tokens) {
-    encoded.tokens = std::move(*example.tokens);
+    row.parts.push_back(std::move(*example.tokens));
   } else if (example.chat && sources_.usual) {
-    encode_chat(*example.chat, cache, encoded);
+    row.parts.push_back(encode_chat(*example.chat, cache, row));
   } else if (example.passage) {
-    encoded.tokens = encode_passage(*example.passage, cache);
+    row.parts.push_back(encode_passage(*example.passage, cache));
   } else {
     throw Error(
         FailureClass::bad_data,
@@ -106,24 +143,22 @@ EncodedRow Encoder::encode(const Json& row, WordCache& cache) const {
                     spec_.chat_template == "none" ? "data.chat_template is none" : "the model has no chat template"),
         "set data.chat_template to chatml or to a Jinja file, or give the rows as prompt and completion");
   }
-  return encoded;
 }
 
 // The template writes BOS itself where the model wants one, so the tokenizer's frame is not added.
-void Encoder::encode_chat(const Chat& chat, WordCache& cache, EncodedRow& row) const {
-  if (chat.messages.empty()) return;
+Tokens Encoder::encode_chat(const Chat& chat, WordCache& cache, EncodedRow& row) const {
+  if (chat.messages.empty()) return {};
   row.used_tool_template = sources_.for_tools && !chat.tools.is_null();
   row.used_default_template = !row.used_tool_template;
   const ChatTemplate& chosen = (row.used_tool_template ? tool_template_ : default_template_).get();
   const Transcript transcript = chosen.render(chat);
-  if (!chosen.finds_turns() && spec_.train_on != "all") {
-    throw Error(
-        FailureClass::bad_config, "nothing that the chat template writes sets the assistant's turns apart",
-        "put {% generation %} and {% endgeneration %} around them in the template, or set data.train_on to all");
+  if (!chosen.finds_turns() && train_on_ != "all") {
+    throw Error(FailureClass::bad_config, "nothing that the chat template writes sets the assistant's turns apart",
+                std::string("put {% generation %} and {% endgeneration %} around them in the template") +
+                    (task_ == Task::sft ? ", or set data.train_on to all" : ""));
   }
-  note_omissions(chat, transcript, spec_.train_on == "all", row.notices);
-  row.tokens = mark_tokens(text_.get().tokenizer.encode(transcript.text, cache),
-                           learned_spans(chat, transcript, spec_.train_on));
+  note_omissions(chat, transcript, train_on_ == "all", row.notices);
+  return mark_tokens(text_.get().tokenizer.encode(transcript.text, cache), learned_spans(chat, transcript, train_on_));
 }
 
 // The two parts are tokenized as one text, as a model that continues the prompt has seen text before.
@@ -135,7 +170,7 @@ Tokens Encoder::encode_passage(const Passage& passage, WordCache& cache) const {
   }
   const std::string text = passage.prompt + passage.completion;
   if (trim(text).empty()) return {};
-  const bool learn_all = spec_.train_on == "all";
+  const bool learn_all = train_on_ == "all";
   const jinja::Span learned{learn_all ? 0 : passage.prompt.size(), text.size()};
   Tokens tokens = mark_tokens(model.tokenizer.encode(text, cache), {&learned, 1});
 
@@ -159,6 +194,20 @@ std::string Encoder::decode(std::span<const int32_t> ids, bool starts_text) cons
   return text_.get().tokenizer.decode(ids, starts_text);
 }
 
+std::vector<int32_t> Encoder::end_tokens_among(const std::set<int32_t>& ids) const {
+  std::vector<int32_t> ends;
+  try {
+    std::ranges::copy_if(ids, std::back_inserter(ends), [this](int32_t id) {
+      const ModelText& text = text_.get();
+      // Some tokenizers add runs of white space as tokens.
+      return id == text.eos_id || (text.tokenizer.is_added(id) && !trim(text.tokenizer.spelling(id)).empty());
+    });
+  } catch (const Error&) {
+    return {};  // Ready tokens train with any tokenizer, or with none.
+  }
+  return ends;
+}
+
 std::optional<std::string> Encoder::template_source(bool used_default, bool used_tool) const {
   if (!used_tool) return used_default ? sources_.usual : std::nullopt;
   if (!used_default) return sources_.for_tools;
@@ -171,7 +220,7 @@ std::optional<std::string> Encoder::template_source(bool used_default, bool used
 
 Json Encoder::identity() const {
   return Json::array({digest_text_files(job_.model_folder), sources_.usual, sources_.for_tools, spec_.columns,
-                      spec_.template_args, spec_.prompt_template, spec_.train_on});
+                      spec_.template_args, spec_.prompt_template, train_on_, static_cast<int>(task_)});
 }
 
 }  // namespace hone::trainer

@@ -2,18 +2,24 @@
 
 #include <future>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 
 #include "proto/messages/pipe.hpp"
 #include "proto/spec/spec.hpp"
 #include "worker/trainer/data/example.hpp"
+#include "worker/trainer/data/labelled.hpp"
+#include "worker/trainer/data/prompt_template.hpp"
+#include "worker/trainer/data/task.hpp"
 #include "worker/trainer/text/model_text.hpp"
 
 namespace hone::trainer {
 
 struct EncodedRow {
-  Tokens tokens;
+  std::vector<Tokens> parts;  // Two for a pair of texts or of answers, until fit_row joins them.
+  int32_t second = 0;         // Where the second then starts.
+  std::optional<std::string> label;
   Notices notices;
   bool from_text = false;
   bool used_default_template = false;
@@ -26,13 +32,17 @@ struct EncodedRow {
 class Encoder {
  public:
   // `job` and `spec` must outlive it. Throws Error(bad_config).
-  Encoder(const piped::LocalJob& job, const DataSpec& spec);
+  Encoder(const piped::LocalJob& job, const JobSpec& spec);
   Encoder(const Encoder&) = delete;
   Encoder& operator=(const Encoder&) = delete;
+
+  Task task() const { return task_; }
 
   // Throws Error: bad_data for a fault of the row, bad_config for one of the model's files or the spec.
   EncodedRow encode(const Json& row, WordCache& cache) const;
   std::string decode(std::span<const int32_t> ids, bool starts_text) const;
+  // Those of `ids` that are EOS or added tokens, and so are meant to end an answer. None if there is no tokenizer.
+  std::vector<int32_t> end_tokens_among(const std::set<int32_t>& ids) const;
 
   // One template that renders as those that were used did.
   std::optional<std::string> template_source(bool used_default, bool used_tool) const;
@@ -42,12 +52,16 @@ class Encoder {
 
  private:
   ChatTemplate compile(const std::string& source) const;
-  void encode_chat(const Chat& chat, WordCache& cache, EncodedRow& row) const;
+  void add_example(Example example, WordCache& cache, EncodedRow& row) const;
+  void add_labelled(Labelled labelled, WordCache& cache, EncodedRow& row) const;
+  Tokens encode_chat(const Chat& chat, WordCache& cache, EncodedRow& row) const;
   Tokens encode_passage(const Passage& passage, WordCache& cache) const;
 
   const piped::LocalJob& job_;
   const DataSpec& spec_;
-  ExampleReader reader_;
+  Task task_;
+  std::string train_on_;
+  PromptTemplate prompt_template_;
   TemplateSources sources_;
   std::shared_future<ModelText> text_;
   std::shared_future<ChatTemplate> default_template_;

@@ -2,11 +2,10 @@
 
 // What a row means, before any tokenizer or chat template is involved.
 
-#include <map>
 #include <optional>
 #include <string>
 
-#include "proto/spec/spec.hpp"
+#include "worker/trainer/data/conversation.hpp"
 #include "worker/trainer/data/notices.hpp"
 #include "worker/trainer/data/ready_tokens.hpp"
 #include "worker/trainer/text/chat_template.hpp"
@@ -27,20 +26,20 @@ struct Example {
   Notices notices;
 };
 
-class ExampleReader {
- public:
-  // Throws Error(bad_config) for a fault in data.columns or data.prompt_template.
-  explicit ExampleReader(const DataSpec& spec);
+// A row for supervised fine-tuning. `written_prompt` is what data.prompt_template made of it. Throws Error(bad_data).
+Example read_example(const Columns& columns, const std::optional<std::string>& written_prompt);
 
-  // Throws Error(bad_data).
-  Example read(const Json& row) const;
+// The shapes that preference pairs share with such rows. Each takes the system message, tools and history in `columns`.
 
- private:
-  Example read_templated(const Json& row, const Columns& columns) const;
-
-  std::map<std::string, std::string> renames_;
-  std::optional<jinja::Template> prompt_template_;
-  std::optional<std::string> constant_prompt_;  // What that writes for a row with no columns.
-};
+Example chat_example(Conversation conversation, const Columns& columns);
+// The row's prompt and its input, as one text.
+std::string prompt_text(const Columns& columns);
+// The messages up to an answer to `prompt`.
+Json exchange_messages(std::string_view prompt, const Columns& columns);
+// `separator` stands between the two when there is no template.
+Example exchange_example(std::string_view prompt, std::string_view separator, std::string_view completion,
+                         const Columns& columns);
+// The row's own prompt with `completion`.
+Example answered_prompt(std::string_view completion, const Columns& columns);
 
 }  // namespace hone::trainer

@@ -33,6 +33,12 @@ constexpr std::array<NoticeWording, notice_kinds> notice_wordings{{
     {"the chat template ends the last answer of {0} with no end token, so the model does not learn to stop there",
      "set data.chat_template to a template that writes eos_token after each assistant turn"},
     {"data.prompt_template uses no column of {0}", "check the names in it against the file's columns"},
+    {"{0} with an empty text", "fill in the texts, or remove those rows"},
+    {"only the text of {0} is learned, and not the label", "set task: classification to learn the labels"},
+    {"{0} whose two answers have the same tokens, and so teach nothing",
+     "remove those rows, or raise data.max_length if the answers differ beyond it"},
+    {"the two conversations of {0} differ before their last answers, which alone are compared",
+     "end both at the first answer in which they differ"},
 }};
 
 }  // namespace

@@ -23,12 +23,17 @@ enum class Notice {
   turn_not_found,
   no_end_token,
   constant_prompt,
+  empty_text,
+  label_unused,
+  same_answers,
+  prompts_differ,
 };
-inline constexpr size_t notice_kinds = static_cast<size_t>(Notice::constant_prompt) + 1;
+inline constexpr size_t notice_kinds = static_cast<size_t>(Notice::prompts_differ) + 1;
 
 class Notices {
  public:
   void add(Notice notice, bool applies = true) { bits_[static_cast<size_t>(notice)] = has(notice) || applies; }
+  void add(const Notices& other) { bits_ |= other.bits_; }
   bool has(Notice notice) const { return bits_[static_cast<size_t>(notice)]; }
 
  private:

@@ -18,7 +18,8 @@ using LocalFiles = std::span<const piped::LocalFile>;
 
 // Names count too: they tell the format, and warnings repeat them.
 std::string token_key(LocalFiles files, const Encoder& encoder, const RowLimits& limits) {
-  Json parts = Json::array({HONE_VERSION, encoder.identity(), limits.vocabulary, limits.max_length, limits.overlong});
+  Json parts = Json::array(
+      {HONE_VERSION, token_file_layout, encoder.identity(), limits.vocabulary, limits.max_length, limits.overlong});
   for (const piped::LocalFile& file : files) parts.push_back(Json::array({file.name, sha256_of_file(file.path)}));
   return sha256(dump_json(parts));
 }
@@ -29,7 +30,7 @@ std::string file_names(LocalFiles files) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
-void require_targets(const TokenFile& tokens, LocalFiles files, int64_t max_length) {
+void require_targets(const TokenFile& tokens, LocalFiles files, int64_t max_length, Task task) {
   int64_t too_long = tokens.summary().rows_dropped;
   for (int64_t index = 0; index < tokens.rows(); ++index) {
     if (count_targets(tokens.row(index)) > 0) return;
@@ -43,8 +44,10 @@ void require_targets(const TokenFile& tokens, LocalFiles files, int64_t max_leng
                 "raise data.max_length, up to the model's context, or shorten the rows");
   }
   throw Error(FailureClass::bad_data, cause,
-              "give each row an assistant turn that the chat template writes, a completion, or labels other than "
-              "-100; or set data.train_on to all");
+              task == Task::dpo
+                  ? "give each row two answers that the chat template writes, or labels other than -100 on both sides"
+                  : "give each row an assistant turn that the chat template writes, a completion, or labels other than "
+                    "-100; or set data.train_on to all");
 }
 
 std::shared_ptr<const TokenFile> load_tokens(const piped::LocalJob& job, LocalFiles files, const Encoder& encoder,
@@ -59,14 +62,15 @@ std::shared_ptr<const TokenFile> load_tokens(const piped::LocalJob& job, LocalFi
     }
     writer.commit(summary);
   });
-  require_targets(*tokens, files, limits.max_length);
+  require_targets(*tokens, files, limits.max_length, encoder.task());
   return tokens;
 }
 
-Sample make_sample(const Selection& data, int64_t index, const Encoder& encoder) {
+Sample make_sample(const Selection& data, int64_t index, const Encoder& encoder, std::span<const std::string> classes) {
   const Row row = data.row(index);
   Sample sample{.input_ids = {row.ids.begin(), row.ids.end()}};
   for (size_t at = 0; at < row.ids.size(); ++at) sample.labels.push_back(row.supervised[at] != 0 ? row.ids[at] : -100);
+  if (row.label >= 0) sample.label = classes[row.label];
   if (!data.flags(index).from_text) return sample;
   for (size_t begin = 0, end = 0; begin < row.ids.size(); begin = end) {
     while (end < row.ids.size() && row.supervised[end] == row.supervised[begin]) ++end;
@@ -78,26 +82,34 @@ Sample make_sample(const Selection& data, int64_t index, const Encoder& encoder)
 }  // namespace
 
 PreparedData prepare_data(const piped::LocalJob& job, const JobSpec& spec, const ModelLimits& limits, int samples) {
-  const Encoder encoder(job, spec.data);
+  const Encoder encoder(job, spec);
   const RowLimits row_limits{limits.vocabulary, std::min(spec.data.max_length, limits.context), spec.data.overlong};
   const auto tokens = load_tokens(job, job.train_files, encoder, row_limits);
   TokenSummary summary = tokens->summary();
   RowSplit split = split_rows(*tokens, job.eval_files.empty() ? spec.data.eval_fraction : 0, spec.seed);
-  auto train = std::make_unique<Selection>(tokens, std::move(split.train), summary.rows_dropped);
+  PreparedData data{.warnings = summary.warnings, .end_tokens = summary.end_tokens};
+  std::optional<Classes> classes;
+  if (encoder.task() == Task::classification) {
+    data.classes = classes.emplace(spec.data.classes, limits.classes, summary.labels).names();
+  }
+  const auto select = [&classes](const auto& file, std::vector<int64_t> rows, int64_t rows_dropped) {
+    return std::make_unique<Selection>(file, std::move(rows), rows_dropped,
+                                       classes ? classes->number(file->summary().labels) : std::vector<int32_t>());
+  };
 
-  PreparedData data{.warnings = summary.warnings};
+  auto train = select(tokens, std::move(split.train), summary.rows_dropped);
   if (!job.eval_files.empty()) {
     const auto held = load_tokens(job, job.eval_files, encoder, row_limits);
-    data.eval = std::make_unique<Selection>(held, split_rows(*held, 0, 0).train, held->summary().rows_dropped);
+    data.eval = select(held, split_rows(*held, 0, 0).train, held->summary().rows_dropped);
     for (const std::string& warning : held->summary().warnings) data.warnings.push_back("data.eval: " + warning);
     summary.used_default_template |= held->summary().used_default_template;
     summary.used_tool_template |= held->summary().used_tool_template;
   } else if (!split.eval.empty()) {
-    data.eval = std::make_unique<Selection>(tokens, std::move(split.eval), 0);
+    data.eval = select(tokens, std::move(split.eval), 0);
   }
   data.chat_template = encoder.template_source(summary.used_default_template, summary.used_tool_template);
   for (int64_t index = 0; index < std::min<int64_t>(samples, train->counts().rows); ++index) {
-    data.samples.push_back(make_sample(*train, index, encoder));
+    data.samples.push_back(make_sample(*train, index, encoder, data.classes));
   }
   data.train = std::move(train);
   return data;

@@ -24,6 +24,8 @@ struct PreparedData {
   std::vector<Sample> samples;               // The first training rows.
   std::vector<std::string> warnings;         // Rows cut, dropped or left with nothing to learn.
   std::vector<std::string> classes;          // For classification, at least two.
+  // The ids that close supervised stretches of the training rows and are EOS or added tokens, in rising order.
+  std::vector<int32_t> end_tokens;
 };
 
 // Reads, renders and tokenizes a job's files, or maps the cached result. Throws Error naming the file and line.

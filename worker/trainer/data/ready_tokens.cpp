@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "common/words.hpp"
+#include "worker/trainer/data/task.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -38,31 +40,71 @@ std::vector<int32_t> read_parallel(const Column& column, std::vector<int32_t> fa
     throw Error(FailureClass::bad_data,
                 fmt::format("{} has {} for {}", excerpt(column.name), counted(std::ssize(numbers), "item"),
                             counted(std::ssize(fallback), "token")),
-                "give one for each of input_ids");
+                "give one for each id");
   }
   return numbers;
 }
 
-}  // namespace
-
-Tokens read_ready_tokens(const Columns& columns) {
-  const std::vector<int32_t> ids = read_integers(columns.find("input_ids"));
+// `prefix` starts the names of the masks.
+Tokens read_supervised(const Columns& columns, const Column& id_column, const Column& label_column,
+                       const std::string& prefix) {
+  const std::vector<int32_t> ids = read_integers(id_column);
   const std::vector<int32_t> ones(ids.size(), 1);
-  const std::vector<int32_t> labels = read_parallel(columns.find("labels", {"label"}), ids);
-  const std::vector<int32_t> wanted = read_parallel(columns.find("completion_mask", {"assistant_masks"}), ones);
-  const std::vector<int32_t> present = read_parallel(columns.find("attention_mask"), ones);
+  const std::vector<int32_t> labels = read_parallel(label_column, ids);
+  const std::vector<int32_t> wanted =
+      read_parallel(columns.find(prefix + "completion_mask", {prefix + "assistant_masks"}), ones);
+  const std::vector<int32_t> present = read_parallel(columns.find(prefix + "attention_mask"), ones);
   Tokens tokens;
   for (size_t at = 0; at < ids.size(); ++at) {
     if (present[at] == 0) continue;
     if (!tokens.ids.empty() && labels[at] != ignored_label && labels[at] != ids[at]) {
       throw Error(FailureClass::bad_data,
-                  fmt::format("labels[{0}] is {1} but input_ids[{0}] is {2}", at, labels[at], ids[at]),
+                  fmt::format("{1}[{0}] is {2} but {3}[{0}] is {4}", at, label_column.name, labels[at], id_column.name,
+                              ids[at]),
                   "give labels unshifted: each is its own token's id, or -100 for no loss");
     }
     tokens.ids.push_back(ids[at]);
     tokens.supervised.push_back(labels[at] != ignored_label && wanted[at] != 0 ? 1 : 0);
   }
   return tokens;
+}
+
+}  // namespace
+
+Tokens read_ready_tokens(const Columns& columns) {
+  const Column labels = columns.find("labels", {"label"});
+  // In a table a list is a string too.
+  if (labels && labels.value->is_primitive() && labels.text().find('[') == std::string::npos) {
+    refuse_other_task(columns, Task::sft);
+  }
+  return read_supervised(columns, columns.find("input_ids"), labels, "");
+}
+
+Tokens read_ready_answer(const Columns& columns, const std::string& side) {
+  return read_supervised(columns, columns.find(side + "_ids"), columns.find(side + "_labels"), side + "_");
+}
+
+std::vector<Tokens> read_ready_texts(const Columns& columns) {
+  const std::vector<int32_t> ids = read_integers(columns.find("input_ids"));
+  const std::vector<int32_t> types = read_parallel(columns.find("token_type_ids"), std::vector<int32_t>(ids.size()));
+  const std::vector<int32_t> present =
+      read_parallel(columns.find("attention_mask"), std::vector<int32_t>(ids.size(), 1));
+  std::vector<Tokens> texts(1);
+  for (size_t at = 0; at < ids.size(); ++at) {
+    if (present[at] == 0) continue;
+    if (types[at] == 1 && texts.size() == 1 && !texts.front().ids.empty()) texts.emplace_back();
+    if (types[at] != std::ssize(texts) - 1) {
+      throw Error(FailureClass::bad_data, fmt::format("token_type_ids[{}] is {}", at, types[at]),
+                  "give 0 for the first text and then 1 for the second, and mark any padding in attention_mask");
+    }
+    texts.back().ids.push_back(ids[at]);
+  }
+  for (Tokens& text : texts) {
+    text.supervised.resize(text.ids.size());
+    text.framing = std::min<int64_t>(&text == &texts.front() ? 2 : 1, std::ssize(text.ids));
+    text.closing = std::min<int64_t>(1, text.framing);
+  }
+  return texts;
 }
 
 }  // namespace hone::trainer

@@ -1,15 +1,20 @@
 #include "worker/trainer/data/selection.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
 namespace hone::trainer {
 
-int64_t count_targets(const Row& row) { return std::ranges::count(row.supervised, 1); }
+int64_t count_targets(const Row& row) { return row.label >= 0 ? 1 : std::ranges::count(row.supervised, 1); }
 
-Selection::Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped)
-    : file_(std::move(file)), rows_(std::move(rows)), counts_{.rows = std::ssize(rows_), .rows_dropped = rows_dropped} {
+Selection::Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped,
+                     std::vector<int32_t> classes)
+    : file_(std::move(file)),
+      rows_(std::move(rows)),
+      classes_(std::move(classes)),
+      counts_{.rows = std::ssize(rows_), .rows_dropped = rows_dropped} {
   for (const int64_t index : rows_) {
     const Row tokens = file_->row(index);
     const int64_t targets = count_targets(tokens);
@@ -21,6 +26,12 @@ Selection::Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t>
   }
 }
 
+Row Selection::row(int64_t index) const {
+  Row found = file_->row(rows_.at(index));
+  if (found.label >= 0) found.label = classes_.at(found.label);
+  return found;
+}
+
 // Checkpoints keep this hash, so what goes into it must never change.
 std::string Selection::fingerprint() const {
   std::call_once(hashed_, [this] {
@@ -28,12 +39,14 @@ std::string Selection::fingerprint() const {
     const auto add = [&hash](auto values) {
       hash.update({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
     };
-    for (const int64_t index : rows_) {
-      const Row tokens = file_->row(index);
+    for (int64_t index = 0; index < counts_.rows; ++index) {
+      const Row tokens = row(index);
       const uint64_t length = tokens.ids.size();
       add(std::span(&length, 1));
       add(tokens.ids);
       add(tokens.supervised);
+      const std::array parts{tokens.label, tokens.second};
+      if (tokens.label >= 0 || tokens.second > 0) add(std::span(parts));
     }
     fingerprint_ = hash.finish();
   });

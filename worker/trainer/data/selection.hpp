@@ -13,16 +13,19 @@ namespace hone::trainer {
 // Some rows of a token file, in its order.
 class Selection : public Dataset {
  public:
-  Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped);
+  // `classes` has the class of each of the file's labels.
+  Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped,
+            std::vector<int32_t> classes);
 
   const DataCounts& counts() const override { return counts_; }
-  Row row(int64_t index) const override { return file_->row(rows_.at(index)); }
+  Row row(int64_t index) const override;
   RowFlags flags(int64_t index) const { return file_->flags(rows_.at(index)); }
   std::string fingerprint() const override;
 
  private:
   std::shared_ptr<const TokenFile> file_;
   std::vector<int64_t> rows_;
+  std::vector<int32_t> classes_;
   DataCounts counts_;
   mutable std::once_flag hashed_;
   mutable std::string fingerprint_;
@@ -36,6 +39,7 @@ struct RowSplit {
 // Holds out `fraction` of the rows that have something to learn: if it is not 0, at least one, and never all.
 RowSplit split_rows(const TokenFile& file, double fraction, int64_t seed);
 
+// Supervised tokens, or 1 for a label.
 int64_t count_targets(const Row& row);
 
 }  // namespace hone::trainer

@@ -13,6 +13,8 @@ struct RowHeader {
   uint32_t length = 0;
   uint16_t cut = 0;
   uint16_t from_text = 0;
+  int32_t label = -1;
+  int32_t second = 0;
 };
 
 constexpr size_t checksum_bytes = 64;
@@ -34,12 +36,12 @@ T read_raw(std::span<const char> bytes, uint64_t offset) {
 
 }  // namespace
 
-HONE_DEFINE_JSON(TokenSummary, rows_dropped, warnings, used_default_template, used_tool_template);
+HONE_DEFINE_JSON(TokenSummary, rows_dropped, warnings, used_default_template, used_tool_template, labels, end_tokens);
 
 void TokenWriter::add(const Row& row, RowFlags flags) {
   assert(row.ids.size() == row.supervised.size());
   const size_t end = buffer_.size() + stored_row_bytes(row.ids.size());
-  const RowHeader header{static_cast<uint32_t>(row.ids.size()), flags.cut, flags.from_text};
+  const RowHeader header{static_cast<uint32_t>(row.ids.size()), flags.cut, flags.from_text, row.label, row.second};
   append_raw(buffer_, &header, 1);
   append_raw(buffer_, row.ids.data(), row.ids.size());
   append_raw(buffer_, row.supervised.data(), row.supervised.size());
@@ -105,9 +107,12 @@ bool TokenFile::load() {
 
 Row TokenFile::row(int64_t index) const {
   const uint64_t offset = offsets_.at(index);
-  const size_t length = read_raw<RowHeader>(bytes_, offset).length;
+  const auto header = read_raw<RowHeader>(bytes_, offset);
   const auto* ids = reinterpret_cast<const int32_t*>(bytes_.data() + offset + sizeof(RowHeader));
-  return {.ids = {ids, length}, .supervised = {reinterpret_cast<const uint8_t*>(ids + length), length}};
+  return {.ids = {ids, header.length},
+          .supervised = {reinterpret_cast<const uint8_t*>(ids + header.length), header.length},
+          .label = header.label,
+          .second = header.second};
 }
 
 RowFlags TokenFile::flags(int64_t index) const {

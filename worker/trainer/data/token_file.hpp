@@ -1,7 +1,7 @@
 #pragma once
 
 // Tokenized rows on disk. A file is its rows, a JSON summary, the summary's length, and the SHA-256 of all that.
-// A row is its length, its flags, its ids and a byte for each id, padded to four bytes.
+// A row is its length, flags, label and second part, its ids and a byte for each id, padded to four bytes.
 
 #include <cstdint>
 #include <memory>
@@ -10,9 +10,13 @@
 
 #include "common/files.hpp"
 #include "common/hash.hpp"
+#include "worker/trainer/data/classes.hpp"
 #include "worker/trainer/data/dataset.hpp"
 
 namespace hone::trainer {
+
+// Part of every file's name, so that no other layout is ever opened.
+inline constexpr int token_file_layout = 2;
 
 struct RowFlags {
   bool cut = false;
@@ -25,6 +29,10 @@ struct TokenSummary {
   std::vector<std::string> warnings;
   bool used_default_template = false;
   bool used_tool_template = false;
+  // A stored row's label is a place in this list. Classes are numbered later, since they depend on the model and the
+  // spec.
+  std::vector<FoundLabel> labels;
+  std::vector<int32_t> end_tokens;
 };
 HONE_DECLARE_JSON(TokenSummary);
 

@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <map>
+#include <set>
 #include <thread>
 
 #include "worker/trainer/data/records.hpp"
-#include "worker/trainer/data/selection.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -22,38 +23,6 @@ struct PendingRow {
   EncodedRow encoded;
   std::exception_ptr error;
 };
-
-void check_ids(const EncodedRow& row, int64_t vocabulary) {
-  const auto found = std::ranges::find_if(row.tokens.ids, [&](int32_t id) { return id < 0 || id >= vocabulary; });
-  if (found == row.tokens.ids.end()) return;
-  throw Error(FailureClass::bad_data,
-              fmt::format("token id {} at position {} is outside the model's embedding table of {} rows", *found,
-                          found - row.tokens.ids.begin(), vocabulary),
-              row.from_text ? "use the model's own tokenizer, or resize its embeddings for the added tokens"
-                            : "tokenize the rows with this model's tokenizer");
-}
-
-void fit_row(EncodedRow& row, const RowLimits& limits) {
-  Tokens& tokens = row.tokens;
-  if (std::ssize(tokens.ids) > limits.max_length) {
-    if (limits.overlong == "error") {
-      throw Error(FailureClass::bad_data,
-                  fmt::format("the row has {} tokens and the limit is {}", tokens.ids.size(), limits.max_length),
-                  "raise data.max_length, up to the model's context, or set data.overlong to cut or drop");
-    }
-    if (limits.overlong == "drop") {
-      row = {};
-      row.notices.add(Notice::dropped);
-      return;
-    }
-    tokens.ids.resize(limits.max_length);
-    tokens.supervised.resize(limits.max_length);
-    row.notices.add(Notice::cut);
-  }
-  check_ids(row, limits.vocabulary);
-  if (!tokens.supervised.empty()) tokens.supervised.front() = 0;
-  row.notices.add(Notice::no_targets, count_targets({tokens.ids, tokens.supervised}) == 0);
-}
 
 class Tokenizing {
  public:
@@ -76,6 +45,7 @@ class Tokenizing {
   TokenSummary finish() {
     summary_.rows_dropped = tally_.rows(Notice::dropped);
     summary_.warnings = tally_.warnings(limits_.max_length);
+    summary_.end_tokens = encoder_.end_tokens_among(closing_ids_);
     return summary_;
   }
 
@@ -132,8 +102,23 @@ class Tokenizing {
     if (row.notices.has(Notice::dropped)) return;
     summary_.used_default_template |= row.used_default_template;
     summary_.used_tool_template |= row.used_tool_template;
-    writer_.add({row.tokens.ids, row.tokens.supervised},
+    const Tokens& tokens = row.parts.front();
+    const int32_t label = row.label ? number_label(*row.label, file_name, pending.record.line) : -1;
+    writer_.add({tokens.ids, tokens.supervised, label, row.second},
                 {.cut = row.notices.has(Notice::cut), .from_text = row.from_text});
+    for (size_t at = 0; at < tokens.ids.size(); ++at) {
+      const bool is_last = at + 1 == tokens.ids.size() || tokens.supervised[at + 1] == 0;
+      if (tokens.supervised[at] != 0 && is_last) closing_ids_.insert(tokens.ids[at]);
+    }
+  }
+
+  int32_t number_label(const std::string& label, std::string_view file_name, int64_t line) {
+    const auto [found, is_new] = label_numbers_.try_emplace(label, static_cast<int32_t>(label_numbers_.size()));
+    if (is_new) summary_.labels.push_back({label, row_place(file_name, line)});
+    if (found->second < classes_max) return found->second;
+    throw Error(FailureClass::bad_data,
+                fmt::format("{}: the rows have more than {} different labels", row_place(file_name, line), classes_max),
+                "point data.columns.label at a column of classes; scores cannot be learned");
   }
 
   const Encoder& encoder_;
@@ -142,6 +127,8 @@ class Tokenizing {
   TokenWriter& writer_;
   NoticeTally tally_;
   TokenSummary summary_;
+  std::map<std::string, int32_t> label_numbers_;
+  std::set<int32_t> closing_ids_;  // Of supervised stretches.
 };
 
 }  // namespace

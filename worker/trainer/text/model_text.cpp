@@ -114,6 +114,13 @@ std::optional<std::string> standalone_tokenizer_config(const fs::path& folder) {
   }
 }
 
+std::span<const std::string_view> tokenizer_file_names() {
+  static constexpr auto names =
+      std::to_array<std::string_view>({tokenizer_file, tokenizer_config_file, token_map_file, "added_tokens.json",
+                                       "vocab.txt", "vocab.json", "merges.txt", "tokenizer.model"});
+  return names;
+}
+
 std::string digest_text_files(const fs::path& folder) {
   Sha256 hash;
   for (const char* name : {tokenizer_file, tokenizer_config_file, token_map_file, usual_template_file,

@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/files.hpp"
@@ -32,6 +34,9 @@ struct ModelText {
 
 // A tokenizer_config.json that transformers can load with no model config beside it, if the model's own is not one.
 std::optional<std::string> standalone_tokenizer_config(const fs::path& folder);
+
+// Every file that may be part of a tokenizer, which a result copies from its base. Chat templates are not among them.
+std::span<const std::string_view> tokenizer_file_names();
 
 // A hash of every file that those above read.
 std::string digest_text_files(const fs::path& folder);

@@ -12,33 +12,6 @@ namespace {
 // Rewriting makes text longer, and places in it have 32 bits.
 constexpr size_t text_bytes_max = size_t{128} << 20;
 
-void wrap_frame(const Section& processor, Frame& frame) {
-  std::vector<int32_t> before;
-  std::vector<int32_t>* side = &before;
-  for (const Section& item : processor.at("single")) {
-    if (item.contains("Sequence")) {
-      side = &frame.after;
-      continue;
-    }
-    const auto name = item.at("SpecialToken").at("id").get<std::string>();
-    for (const Section& id : processor.at("special_tokens").at(name).at("ids")) side->push_back(read_token_id(id));
-  }
-  frame.before.insert(frame.before.begin(), before.begin(), before.end());
-}
-
-Frame read_frame(const Section& section) {
-  Frame frame;
-  for (const Section* step : steps_of(section, "processors")) {
-    const std::string type = type_of(*step);
-    if (type == "TemplateProcessing") {
-      wrap_frame(*step, frame);
-    } else if (type != "ByteLevel") {  // Which only trims the offsets that the library reports.
-      throw unsupported("the post-processor", type);
-    }
-  }
-  return frame;
-}
-
 }  // namespace
 
 Tokenizer Tokenizer::load(const fs::path& file) {
@@ -61,7 +34,7 @@ Tokenizer::Tokenizer(const Section& file)
     : model_(file.at("model")),
       normalizer_(member(file, "normalizer")),
       pre_tokenizer_(member(file, "pre_tokenizer")),
-      frame_(read_frame(member(file, "post_processor"))),
+      frames_(read_frames(member(file, "post_processor"))),
       decoder_(member(file, "decoder")) {
   for (const auto& [spelling, id] : model_.vocabulary()) set_spelling(id, spelling, false);
   read_added_tokens(member(file, "added_tokens"));

@@ -11,16 +11,11 @@
 #include "worker/trainer/text/added_tokens.hpp"
 #include "worker/trainer/text/bpe.hpp"
 #include "worker/trainer/text/decoder.hpp"
+#include "worker/trainer/text/frame.hpp"
 #include "worker/trainer/text/normalizer.hpp"
 #include "worker/trainer/text/pre_tokenizer.hpp"
 
 namespace hone::trainer {
-
-// What the post-processor puts around a plain text, such as BOS.
-struct Frame {
-  std::vector<int32_t> before;
-  std::vector<int32_t> after;
-};
 
 // A tokenizer.json, followed as the `tokenizers` library follows it. Safe from several threads.
 class Tokenizer {
@@ -30,7 +25,8 @@ class Tokenizer {
 
   // The tokens of `text`, with no frame. Throws Error(bad_data) if it is not UTF-8.
   std::vector<Token> encode(std::string_view text, WordCache& cache) const;
-  const Frame& frame() const { return frame_; }
+  const Frame& frame() const { return frames_.single; }
+  const std::array<Frame, 2>& pair_frames() const { return frames_.pair; }
 
   // `starts_text` is false for ids that continue others.
   std::string decode(std::span<const int32_t> ids, bool starts_text = true) const;
@@ -39,6 +35,7 @@ class Tokenizer {
   std::optional<int32_t> find(std::string_view spelling) const;
   // Empty for an id that names no token.
   std::string_view spelling(int32_t id) const;
+  bool is_added(int32_t id) const { return !spelling(id).empty() && entries_[id].added; }
 
  private:
   explicit Tokenizer(const Section& file);
@@ -55,7 +52,7 @@ class Tokenizer {
   Bpe model_;
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
-  Frame frame_;
+  Frames frames_;
   Decoder decoder_;
   AddedTokens raw_tokens_;         // Found before normalizing.
   AddedTokens normalized_tokens_;  // Found after it.

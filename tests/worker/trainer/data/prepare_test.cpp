@@ -61,10 +61,19 @@ TEST_CASE("faulty tokens are refused with their row") {
   job.rows(R"({"input_ids": [1, 2.5]})").check_refused({"input_ids[1]"});
   job.rows(R"({"input_ids": [1, 2], "labels": [2]})").check_refused({"1 item for 2 tokens"});
   job.rows(R"({"input_ids": [1, 2, 3], "labels": [2, 3, -100]})").check_refused({"labels[1] is 3", "unshifted"});
-  job.rows(R"({"input_ids": [1, 2], "label": 1})").check_refused({"not a list"});
+  job.rows(R"({"input_ids": [1, 2], "labels": {}})").check_refused({"not a list"});
   job.rows(R"({"input_ids": [1, 2], "labels": [1, -100]})").check_refused({"no row has anything to learn"});
   job.limits.vocabulary = 10;
   job.rows(R"({"text": "words"})").check_refused({"line 1", "embedding table", "own tokenizer"});
+}
+
+TEST_CASE("end tokens are the special ones that close what is learned") {
+  TestJob job;
+  job.rows(R"({"input_ids": [9, 3, 9, 2, 9], "labels": [-100, 3, -100, 2, 9]}
+              {"text": "t"})");
+  CHECK(job.prepare().end_tokens == Ids{1, 3});
+  fs::remove(job.folder / "model/tokenizer.json");
+  CHECK(job.rows(R"({"input_ids": [9, 3]})").prepare().end_tokens.empty());
 }
 
 TEST_CASE("over-long rows are cut, dropped or refused") {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/json.hpp"
+#include "worker/trainer/data/notices.hpp"
+#include "worker/trainer/text/jinja/template.hpp"
+
+namespace hone::trainer {
+
+// The spec's data.prompt_template, if it has one.
+class PromptTemplate {
+ public:
+  // Throws Error(bad_config).
+  explicit PromptTemplate(const std::optional<std::string>& source);
+
+  // Empty if there is no template.
+  std::optional<std::string> write(const Json& row, Notices& notices) const;
+
+ private:
+  std::optional<jinja::Template> template_;
+  std::optional<std::string> constant_prompt_;  // What it writes for a row with no columns.
+};
+
+}  // namespace hone::trainer

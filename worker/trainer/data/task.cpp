@@ -1,0 +1,106 @@
+#include "worker/trainer/data/task.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <optional>
+#include <vector>
+
+#include "common/words.hpp"
+
+namespace hone::trainer {
+namespace {
+
+struct TaskRows {
+  std::string_view name;
+  std::string_view row;  // What one is.
+  std::vector<std::string_view> roles;
+};
+
+// In the order of the enumeration.
+const std::array<TaskRows, 3>& all_task_rows() {
+  static const std::array<TaskRows, 3> tasks{{
+      {"sft",
+       "a text or an answer to learn",
+       {"prompt", "input", "completion", "system", "messages", "tools", "text", "input_ids", "labels"}},
+      {"classification", "a labelled example", {"text", "text_pair", "label", "input_ids", "token_type_ids"}},
+      {"dpo",
+       "a preference pair",
+       {"prompt", "input", "chosen", "rejected", "system", "messages", "tools", "chosen_ids", "chosen_labels",
+        "rejected_ids", "rejected_labels"}},
+  }};
+  return tasks;
+}
+
+const TaskRows& rows_of(Task task) { return all_task_rows().at(static_cast<size_t>(task)); }
+
+std::optional<Task> likely_task(const Columns& columns) {
+  if ((find_chosen(columns) && find_rejected(columns)) ||
+      (columns.find("chosen_ids") && columns.find("rejected_ids"))) {
+    return Task::dpo;
+  }
+  if (find_messages(columns) || (find_prompt(columns) && find_completion(columns))) return Task::sft;
+  if (const Column label = find_label(columns); label && label.value->is_primitive()) return Task::classification;
+  if (columns.find("input_ids") || columns.find("text")) return Task::sft;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Task parse_task(std::string_view name) {
+  const auto* found = std::ranges::find(all_task_rows(), name, &TaskRows::name);
+  assert(found != all_task_rows().end());
+  return static_cast<Task>(found - all_task_rows().begin());
+}
+
+void check_roles(const std::map<std::string, std::string>& renames, Task task) {
+  for (const auto& rename : renames) {
+    const auto has_key = [&](const TaskRows& rows) { return std::ranges::count(rows.roles, rename.first) > 0; };
+    if (has_key(rows_of(task))) continue;
+    const auto* other = std::ranges::find_if(all_task_rows(), has_key);
+    throw Error(FailureClass::bad_config, fmt::format("data.columns has the unknown key {}", excerpt(rename.first)),
+                fmt::format("put the file's column after one of {}{}", fmt::join(rows_of(task).roles, ", "),
+                            other == all_task_rows().end() ? "" : fmt::format("; or set task: {}", other->name)));
+  }
+}
+
+Column find_messages(const Columns& columns) { return columns.find("messages", {"conversations", "conversation"}); }
+
+Column find_prompt(const Columns& columns) {
+  return columns.find("prompt", {"instruction", "question", "query", "problem", "user", "human"});
+}
+
+Column find_input(const Columns& columns) { return columns.find("input", {"context"}); }
+
+Column find_completion(const Columns& columns) {
+  return columns.find("completion", {"response", "output", "answer", "target", "solution", "reply", "assistant"});
+}
+
+Column find_chosen(const Columns& columns) { return columns.find("chosen", {"chosen_response", "preferred"}); }
+
+Column find_rejected(const Columns& columns) {
+  return columns.find("rejected", {"reject", "rejected_response", "dispreferred"});
+}
+
+Column find_label(const Columns& columns) {
+  return columns.find("label", {"labels", "gold_label", "class", "category", "sentiment", "target", "is_duplicate"});
+}
+
+void refuse_other_task(const Columns& columns, Task task) {
+  const Task likely = likely_task(columns).value_or(task);
+  if (likely == task) return;
+  const std::string_view otherwise = task == Task::sft && likely == Task::dpo
+                                         ? "to learn only the chosen answers, set data.columns: {completion: chosen}"
+                                     : task == Task::sft ? "name its prompt and completion in data.columns"
+                                     : task == Task::dpo ? "name its chosen and rejected answers in data.columns"
+                                                         : "name its text and label in data.columns";
+  throw Error(FailureClass::bad_data,
+              fmt::format("the row, with {}, is {}, but the job's task is {}", columns.describe(), rows_of(likely).row,
+                          rows_of(task).name),
+              fmt::format("set task: {}; or {}", rows_of(likely).name, otherwise));
+}
+
+}  // namespace hone::trainer

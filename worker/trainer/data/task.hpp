@@ -1,0 +1,32 @@
+#pragma once
+
+// What sets the rows of one task apart from another's.
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "worker/trainer/data/columns.hpp"
+
+namespace hone::trainer {
+
+enum class Task { sft, classification, dpo };
+
+// From a spec that has been checked.
+Task parse_task(std::string_view name);
+
+// Throws Error(bad_config) for a key of data.columns that the task has no use for.
+void check_roles(const std::map<std::string, std::string>& renames, Task task);
+
+Column find_messages(const Columns& columns);
+Column find_prompt(const Columns& columns);
+Column find_input(const Columns& columns);
+Column find_completion(const Columns& columns);
+Column find_chosen(const Columns& columns);
+Column find_rejected(const Columns& columns);
+Column find_label(const Columns& columns);
+
+// For a row that `task` cannot read. Throws Error(bad_data) naming the task that can, if there is one.
+void refuse_other_task(const Columns& columns, Task task);
+
+}  // namespace hone::trainer
