@@ -1,0 +1,1 @@
+hone_library(hone_import LINKS hone_proto)

@@ -1,0 +1,15 @@
+#pragma once
+
+// One reader for each tool. A reader takes what it understands; whatever it leaves is listed as dropped.
+
+#include "cli/import/draft.hpp"
+
+namespace hone::importing {
+
+void read_axolotl(const Node& config, Draft& draft);
+void read_composer(const Node& config, Draft& draft);  // LLM Foundry, and Composer's BERT example.
+void read_glm4(const Node& config, Draft& draft);
+void read_llama_factory(const Node& config, Draft& draft);
+void read_mlora(const Node& config, Draft& draft);
+
+}  // namespace hone::importing
