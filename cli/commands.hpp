@@ -24,6 +24,8 @@ struct Options {
   std::string gpu;
   std::optional<int64_t> checkpoint;
   std::string log;
+  std::string import_format;
+  std::string import_data;
   std::string trace_source;  // A file, an output folder or a job's id.
 
   std::vector<std::string> command;
@@ -76,6 +78,7 @@ int train_command(const Options& options);
 int check_command(const Options& options);
 int doctor_command(const Options& options);
 int fetch_command(const Options& options);
+int import_command(const Options& options);
 int diagnose_command(const Options& options);
 int trace_command(const Options& options);  // It asks a server if it is given a job's id.
 int run_command(const Options& options);    // It reports to a server if there is one.

@@ -39,6 +39,7 @@ class Grammar {
     app_.set_version_flag("--version", version_text());
     app_.require_subcommand(0, 1);
     add_local_commands();
+    add_import();
     add_daemons();
     add_backup_commands();
     add_client_commands();
@@ -175,6 +176,21 @@ class Grammar {
         ->check(CLI::Range(0, 1000));
     run.add_option("--hang-seconds", options_.hang_seconds, "Of no output, after which it is restarted [1800 or more]")
         ->check(CLI::Range(1.0, 1e9));
+  }
+
+  void add_import() {
+    CLI::App& command = add("import", "Print the spec for another tool's config", import_command);
+    command
+        .add_option("CONFIG", options_.spec_file, "Of mLoRA, Composer, LLM Foundry, GLM-4, Axolotl or LLaMA-Factory")
+        ->required();
+    command.add_option("OVERRIDES", options_.settings, "Changes to the config's own keys")->type_name("KEY=VALUE");
+    command.add_option("--model", options_.model, "A folder or a hub id, in place of the config's");
+    command.add_option("--data", options_.import_data, "The folder that holds the data, or a file of training rows");
+    command.add_option("--devices", options_.devices, "How many the tool was launched on [1]")
+        ->check(CLI::Range(1, 1024));
+    command.add_option("--format", options_.import_format,
+                       "mlora, composer, glm4, axolotl or llama-factory [told from the keys]");
+    add_json(command);
   }
 
   void add_data_dir(CLI::App& command) {

@@ -122,10 +122,11 @@ Settings read_axolotl_reading(const Node& set, const Node& config, Draft& draft)
     reading.set("data.overlong", "cut");
     type.differs("hone cuts a long text at data.max_length; Axolotl makes further rows of the rest.");
   } else if (type) {
-    throw type.refusal(fmt::format("hone does not know {}", type.is_mapping() ? "custom formats" : excerpt(type.text())),
-                       fmt::format("add {}=alpaca or chat_template, and write your prompt as data.prompt_template in "
-                                   "the spec",
-                                   type.path()));
+    throw type.refusal(
+        fmt::format("hone does not know {}", type.is_mapping() ? "custom formats" : excerpt(type.text())),
+        fmt::format("add {}=alpaca or chat_template, and write your prompt as data.prompt_template in "
+                    "the spec",
+                    type.path()));
   }
   return reading;
 }
@@ -158,8 +159,9 @@ void read_axolotl_data(const Node& config, Draft& draft) {
   job.set("data.overlong", excess.is("truncate") ? "cut" : excess.is("raise") ? "error" : "drop");
   if (config["train_on_inputs"].flag()) job.set("data.train_on", "all");
   if (config["sample_packing"].flag()) {
-    config["sample_packing"].differs("Axolotl's batch counts sequences packed to sequence_len, and hone's counts rows. For "
-                                     "as many tokens a step, multiply train.batch_size by the rows that fit in one.");
+    config["sample_packing"].differs(
+        "Axolotl's batch counts sequences packed to sequence_len, and hone's counts rows. For "
+        "as many tokens a step, multiply train.batch_size by the rows that fit in one.");
   }
 
   if (config["datasets"].items().empty()) throw config["datasets"].refusal("there are none", "list at least one");
@@ -180,11 +182,13 @@ void read_axolotl_data(const Node& config, Draft& draft) {
 void read_axolotl_training(const Node& config, Draft& draft) {
   Settings& job = draft.job();
   job.set("train.learning_rate", config["learning_rate"].number(), config["learning_rate"]);
-  read_training_arguments(config, draft, {"micro_batch_size", 1, "num_epochs", 1, "optimizer", "lr_scheduler", "cosine"});
+  read_training_arguments(config, draft,
+                          {"micro_batch_size", 1, "num_epochs", 1, "optimizer", "lr_scheduler", "cosine"});
   if (job.get("train.schedule") == "cosine") job.copy("train.min_lr_ratio", config["cosine_min_lr_ratio"]);
   if (!config["warmup_steps"] && !config["warmup_ratio"] && !config["lr_scheduler"].is("constant")) {
     job.set("train.warmup_ratio", 0.03);
-    config["warmup_ratio"].differs("With none given, both warm up for 3% of the run, but Axolotl for 100 steps at most.");
+    config["warmup_ratio"].differs(
+        "With none given, both warm up for 3% of the run, but Axolotl for 100 steps at most.");
   }
   note_epoch_interval(config["evals_per_epoch"], true);
   note_epoch_interval(config["saves_per_epoch"], false);

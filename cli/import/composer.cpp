@@ -65,8 +65,9 @@ void read_bert_data(const Node& config, Draft& draft) {
   const Node loader = config["train_loader"];
   if (!replace_rows(loader["split"], draft, job)) {
     job.set("data.train", qnli(loader));
-    draft.ask_to_check("The data is QNLI, which Composer's script names and its config does not. If you changed the "
-                       "script, change `data`.");
+    draft.ask_to_check(
+        "The data is QNLI, which Composer's script names and its config does not. If you changed the "
+        "script, change `data`.");
   }
   if (config["eval_loader"]) job.set("data.eval", qnli(config["eval_loader"]));
   job.copy("data.shuffle", loader["shuffle"]);
@@ -140,8 +141,9 @@ void read_foundry_data(const Node& config, Draft& draft) {
 
   job.copy("data.shuffle", set["shuffle"]);
   job.set("data.chat_template", "none");
-  draft.ask_to_check("A prompt and its response are joined with no template. If your rows are `messages`, set "
-                     "data.chat_template to auto.");
+  draft.ask_to_check(
+      "A prompt and its response are joined with no template. If your rows are `messages`, set "
+      "data.chat_template to auto.");
   read_foundry_targets(set, job);
   set["packing_ratio"].drop("hone's batch counts rows, not packed sequences: multiply train.batch_size by this ratio.");
 }
@@ -157,8 +159,9 @@ void read_composer_optimizer(const Node& config, Settings& job) {
   job.copy("train.epsilon", optimizer["eps"]);
   if (const Node decay = optimizer["weight_decay"]; decay.number(1e-5) != 0) {
     job.set("train.weight_decay", decay.number(1e-5) / optimizer["lr"].number(1e-3), decay);
-    decay.differs("Composer does not multiply it by the peak rate and hone does, so it is divided by that. hone does "
-                  "not decay norms and biases.");
+    decay.differs(
+        "Composer does not multiply it by the peak rate and hone does, so it is divided by that. hone does "
+        "not decay norms and biases.");
   }
   const Node clipping = config["algorithms"]["gradient_clipping"];
   if (const Node type = clipping["clipping_type"]; clipping && !type.is("norm")) {
@@ -246,8 +249,9 @@ void read_composer(const Node& config, Draft& draft) {
     read_foundry_model(config, draft);
     read_foundry_data(config, draft);
   } else {
-    throw kind.refusal(fmt::format("{} is built by Foundry's own code, not from a Hugging Face folder", excerpt(kind.text())),
-                       "use hf_causal_lm with a pretrained_model_name_or_path, hf_bert or mosaic_bert");
+    throw kind.refusal(
+        fmt::format("{} is built by Foundry's own code, not from a Hugging Face folder", excerpt(kind.text())),
+        "use hf_causal_lm with a pretrained_model_name_or_path, hf_bert or mosaic_bert");
   }
   read_composer_run(config, draft.job());
   read_composer_devices(config, draft.job());

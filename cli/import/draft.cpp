@@ -30,9 +30,10 @@ std::optional<fs::path> Draft::find(const fs::path& path) const {
 
 std::string Draft::locate(const std::string& path) {
   if (const std::optional<fs::path> found = find(path)) return found->string();
-  ask_to_check(fmt::format("{} was not found. Give its folder as --data, or correct the path: in a spec, it starts "
-                           "from the spec's own folder.",
-                           excerpt(path)));
+  ask_to_check(
+      fmt::format("{} was not found. Give its folder as --data, or correct the path: in a spec, it starts "
+                  "from the spec's own folder.",
+                  excerpt(path)));
   return path;
 }
 

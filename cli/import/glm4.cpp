@@ -14,7 +14,8 @@ constexpr int every_row = 1'000'000;
 void read_glm4_data(const Node& config, Draft& draft) {
   Settings& job = draft.job();
   const Node files = config["data_config"];
-  if (!replace_rows(files["train_file"], draft, job)) job.set("data.train", local_rows(files["train_file"].text(), draft));
+  if (!replace_rows(files["train_file"], draft, job))
+    job.set("data.train", local_rows(files["train_file"].text(), draft));
   if (const Node file = files["val_file"]) job.set("data.eval", local_rows(file.text(), draft));
   if (config["combine"].flag()) job.set("data.train_on", "last");
   const Node input = config["max_input_length"];
@@ -28,8 +29,9 @@ void read_glm4_scoring(const Node& config, Settings& job) {
   job.set("generation.scored_rows", every_row);
   job.copy("generation.max_new_tokens",
            arguments["generation_config"]["max_new_tokens"].either(config["max_output_length"]));
-  generates.differs("Every evaluation row is answered and scored, but hone does not split words with jieba: ROUGE and "
-                    "BLEU-4 are not comparable with GLM-4's.");
+  generates.differs(
+      "Every evaluation row is answered and scored, but hone does not split words with jieba: ROUGE and "
+      "BLEU-4 are not comparable with GLM-4's.");
 }
 
 }  // namespace

@@ -19,7 +19,9 @@ Error interpolation_fault(std::string cause, std::string fix) {
   return {FailureClass::bad_config, std::move(cause), std::move(fix)};
 }
 
-std::string as_part_of_text(const Json& value) { return value.is_string() ? value.get<std::string>() : dump_json(value); }
+std::string as_part_of_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : dump_json(value);
+}
 
 // Just past the brace that closes the `${` at `start`.
 size_t reference_end(std::string_view text, size_t start) {

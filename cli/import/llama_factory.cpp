@@ -79,7 +79,8 @@ void read_factory_adapter(const Node& config, Draft& draft) {
     job.set("adapter.type", "full");
     return;
   }
-  if (type && !type.is("lora")) throw type.refusal(fmt::format("hone has no {} tuning", excerpt(type.text())), "use lora or full");
+  if (type && !type.is("lora"))
+    throw type.refusal(fmt::format("hone has no {} tuning", excerpt(type.text())), "use lora or full");
   job.copy("adapter.rank", config["lora_rank"], 8);
   job.copy("adapter.alpha", config["lora_alpha"], 2 * config["lora_rank"].count(8));
   job.copy("adapter.dropout", config["lora_dropout"]);
@@ -87,7 +88,8 @@ void read_factory_adapter(const Node& config, Draft& draft) {
   job.copy("adapter.lr_ratio", config["loraplus_lr_ratio"]);
   if (config["use_dora"].flag()) set_dora(config["use_dora"], job);
   const Node targets = config["lora_target"];
-  job.set("adapter.targets", !targets || targets.is("all") ? Json("all-linear") : Json(comma_separated(targets)), targets);
+  job.set("adapter.targets", !targets || targets.is("all") ? Json("all-linear") : Json(comma_separated(targets)),
+          targets);
   if (const Node whole = config["additional_target"]) job.set("adapter.modules_to_save", comma_separated(whole), whole);
 
   const Node earlier = config["adapter_name_or_path"];
@@ -107,7 +109,8 @@ void read_factory_template(const Node& config, Settings& job) {
   } else if (name) {
     name.differs("hone uses the model's own chat template. For another, set data.chat_template to its file.");
   }
-  if (const Node thinks = config["enable_thinking"]) job.set("data.template_args", {{"enable_thinking", thinks.flag()}});
+  if (const Node thinks = config["enable_thinking"])
+    job.set("data.template_args", {{"enable_thinking", thinks.flag()}});
   if (config["mask_history"].flag()) job.set("data.train_on", "last");
   if (config["train_on_prompt"].flag()) job.set("data.train_on", "all");
 }
@@ -244,8 +247,9 @@ void read_factory_data(const Node& config, const std::string& stage, Draft& draf
   const Node length = config["cutoff_len"];
   job.copy("data.max_length", length, 2048);
   if (const Node packing = config["packing"]; packing.flag(stage == "pt")) {
-    packing.differs("LLaMA-Factory's batch counts blocks of cutoff_len tokens. hone's counts rows, and a longer row is "
-                    "cut: split long texts, and set train.batch_size for as many tokens a step.");
+    packing.differs(
+        "LLaMA-Factory's batch counts blocks of cutoff_len tokens. hone's counts rows, and a longer row is "
+        "cut: split long texts, and set train.batch_size for as many tokens a step.");
   } else {
     length.differs("hone keeps the start of a longer row; LLaMA-Factory shortens both its prompt and its answer.");
   }

@@ -109,7 +109,10 @@ Settings read_mlora_task(const Node& task, const Node& config, Draft& draft) {
   const Node type = task["type"];
   const bool is_dpo = type.is("dpo");
   if (!is_dpo && !type.is("train")) {
-    const char* method = type.is("ppo") ? "PPO" : type.is("cpo") ? "CPO" : type.is("cit") ? "contrastive tuning" : nullptr;
+    const char* method = type.is("ppo")   ? "PPO"
+                         : type.is("cpo") ? "CPO"
+                         : type.is("cit") ? "contrastive tuning"
+                                          : nullptr;
     throw type.refusal(fmt::format("hone has no {}", method != nullptr ? method : excerpt(type.text()) + " task"),
                        "use train or dpo");
   }
@@ -136,12 +139,14 @@ void read_mlora_saving(const std::vector<Node>& tasks, Settings& job) {
     const Node interval = task["save_step"];
     const double rows = task["batch_size"].count();
     const Node mini_batch = task["mini_batch_size"];
-    if (!mini_batch.is(rows)) mini_batch.drop("hone sizes each pass from the device's memory, and averages over the step.");
+    if (!mini_batch.is(rows))
+      mini_batch.drop("hone sizes each pass from the device's memory, and averages over the step.");
     if (!interval) continue;
     const double steps = std::ceil(interval.count() * mini_batch.count(rows) / rows);
     const Json before = job.get("checkpoint.every_steps");
     if (before.is_null() || before > steps) job.set("checkpoint.every_steps", steps, interval);
-    if (!before.is_null() && before != steps) interval.differs("All adapters are saved together, at the shortest interval.");
+    if (!before.is_null() && before != steps)
+      interval.differs("All adapters are saved together, at the shortest interval.");
   }
 }
 
@@ -160,7 +165,8 @@ void read_mlora_options(const Node& config, Draft& draft) {
   } else {
     throw precision.refusal(fmt::format("hone has no {}", excerpt(name)), "use int8, nf4, bf16, fp16 or fp32");
   }
-  if (!precision) draft.ask_to_check("The base is int8, mLoRA's default. If you gave --precision, add it as precision=bf16.");
+  if (!precision)
+    draft.ask_to_check("The base is int8, mLoRA's default. If you gave --precision, add it as precision=bf16.");
 }
 
 }  // namespace

@@ -72,8 +72,9 @@ void read_instruction_prompt(const Node& prompt, Settings& settings) {
     return;
   }
   set_prompt(text, settings);
-  prompt.differs("It does not end in a column, so it is taken whole. hone appends a column that is named as answers are, "
-                 "such as `output`: look at a row with hone check --show 1.");
+  prompt.differs(
+      "It does not end in a column, so it is taken whole. hone appends a column that is named as answers are, "
+      "such as `output`: look at a row with hone check --show 1.");
 }
 
 void read_preference_prompt(const Node& prompt, Settings& settings) {

@@ -24,8 +24,7 @@ std::string export_name(const DataSet& data_set) {
   if (others.contains("name")) name += '-' + others["name"].get<std::string>();
   others.erase("name");
   name += '-' + data_set.split;
-  std::ranges::replace_if(
-      name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '.'; }, '-');
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '.'; }, '-');
   while (name.ends_with('-')) name.pop_back();
   // Two exports that differ only in their other options must not write one file.
   if (!others.empty()) name += '-' + sha256(dump_json(others)).substr(0, 6);
@@ -41,7 +40,8 @@ std::string export_rows(const DataSet& data_set, Draft& draft) {
 
   // Text in JSON is text in Python too.
   std::string arguments = dump_json(data_set.path);
-  for (const auto& [name, value] : data_set.options.items()) arguments += fmt::format(", {}={}", name, dump_json(value));
+  for (const auto& [name, value] : data_set.options.items())
+    arguments += fmt::format(", {}={}", name, dump_json(value));
   const std::string program = fmt::format("import datasets; datasets.load_dataset({}, split={}).to_json({})", arguments,
                                           dump_json(data_set.split), dump_json(file));
   draft.add_export({file, "python -c " + shell_word(program)});
@@ -75,9 +75,9 @@ void Mixture::add(const Node& origin, const Settings& reading) {
     reading_ = reading;
   }
   if (reading == reading_) return;
-  throw origin.refusal(fmt::format("its rows are read differently from those of {}, and a job reads all its files alike",
-                                   first_),
-                       "give both the same columns and kind, or import with one of them");
+  throw origin.refusal(
+      fmt::format("its rows are read differently from those of {}, and a job reads all its files alike", first_),
+      "give both the same columns and kind, or import with one of them");
 }
 
 void name_column(const char* role, const std::string& column, Settings& settings) {

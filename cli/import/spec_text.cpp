@@ -54,14 +54,16 @@ std::string yaml_flow(const Json& value) {
   for (const auto& [name, child] : value.items()) {
     parts.push_back(value.is_object() ? fmt::format("{}: {}", yaml_text(name), yaml_flow(child)) : yaml_flow(child));
   }
-  return value.is_object() ? fmt::format("{{{}}}", fmt::join(parts, ", ")) : fmt::format("[{}]", fmt::join(parts, ", "));
+  return value.is_object() ? fmt::format("{{{}}}", fmt::join(parts, ", "))
+                           : fmt::format("[{}]", fmt::join(parts, ", "));
 }
 
 // The lines of a template that reads the same as an indented block; none for any other value.
 std::vector<std::string> block_lines(const Json& value) {
   if (!value.is_string()) return {};
   const auto& text = value.get_ref<const std::string&>();
-  if (text.find('\n') == std::string::npos || trimmed(text) != text || Json::parse(dump_json(value)) != value) return {};
+  if (text.find('\n') == std::string::npos || trimmed(text) != text || Json::parse(dump_json(value)) != value)
+    return {};
   std::vector<std::string> lines;
   std::istringstream stream(text);
   for (std::string line; std::getline(stream, line);) {
@@ -98,7 +100,8 @@ void write_comment(const std::string& text, std::string_view first, std::string_
   std::string line(first);
   std::istringstream words(comment_safe(text));
   for (std::string word; words >> word; line += ' ' + word) {
-    if (line.size() + word.size() >= comment_width && line != first) out += std::exchange(line, std::string(further)) + '\n';
+    if (line.size() + word.size() >= comment_width && line != first)
+      out += std::exchange(line, std::string(further)) + '\n';
   }
   out += line + '\n';
 }
@@ -123,7 +126,8 @@ void write_notes(const char* heading, const std::vector<Note>& notes, std::strin
 }  // namespace
 
 std::string spec_text(const Imported& imported, const fs::path& config) {
-  std::string out = fmt::format("# Imported from {} ({}).\n", comment_safe(config.filename().string()), imported.format);
+  std::string out =
+      fmt::format("# Imported from {} ({}).\n", comment_safe(config.filename().string()), imported.format);
   if (!imported.exports.empty()) out += "#\n# Export the data first, in this file's folder (pip install datasets):\n";
   for (const Export& wanted : imported.exports) out += fmt::format("#   {}\n", comment_safe(wanted.command));
   if (!imported.to_check.empty()) out += "#\n# To check:\n";

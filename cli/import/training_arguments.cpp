@@ -25,8 +25,9 @@ void read_length(const Node& arguments, const TrainerKeys& keys, Draft& draft) {
   const double rows = per_device.count(keys.rows) * arguments["gradient_accumulation_steps"].count(1);
   job.set("train.batch_size", rows * std::max(draft.request().devices, 1), per_device);
   if (draft.request().devices > 0) return;
-  draft.ask_to_check("train.batch_size counts a step's rows over all devices, and is set for one. If you ran on more, "
-                     "give their number as --devices.");
+  draft.ask_to_check(
+      "train.batch_size counts a step's rows over all devices, and is set for one. If you ran on more, "
+      "give their number as --devices.");
 }
 
 void read_adamw(const Node& arguments, const TrainerKeys& keys, Settings& job) {
@@ -36,7 +37,8 @@ void read_adamw(const Node& arguments, const TrainerKeys& keys, Settings& job) {
     throw optimizer.refusal(fmt::format("hone has AdamW only, not {}", excerpt(name)),
                             fmt::format("add {}=adamw_torch, with a learning rate that suits it", optimizer.path()));
   }
-  if (name != "adamw_torch" && name != "adamw_torch_fused") optimizer.differs("hone runs plain AdamW, with fp32 state.");
+  if (name != "adamw_torch" && name != "adamw_torch_fused")
+    optimizer.differs("hone runs plain AdamW, with fp32 state.");
   job.copy("train.learning_rate", arguments["learning_rate"], 5e-5);
   if (const Node first = arguments["adam_beta1"], second = arguments["adam_beta2"]; first || second) {
     job.set("train.betas", Json::array({first.number(0.9), second.number(0.999)}), first.either(second));
@@ -175,7 +177,8 @@ void set_precision(std::string_view precision, const Node& origin, Settings& job
   if (precision != "bf16") {
     job.set("precision", precision);
   } else if (!origin.is("auto")) {
-    origin.differs("hone's precision is left at `auto`, which is bf16 on every GPU that has it and also runs elsewhere.");
+    origin.differs(
+        "hone's precision is left at `auto`, which is bf16 on every GPU that has it and also runs elsewhere.");
   }
 }
 
