@@ -31,6 +31,28 @@ std::string joined(const Json& texts, std::string_view between = ", ") {
   return fmt::to_string(fmt::join(texts.get<std::vector<std::string>>(), between));
 }
 
+// Of a job, or of one of its adapters.
+void add_score_rows(Table& table, const Json& owner, const std::string& prefix) {
+  const Json scores = owner.value("scores", Json::object());
+  for (const auto& [name, score] : scores.items()) {
+    table.push_back({prefix + name, fmt::format("{} (at first {})", loss_of(scores, name.c_str()),
+                                                loss_of(owner.at("first_scores"), name.c_str()))});
+  }
+}
+
+void add_learning_rows(Table& table, const Json& job) {
+  add_score_rows(table, job, "");
+  for (const Json& adapter : job.value("adapters", Json::array())) {
+    table.push_back(
+        {"adapter " + text_of(adapter, "name"),
+         fmt::format("step {}, loss {}, eval loss {} (at first {})", steps_of(adapter), loss_of(adapter, "loss"),
+                     loss_of(adapter, "eval_loss"), loss_of(adapter, "first_eval_loss"))});
+    add_score_rows(table, adapter, "  ");
+  }
+  for (const Json& warning : job.value("warnings", Json::array()))
+    table.push_back({"warning", warning.get<std::string>()});
+}
+
 // "job 12, PENDING, Resources, as alice".
 std::string describe_slurm(const Json& slurm) {
   std::vector<std::string> parts;
@@ -74,6 +96,7 @@ int status_command(const Options& options) {
       {"step", steps_of(job)},
       {"loss", loss_of(job, "loss")},
       {"eval loss", fmt::format("{} (at first {})", loss_of(job, "eval_loss"), loss_of(job, "first_eval_loss"))}};
+  add_learning_rows(table, job);
   if (const auto speed = nullable<double>(job, "tokens_per_second"))
     table.push_back({"tokens/s", fmt::format("{:.0f}", *speed)});
   if (const auto mfu = nullable<double>(job, "mfu")) table.push_back({"MFU", format_share(*mfu)});

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/environment.hpp"
+#include "proto/messages/summaries.hpp"
 #include "worker/agent/local_job.hpp"
 
 namespace hone::cli {
@@ -12,9 +13,13 @@ void WatchingSink::on_log(int rank, std::string_view line) {
 }
 
 void WatchingSink::on_message(const piped::Up& message) {
+  if (!std::holds_alternative<piped::Stepped>(message)) show_step();
+  const auto warn = [&](const piped::Warned& warned) {
+    if (warnings_.insert(warned.message).second) spdlog::warn("{}", warned.message);
+  };
   std::visit(Overloaded{[&](const piped::Phase& phase) { progress_.phase = phase.name; },
                         [&](const piped::Started& started) { start(started); },
-                        [&](const piped::Stepped& stepped) { step(stepped.metrics); }, [](const auto&) {}},
+                        [&](const piped::Stepped& stepped) { step(stepped.metrics); }, warn, [](const auto&) {}},
              message);
   progress_.total_steps == 0 ? bar_.note(progress_.phase) : bar_.train(progress_);
 }
@@ -22,12 +27,23 @@ void WatchingSink::on_message(const piped::Up& message) {
 void WatchingSink::start(const piped::Started& started) {
   progress_ = {.step = started.step, .total_steps = started.total_steps};
   steps_seen_ = 0;
+  parts_expected_ = 0;
   if (started.step > 0) spdlog::info("resuming from step {}", started.step);
   if (started.inexact_because) spdlog::warn("this resume is not bit for bit: {}", *started.inexact_because);
 }
 
-// The pace leaves out the first step, which follows an evaluation and warms caches.
+// A step is shown once all its parts are in. If an adapter has ended, only the next message tells.
 void WatchingSink::step(const StepMetrics& metrics) {
+  if (!parts_.empty() && parts_.back().step != metrics.step) show_step();
+  parts_.push_back(metrics);
+  if (!metrics.adapter || parts_.size() == parts_expected_) show_step();
+}
+
+// The pace leaves out the first step, which follows an evaluation and warms caches.
+void WatchingSink::show_step() {
+  if (parts_.empty()) return;
+  parts_expected_ = parts_.size();
+  const StepMetrics metrics = joint_step(std::exchange(parts_, {}));
   if (steps_seen_ == 0) {
     since_first_step_.restart();
   } else {

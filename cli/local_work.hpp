@@ -2,6 +2,8 @@
 
 // What the commands that run a trainer on this machine share.
 
+#include <set>
+
 #include "cli/progress.hpp"
 #include "proto/spec/spec.hpp"
 #include "worker/agent/hub/fetch.hpp"
@@ -20,9 +22,13 @@ class WatchingSink : public agent::Sink {
  private:
   void start(const piped::Started& started);
   void step(const StepMetrics& metrics);
+  void show_step();
 
   ProgressBar& bar_;
   TrainingProgress progress_;
+  std::vector<StepMetrics> parts_;  // Of the step that is being reported, one from each adapter.
+  size_t parts_expected_ = 0;       // As many as the step before had.
+  std::set<std::string> warnings_;  // Each attempt gives its own again.
   int64_t steps_seen_ = 0;
   Stopwatch since_first_step_;
 };

@@ -16,6 +16,11 @@ std::string describe_counts(const DataCounts& counts) {
 }
 
 std::string describe_sample(const Sample& sample) {
+  if (sample.label) {
+    const std::string text = sample.pieces.empty() ? fmt::format("input_ids: {}", fmt::join(sample.input_ids, " "))
+                                                   : fmt::format("{}", fmt::join(sample.pieces, ""));
+    return fmt::format("{}\nlabel: {}", text, *sample.label);
+  }
   if (sample.pieces.empty()) {
     return fmt::format("input_ids: {}\nlabels: {}", fmt::join(sample.input_ids, " "), fmt::join(sample.labels, " "));
   }
@@ -39,7 +44,7 @@ void print_preflight(const Preflight& report, bool as_json) {
     print_json(report);
     return;
   }
-  print_table({
+  std::vector<std::vector<std::string>> table{
       {"model", fmt::format("{}, {} parameters; {} are trained", report.model_type, report.parameters,
                             report.trainable_parameters)},
       {"train", describe_counts(report.train)},
@@ -51,12 +56,19 @@ void print_preflight(const Preflight& report, bool as_json) {
       {"memory",
        fmt::format("{}; {} at the least", format_bytes(report.memory_bytes), format_bytes(report.least_memory_bytes))},
       {"fits", describe_fit(report)},
-  });
+  };
+  if (!report.classes.empty()) table.push_back({"classes", fmt::format("{}", fmt::join(report.classes, ", "))});
+  for (const AdapterReport& adapter : report.adapters) {
+    table.push_back({"adapter", fmt::format("{}: {}; {}; {} parameters", adapter.name, describe_counts(adapter.train),
+                                            counted(adapter.total_steps, "step"), adapter.trainable_parameters)});
+  }
+  print_table(table);
   print_line("");
   print_support(report.support);
   for (size_t at = 0; at < report.samples.size(); ++at) {
     const Sample& sample = report.samples[at];
-    print_line(fmt::format("\nrow {}{}:\n{}", at + 1, sample.pieces.empty() ? "" : ", with what is learned in « »",
+    print_line(fmt::format("\nrow {}{}:\n{}", at + 1,
+                           sample.pieces.empty() || sample.label ? "" : ", with what is learned in « »",
                            describe_sample(sample)));
   }
   for (const std::string& warning : report.warnings) {

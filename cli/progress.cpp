@@ -73,8 +73,4 @@ void ProgressBar::train(const TrainingProgress& progress) {
        static_cast<double>(progress.step) / static_cast<double>(std::max<int64_t>(progress.total_steps, 1)), tail);
 }
 
-void report_evaluation(std::optional<double> before, std::optional<double> after) {
-  if (before && after) spdlog::info("evaluation loss: {:.4f} before, {:.4f} after", *before, *after);
-}
-
 }  // namespace hone::cli

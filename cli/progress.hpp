@@ -41,7 +41,4 @@ class ProgressBar {
   Stopwatch since_drawn_;
 };
 
-// The closing words of a run; nothing if it was never evaluated.
-void report_evaluation(std::optional<double> before, std::optional<double> after);
-
 }  // namespace hone::cli

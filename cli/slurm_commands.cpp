@@ -97,7 +97,7 @@ int sbatch_command(const Options& options) {
   fs::path output = fs::absolute(options.output.empty() ? stem + "-output" : options.output).lexically_normal();
   if (!output.has_filename()) output = output.parent_path();
   train.output = output;
-  agent::adapter_path(output);
+  agent::result_path(output, spec);
   make_folders(output.parent_path());  // Slurm makes no folder for its log, and fails without a word.
   advise_on_model(spec.model);
 

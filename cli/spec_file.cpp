@@ -10,6 +10,7 @@
 #include "common/files.hpp"
 #include "common/words.hpp"
 #include "proto/messages/worker.hpp"
+#include "proto/spec/adapters.hpp"
 #include "worker/agent/hub/hub_id.hpp"
 
 namespace hone::cli {
@@ -19,7 +20,8 @@ constexpr size_t sweep_jobs_max = 1000;
 
 // `under` is a key or a section, or empty for the whole document. Paths that were relative are added to `anchored`.
 void anchor_paths(Json& document, const fs::path& folder, const std::string& under, std::set<std::string>& anchored) {
-  visit_references(document, [&](std::string_view key, Reference reference, std::string& value) {
+  visit_references(document, [&](std::string_view listed_key, Reference reference, std::string& value) {
+    const std::string key = dotted_path(listed_key);
     if (value.empty() || !(under.empty() || key == under || key.starts_with(under + '.'))) return;
     fs::path path = folder / expand_home(value);
     // Only "." is dropped: ".." after a link does not lead to where the text says.
@@ -69,7 +71,7 @@ JobSpec load_spec(const fs::path& file, const std::vector<std::string>& settings
   anchor_paths(document, fs::absolute(file).parent_path(), "", anchored);
   for (const std::string& setting : settings) {
     apply_override(document, setting);
-    anchor_paths(document, fs::current_path(), setting.substr(0, setting.find('=')), anchored);
+    anchor_paths(document, fs::current_path(), dotted_path(setting.substr(0, setting.find('='))), anchored);
   }
   JobSpec spec = parse_spec(document);
   // An absolute path may be meant for a worker, but a relative one that is missing here is a mistake.
@@ -80,8 +82,10 @@ JobSpec load_spec(const fs::path& file, const std::vector<std::string>& settings
 }
 
 Json read_settings(const std::vector<std::string>& settings) {
-  Json document = Json::object();
+  // As a mapping by position, since only some entries may change.
+  Json document = {{adapters_key, Json::object()}};
   for (const std::string& setting : settings) apply_override(document, setting);
+  if (document[adapters_key] == Json::object()) document.erase(adapters_key);
   std::set<std::string> anchored;
   anchor_paths(document, fs::current_path(), "", anchored);
   return document;

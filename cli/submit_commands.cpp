@@ -2,11 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
+#include <set>
 #include <thread>
 
 #include "cli/commands.hpp"
 #include "cli/connection.hpp"
 #include "cli/console.hpp"
+#include "cli/outcome.hpp"
 #include "cli/preflight_report.hpp"
 #include "cli/progress.hpp"
 #include "cli/spec_file.hpp"
@@ -113,20 +115,46 @@ int exit_code_of(const Json& job) {
   return failure && exit_code(failure->failure_class) == exit_bad_input ? exit_bad_input : exit_failed;
 }
 
+// Of a job, or of one of its adapters.
+void add_eval_change(std::vector<EvalChange>& changes, const Json& owner, const std::optional<std::string>& adapter) {
+  const std::optional<double> before = nullable<double>(owner, "first_eval_loss");
+  const std::optional<double> after = nullable<double>(owner, "eval_loss");
+  const auto scores = [&](const char* key) { return owner.value(key, std::map<std::string, double>()); };
+  if (before && after)
+    changes.push_back({{0, *before, adapter, scores("first_scores")}, {0, *after, adapter, scores("scores")}});
+}
+
+std::vector<GeneratedSample> fetch_samples(const http::ApiClient& server, const Json& job) {
+  std::vector<GeneratedSample> samples;
+  if (job.at("spec").value(Json::json_pointer("/generation/samples"), 0) == 0) return samples;
+  server.for_each(job_path(job.at("id"), "/samples"),
+                  [&](const Json& sample) { samples.push_back(sample.get<GeneratedSample>()); });
+  return samples;
+}
+
+void report_success(const http::ApiClient& server, const Json& job) {
+  report_samples(fetch_samples(server, job));
+  spdlog::info("{} succeeded", text_of(job, "id"));
+  const Json adapters = job.value("adapters", Json::array());
+  std::vector<EvalChange> changes;
+  if (adapters.empty()) add_eval_change(changes, job, std::nullopt);
+  for (const Json& adapter : adapters) add_eval_change(changes, adapter, text_of(adapter, "name"));
+  report_evaluations(changes);
+}
+
 int follow_job(const http::ApiClient& server, const std::string& id) {
   ProgressBar bar;
   Json job = server.get(job_path(id));
-  for (bool warned = false;; job = server.get(job_path(id), patient_tries)) {
-    if (job.at("preflight").is_object() && !std::exchange(warned, true)) {
-      for (const std::string& warning : job.at("preflight").get<Preflight>().warnings) spdlog::warn("{}", warning);
+  for (std::set<std::string> warned;; job = server.get(job_path(id), patient_tries)) {
+    for (const std::string& warning : job.value("warnings", std::vector<std::string>())) {
+      if (warned.insert(warning).second) spdlog::warn("{}", warning);
     }
     show_job(job, bar);
     if (has_ended(job)) break;
     std::this_thread::sleep_for(progress_poll_time);
   }
   if (job.at("status") == "succeeded") {
-    spdlog::info("{} succeeded", id);
-    report_evaluation(nullable<double>(job, "first_eval_loss"), nullable<double>(job, "eval_loss"));
+    report_success(server, job);
   } else if (const std::optional<Failure> failure = nullable<Failure>(job, "error")) {
     print_error(fmt::format("{} failed: {}", id, failure->message()));
     if (job.at("started_at").is_number()) spdlog::info("to resume it: {}", text_of(job, "resume_command"));
@@ -142,19 +170,22 @@ int follow_jobs(const http::ApiClient& server, const std::vector<std::string>& i
   return worst;
 }
 
-void download_adapter(const http::ApiClient& server, const std::string& id, const fs::path& folder) {
-  constexpr std::string_view prefix = "adapter/";
+void download_result(const http::ApiClient& server, const std::string& id, const std::string& name,
+                     const fs::path& folder) {
+  const std::string prefix = name + '/';
   ProgressBar bar;
   make_folders(folder);
   server.for_each(job_path(id, "/artifacts"), [&](const Json& artifact) {
     const std::string path = artifact.at("path");
-    if (!path.starts_with(prefix) || !is_plain_file_name(path.substr(prefix.size()))) return;
+    if (!path.starts_with(prefix) || !is_inner_path(path)) return;
     const FileDigest file{path.substr(prefix.size()), artifact.at("bytes"), artifact.at("sha256")};
     const auto progress = [&](uint64_t bytes, uint64_t total_bytes) {
       bar.transfer("downloading", file.name, bytes, total_bytes);
     };
-    http::ApiClient::download(server.request("GET", job_path(id, "/artifacts/adapter/" + http::escape(file.name))),
-                              file, folder / file.name, submit_tries, progress);
+    std::string route = job_path(id, "/artifacts");
+    for (const fs::path& part : fs::path(path)) route += '/' + http::escape(part.string());
+    make_folders((folder / file.name).parent_path());
+    http::ApiClient::download(server.request("GET", route), file, folder / file.name, submit_tries, progress);
   });
 }
 
@@ -273,17 +304,23 @@ int download_command(const Options& options) {
         fmt::format("{} has no result, since its status is {}", options.job, job.at("status").get<std::string>()),
         has_ended(job) ? "see `hone status`" : "run `hone wait` first");
   }
-  const fs::path adapter = agent::adapter_path(output);
-  const fs::path staging = output / fmt::format(".adapter-{}", random_hex(4));
+  if (const auto kept = nullable<std::string>(job, "output")) {
+    throw Error(FailureClass::unknown, fmt::format("{} was run by hone train, which uploads no result", options.job),
+                fmt::format("find it in {}", *kept));
+  }
+  const std::string name = nullable<std::string>(job, "result").value_or("adapter");
+  const fs::path result = agent::result_path(output, name);
+  const fs::path staging = output / fmt::format(".{}-{}", name, random_hex(4));
   try {
-    download_adapter(server, options.job, staging);
+    download_result(server, options.job, name, staging);
     download_metrics(server, options.job, output / "metrics.jsonl");
-    replace_folder(staging, adapter);
+    agent::SamplesFile(output / agent::samples_name, std::nullopt).add(fetch_samples(server, job));
+    replace_folder(staging, result);
   } catch (...) {
     discard(staging);
     throw;
   }
-  print_line(adapter.string());
+  print_line(result.string());
   return exit_done;
 }
 

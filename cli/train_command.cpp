@@ -5,6 +5,7 @@
 #include "cli/connection.hpp"
 #include "cli/console.hpp"
 #include "cli/local_work.hpp"
+#include "cli/outcome.hpp"
 #include "cli/signals.hpp"
 #include "cli/spec_file.hpp"
 #include "common/environment.hpp"
@@ -36,7 +37,7 @@ class Training : private agent::Watcher {
         spec_(load_spec(options.spec_file, options.settings)),
         output_(fs::absolute(options.output)),
         on_signal_(signals.token(), [this] { stop_.request_stop(); }) {
-    agent::adapter_path(options.output);
+    agent::result_path(options.output, spec_);
     if (launch_.task != 0) return;
     if (seat_) requeuer_.emplace(output_ / "slurm.json", *seat_);
     if (variable("HONE_SERVER")) open_record();
@@ -92,10 +93,11 @@ class Training : private agent::Watcher {
   }
 
   int succeed(const agent::LocalResult& result) {
-    if (result.adapter.empty()) return exit_done;
+    if (result.folder.empty()) return exit_done;
+    report_samples(result.samples);
     spdlog::info("time: {}", result.time.describe());
-    report_evaluation(result.first_eval_loss, result.eval_loss);
-    print_line(result.adapter.string());
+    report_evaluations(eval_changes(result.evaluations, spec_.checkpoint.select == "best"));
+    print_line(result.folder.string());
     if (record_) record_->succeed(result.selected_step);
     return exit_done;
   }

@@ -278,7 +278,7 @@ paths:
       operationId: listMetrics
       summary: Lists steps and evaluations, oldest first
       description: >-
-        Each step appears once. A resume from step N removes the later ones, which return with new ids, so a client
+        Each step appears once for each adapter. A resume from step N removes the later ones, which return with new ids, so a client
         that follows the list sees the step fall back.
       x-role: viewer
       parameters:
@@ -308,6 +308,24 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Curves"}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/jobs/{id}/samples:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listSamples
+      summary: Lists what the model answered before and after training, oldest first
+      description: A job has them with `generation.samples`. Each step, adapter and row appears once, as metrics do.
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of samples.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Sample"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/jobs/{id}/events:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
@@ -403,8 +421,9 @@ paths:
         in: path
         required: true
         description: >-
-          A listed path, such as `adapter/adapter_model.safetensors`, or a folder and `.tar`, such as `adapter.tar` or
-          `checkpoints/step-40.tar`. An archive unpacks to one folder, `adapter/` or `step-40/`.
+          A listed path, such as `adapter/adapter_model.safetensors`, or a folder and `.tar`, such as `adapter.tar`,
+          `model.tar`, `adapters.tar`, `adapters/NAME.tar` or `checkpoints/step-40.tar`. An archive unpacks to one folder,
+          which has the archive's name.
         schema: {type: string}
     get:
       operationId: getArtifact
@@ -823,7 +842,8 @@ components:
       required: [id, object, kind, name, tags, owner, status, reason, pause_requested, next_try_at, resume_command, time,
                  resume_with, queue_position, phase, download, step, total_steps, loss,
                  tokens_per_second, mfu, seconds_left, first_eval_loss, eval_loss, selected_step, created_at, started_at,
-                 finished_at, model_revision, attempts, slurm, output, trace, preflight, error, spec]
+                 finished_at, model_revision, attempts, slurm, output, trace, preflight, error, spec,
+                 first_scores, scores, adapters, result, warnings]
       properties:
         id: {type: string}
         object: {const: job}
@@ -854,7 +874,7 @@ components:
           properties: {name: {type: string}, bytes: {type: integer}, total_bytes: {type: integer, description: 0 when unknown.}}
         step: {type: integer, description: Steps done.}
         total_steps: {type: [integer, "null"], description: Null until preflight ends.}
-        loss: {type: [number, "null"], description: Of the latest step.}
+        loss: {type: [number, "null"], description: "Of the latest step. With `adapters`, losses here are their means and speeds their sums."}
         tokens_per_second: {type: [number, "null"], description: Of the latest step.}
         mfu: {type: [number, "null"], description: Of the latest step; see Metric.}
         trace:
@@ -865,17 +885,40 @@ components:
         seconds_left: {type: [number, "null"], description: "While running, from the recent steps' times."}
         first_eval_loss: {type: [number, "null"], description: Before training.}
         eval_loss: {type: [number, "null"], description: "The latest; once the job has succeeded, that of its result."}
+        first_scores: {$ref: "#/components/schemas/Scores", description: "Beside `first_eval_loss`; with `adapters`, each has its own."}
+        scores: {$ref: "#/components/schemas/Scores", description: Beside `eval_loss`.}
+        adapters: {type: array, items: {$ref: "#/components/schemas/JobAdapter"}, description: One for each entry of the spec's `adapters`.}
         selected_step: {type: [integer, "null"], description: The step whose weights are the result.}
+        result: {enum: [adapter, model, adapters, null], description: The result's folder among the artifacts.}
+        warnings: {type: array, items: {type: string}, description: "From its latest preflight on, each once."}
         created_at: {type: integer}
         started_at: {type: [integer, "null"]}
         finished_at: {type: [integer, "null"]}
         model_revision: {type: [string, "null"], description: The hub commit that the model is pinned to.}
         attempts: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
         slurm: {anyOf: [{$ref: "#/components/schemas/SlurmJob"}, {type: "null"}], description: "The latest, if it has had one."}
-        output: {type: [string, "null"], description: "For `train`: the folder with its checkpoints and adapter."}
+        output: {type: [string, "null"], description: "For `train`: the folder with its checkpoints and result."}
         preflight: {anyOf: [{$ref: "#/components/schemas/Preflight"}, {type: "null"}]}
         error: {anyOf: [{$ref: "#/components/schemas/Failure"}, {type: "null"}], description: Why a failed job failed.}
         spec: {type: object, description: "The JobSpec with its defaults and repairs; for a command, its name, tags and words."}
+    Scores:
+      type: object
+      description: By name; see Metric.
+      additionalProperties: {type: number}
+    JobAdapter:
+      type: object
+      description: The fields mean what the job's do.
+      required: [name, step, total_steps, loss, first_eval_loss, eval_loss, first_scores, scores, result]
+      properties:
+        name: {type: string}
+        step: {type: integer}
+        total_steps: {type: [integer, "null"]}
+        loss: {type: [number, "null"]}
+        first_eval_loss: {type: [number, "null"]}
+        eval_loss: {type: [number, "null"]}
+        first_scores: {$ref: "#/components/schemas/Scores"}
+        scores: {$ref: "#/components/schemas/Scores"}
+        result: {type: [string, "null"], description: "Its folder among the artifacts. One that diverged has none."}
     SlurmJob:
       type: object
       description: Of a job that the server only records, just the id is known.
@@ -1052,10 +1095,10 @@ components:
         rows_without_targets: {type: integer}
     Preflight:
       $ref: "#/components/schemas/DataCounts"
-      description: The counts at the top level are those of the training data.
+      description: The counts at the top level are those of the training data, summed over any `adapters`.
       required: [eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision,
                  micro_batch_tokens, recompute, recomputed_layers, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,
-                 device_memory_bytes, shortage, support, warnings, samples]
+                 device_memory_bytes, shortage, support, warnings, samples, classes, adapters]
       properties:
         eval: {anyOf: [{$ref: "#/components/schemas/DataCounts"}, {type: "null"}]}
         model_type: {type: string}
@@ -1079,21 +1122,43 @@ components:
           type: array
           items:
             type: object
-            required: [input_ids, labels, pieces]
+            required: [input_ids, labels, pieces, label]
             properties:
               input_ids: {type: array, items: {type: integer}}
               labels: {type: array, items: {type: integer}, description: Unshifted; -100 where there is no loss.}
               pieces: {type: array, items: {type: string}, description: "The text, alternately unsupervised and supervised."}
+              label: {type: [string, "null"], description: A classified row's.}
+        classes: {type: array, items: {type: string}, description: "For classification, the labels in the order of their numbers."}
+        adapters:
+          type: array
+          items:
+            type: object
+            required: [name, train, trainable_parameters, total_steps]
+            properties:
+              name: {type: string}
+              train: {$ref: "#/components/schemas/DataCounts"}
+              trainable_parameters: {type: integer}
+              total_steps: {type: integer}
     Metric:
       type: object
-      description: A step has `loss` and the fields after it; an evaluation has `eval_loss` instead.
+      description: A step has `loss` and the fields after it; an evaluation has `eval_loss` and its task's scores instead.
       required: [id, created_at, attempt, step]
       properties:
         id: {type: integer}
         created_at: {type: integer}
         attempt: {type: integer}
         step: {type: integer}
+        adapter: {type: string, description: Only in a job with `adapters`.}
         eval_loss: {type: number}
+        accuracy: {type: number}
+        f1: {type: number}
+        matthews_correlation: {type: number}
+        reward_accuracy: {type: number}
+        reward_margin: {type: number}
+        rouge1: {type: number}
+        rouge2: {type: number}
+        rougeL: {type: number}
+        bleu4: {type: number}
         loss: {type: number}
         grad_norm: {type: number, description: Before clipping.}
         learning_rate: {type: number}
@@ -1101,6 +1166,19 @@ components:
         tokens_per_second: {type: number}
         memory_bytes: {type: integer}
         mfu: {type: [number, "null"], description: "The arithmetic that the step needs, as a share of the devices' peak, from 0 to 1. Null if the peak is unknown."}
+    Sample:
+      type: object
+      required: [id, created_at, attempt, step, adapter, row, prompt, reference, output]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        attempt: {type: integer}
+        step: {type: integer, description: "The steps done before it: 0 before training."}
+        adapter: {type: [string, "null"]}
+        row: {type: integer, description: "Its place among the samples, from 0."}
+        prompt: {type: string}
+        reference: {type: string, description: The row's own answer.}
+        output: {type: string}
     Event:
       type: object
       required: [id, created_at, level, type, message]
@@ -1129,7 +1207,7 @@ components:
         step: {type: integer}
         path: {type: string, description: Its folder among the artifacts.}
         bytes: {type: integer}
-        eval_loss: {type: [number, "null"], description: If that step was evaluated.}
+        eval_loss: {type: [number, "null"], description: "If that step was evaluated. With `adapters`, the mean of the latest of each."}
     Artifact:
       type: object
       required: [id, path, bytes, sha256]
@@ -1288,18 +1366,37 @@ components:
         min: {type: array, items: {type: number}}
         max: {type: array, items: {type: number}}
 
-    Curves:
+    CurveSet:
       type: object
-      required: [object, steps_per_point, loss, eval_loss, learning_rate, grad_norm, tokens_per_second, memory_bytes]
+      description: A score has a curve only in a job that reports it.
+      required: [loss, eval_loss, learning_rate, grad_norm, tokens_per_second, memory_bytes]
       properties:
-        object: {const: curves}
-        steps_per_point: {type: integer}
         loss: {$ref: "#/components/schemas/Curve"}
         eval_loss: {$ref: "#/components/schemas/Curve"}
         learning_rate: {$ref: "#/components/schemas/Curve"}
         grad_norm: {$ref: "#/components/schemas/Curve"}
         tokens_per_second: {$ref: "#/components/schemas/Curve"}
         memory_bytes: {$ref: "#/components/schemas/Curve"}
+        accuracy: {$ref: "#/components/schemas/Curve"}
+        f1: {$ref: "#/components/schemas/Curve"}
+        matthews_correlation: {$ref: "#/components/schemas/Curve"}
+        reward_accuracy: {$ref: "#/components/schemas/Curve"}
+        reward_margin: {$ref: "#/components/schemas/Curve"}
+        rouge1: {$ref: "#/components/schemas/Curve"}
+        rouge2: {$ref: "#/components/schemas/Curve"}
+        rougeL: {$ref: "#/components/schemas/Curve"}
+        bleu4: {$ref: "#/components/schemas/Curve"}
+
+    Curves:
+      $ref: "#/components/schemas/CurveSet"
+      description: With `adapters`, the curves at the top level are the means of theirs, and `tokens_per_second` the sum.
+      required: [object, steps_per_point, adapters]
+      properties:
+        object: {const: curves}
+        steps_per_point: {type: integer}
+        adapters:
+          type: array
+          items: {$ref: "#/components/schemas/CurveSet", required: [name], properties: {name: {type: string}}}
 
     Summary:
       type: object

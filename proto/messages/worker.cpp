@@ -36,7 +36,7 @@ HONE_DEFINE_JSON(Pinned, model_revision);
 HONE_DEFINE_JSON(Spawned, pids);
 HONE_DEFINE_JSON(Log, rank, lines);
 HONE_DEFINE_JSON(Checkpoint, step, files);
-HONE_DEFINE_JSON(Finished, selected_step, files);
+HONE_DEFINE_JSON(Finished, selected_step, files, name);
 HONE_DEFINE_JSON(Trace, file);
 HONE_DEFINE_JSON(Began, host, slurm_id, accelerator, devices);
 HONE_DEFINE_JSON(Ended, verdict, step, requeued);

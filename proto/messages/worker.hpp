@@ -121,11 +121,12 @@ struct Checkpoint {
 };
 HONE_DECLARE_JSON(Checkpoint);
 
-// Every file of the adapter's folder, already uploaded.
+// Every file of the result's folder, already uploaded.
 struct Finished {
   static constexpr std::string_view type = "finished";
   int64_t selected_step = 0;
   std::vector<FileDigest> files;
+  std::string name = "adapter";  // See piped::Finished.
 };
 HONE_DECLARE_JSON(Finished);
 
@@ -168,7 +169,7 @@ HONE_DECLARE_JSON(Ended);
 // that is told to stop sends its Checkpoint and then Failed with the class `preempted`.
 using Report = std::variant<Accepted, Declined, Downloading, Pinned, Spawned, Log, Checkpoint, Finished, piped::Checked,
                             piped::Planned, piped::Phase, piped::Started, piped::Stepped, piped::Evaluated,
-                            piped::Failed, piped::Notice, Done, Began, Ended, Trace>;
+                            piped::Failed, piped::Notice, Done, Began, Ended, Trace, piped::Sampled, piped::Warned>;
 
 // An assignment's reports are numbered 1, 2, 3 and sent in order. The server skips a number that it already has.
 struct NumberedReport {

@@ -135,8 +135,10 @@ class Decision {
   Verdict offer_lower_rate() const {
     if (incident_.step.value_or(0) == 0) return stop();
     const int64_t newest = incident_.checkpoints.empty() ? 0 : incident_.checkpoints.back();
-    return stop({}, {.checkpoint = checkpoint_before(newest),
-                     .settings = {fmt::format("train.learning_rate={:g}", incident_.learning_rate / 2)}});
+    Restart offer{checkpoint_before(newest), {fmt::format("train.learning_rate={:g}", incident_.learning_rate / 2)}};
+    for (const auto& [position, rate] : incident_.own_learning_rates)
+      offer.settings.push_back(fmt::format("adapters.{}.train.learning_rate={:g}", position, rate / 2));
+    return stop({}, std::move(offer));
   }
 
   const Incident& incident_;

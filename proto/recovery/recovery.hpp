@@ -3,6 +3,7 @@
 // What becomes of a job whose attempt failed. Whoever controls the job, the server or a command, commits the verdict.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +35,7 @@ struct Incident {
   bool has_other_device = false;  // One that a failure of this class does not rule out.
   int64_t max_restarts = 0;
   double learning_rate = 0;
+  std::map<size_t, double> own_learning_rates;  // Of entries of `adapters`, by position.
   // Only for somebody else's command, which hone can restart but not repair: the verdict of its log.
   std::optional<bool> retry_helps;
 };

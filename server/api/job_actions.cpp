@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "proto/recovery/retention.hpp"
-#include "proto/spec/keys.hpp"
+#include "proto/spec/adapters.hpp"
 #include "server/api/call.hpp"
 
 namespace hone::server {
@@ -47,23 +47,28 @@ std::optional<int64_t> checkpoint_named(const Json& value) {
   return step;
 }
 
-// Takes {"train.epochs": 2} and {"train": {"epochs": 2}} alike.
+// Takes {"train.epochs": 2} and {"train": {"epochs": 2}} alike, and {"adapters": {"0": …}} for an entry of the list.
 Json with_settings(Json document, const Json& settings) {
   if (!settings.is_object() && !settings.is_null())
     throw bad_parameter("set", dump_json(settings), R"(an object, such as {"train.epochs": 2})");
   for (const auto& [key, value] : settings.items()) {
-    if (!value.is_object() || !document.contains(key) || !document[key].is_object()) {
+    if (key == adapters_key && value.is_object()) {
+      for (const auto& [position, changes] : value.items()) {
+        Json& entry = setting_slot(document, fmt::format("{}.{}", key, position));
+        entry = with_settings(entry, changes);
+      }
+    } else if (value.is_object() && document.contains(key) && document[key].is_object()) {
+      for (const auto& [name, inner] : value.items()) document[key][name] = inner;
+    } else {
       setting_slot(document, key) = value;
-      continue;
     }
-    for (const auto& [name, inner] : value.items()) document[key][name] = inner;
   }
   return document;
 }
 
 // What of a spec a checkpoint depends on, as far as the server can tell without reading models or rows. The trainer
 // compares those themselves.
-Json checkpoint_terms(Store& store, const JobSpec& spec) {
+Json adapter_terms(Store& store, const JobSpec& spec) {
   Json terms = settings(spec, OnResume::refused);
   terms["adapter.targets"] = spec.adapter.targets.empty()
                                  ? Json("all-linear")
@@ -75,6 +80,21 @@ Json checkpoint_terms(Store& store, const JobSpec& spec) {
   }
   if (hashes.size() == spec.data.train.size())
     terms["data.train"] = fmt::format("the content {}", fmt::join(hashes, ", "));
+  return terms;
+}
+
+Json checkpoint_terms(Store& store, const JobSpec& spec) {
+  const std::vector<JobSpec> adapters = adapter_specs(spec);
+  Json terms = adapters.empty() ? adapter_terms(store, spec) : Json::object();
+  terms[adapters_key] = adapter_names(spec.document);
+  for (size_t at = 0; at < adapters.size(); ++at) {
+    const Json own = adapter_terms(store, adapters[at]);
+    for (const auto& [key, value] : own.items()) {
+      const bool is_own = std::ranges::any_of(
+          spec_keys(), [&, &path = key](const Key& known) { return known.path == path && is_entry_key(known); });
+      terms[is_own ? fmt::format("{}[{}].{}", adapters_key, at, key) : key] = value;
+    }
+  }
   return terms;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "proto/spec/adapters.hpp"
 #include "server/api/call.hpp"
 
 namespace hone::server {
@@ -118,8 +119,43 @@ JobFilter job_filter(const Call& call) {
   return filter;
 }
 
+Json scores_of(const std::optional<EvalMetrics>& evaluation) {
+  return evaluation ? Json(evaluation->scores) : Json::object();
+}
+
+AdapterProgress progress_of(const Progress& progress, const std::string& adapter) {
+  return progress.adapters.contains(adapter) ? progress.adapters.at(adapter) : AdapterProgress();
+}
+
+Json render_adapters(Store& store, const JobRow& job, const Json& spec, const std::optional<Preflight>& preflight,
+                     const Progress& progress) {
+  const std::vector<std::string> names = adapter_names(spec);
+  Json adapters = Json::array();
+  if (names.empty()) return adapters;
+  const std::vector<FileDigest> results = store.folder(job.id, "adapters");
+  const std::vector<AdapterReport> reports = preflight ? preflight->adapters : std::vector<AdapterReport>();
+  for (const std::string& name : names) {
+    const auto [last, first_evaluation, evaluation] = progress_of(progress, name);
+    const auto report = std::ranges::find(reports, name, &AdapterReport::name);
+    const bool has_result =
+        std::ranges::any_of(results, [&](const FileDigest& file) { return file.name.starts_with(name + '/'); });
+    adapters.push_back({{"name", name},
+                        {"step", last ? last->step : 0},
+                        {"total_steps", report == reports.end() ? Json() : Json(report->total_steps)},
+                        {"loss", last ? Json(last->loss) : Json()},
+                        {"first_eval_loss", first_evaluation ? Json(first_evaluation->eval_loss) : Json()},
+                        {"eval_loss", evaluation ? Json(evaluation->eval_loss) : Json()},
+                        {"first_scores", scores_of(first_evaluation)},
+                        {"scores", scores_of(evaluation)},
+                        {"result", has_result ? Json("adapters/" + name) : Json()}});
+  }
+  return adapters;
+}
+
 Json render_with_position(Store& store, const JobRow& job, const std::map<std::string, int64_t>& positions) {
   const Json spec = store.spec(job.id);
+  // Read and written again, so that an earlier release's report has today's fields.
+  const auto preflight = store.preflight(job.id).get<std::optional<Preflight>>();
   const Progress progress = store.progress(job);
   Json attempts = Json::array();
   AssignmentRow open;
@@ -158,7 +194,12 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"seconds_left", seconds_left(job, progress)},
           {"first_eval_loss", progress.first_eval_loss},
           {"eval_loss", progress.eval_loss},
+          {"first_scores", scores_of(progress_of(progress, "").first_evaluation)},
+          {"scores", scores_of(progress_of(progress, "").evaluation)},
+          {"adapters", render_adapters(store, job, spec, preflight, progress)},
           {"selected_step", job.selected_step},
+          {"result", store.result_folder(job.id)},
+          {"warnings", store.warnings(job.id)},
           {"created_at", unix_seconds(job.created_at)},
           {"started_at", unix_seconds(job.started_at)},
           {"finished_at", unix_seconds(job.finished_at)},
@@ -168,7 +209,7 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
           {"slurm", render_slurm(store, job)},
           {"output", job.client ? job.client->output : std::nullopt},
           {"trace", store.trace(job.id)},
-          {"preflight", store.preflight(job.id)},
+          {"preflight", preflight},
           {"error", render_failure(job.error)},
           {"spec", spec}};
 }

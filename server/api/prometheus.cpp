@@ -93,6 +93,7 @@ std::string running_job_metrics(Store& store) {
   Samples steps;
   Samples losses;
   Samples speeds;
+  Samples adapter_losses;
   for (const JobRow& job : store.running_jobs()) {
     const Progress progress = store.progress(job);
     const auto sample = [&](const Json& value) {
@@ -101,9 +102,15 @@ std::string running_job_metrics(Store& store) {
     if (!job.client) steps.push_back(sample(progress.step));
     losses.push_back(sample(progress.loss));
     speeds.push_back(sample(progress.tokens_per_second));
+    for (const auto& [name, adapter] : progress.adapters) {
+      // One that is further behind than a step's reports can be has ended.
+      if (name.empty() || !adapter.last_step || adapter.last_step->step < progress.step - 1) continue;
+      adapter_losses.emplace_back(sample(adapter.last_step->loss))["adapter"] = name;
+    }
   }
   return metric_family("hone_job_step", "Steps that a running job has done.", steps) +
          metric_family("hone_job_loss", "The loss of a running job's latest step.", losses) +
+         metric_family("hone_adapter_loss", "The same for each of its adapters that is training.", adapter_losses) +
          metric_family("hone_job_tokens_per_second", "The speed of a running job's latest step.", speeds);
 }
 

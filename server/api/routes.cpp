@@ -43,6 +43,7 @@ constexpr std::array route_table{
     Route{"POST", "/v1/jobs/{id}/cancel", Role::member, cancel_job},
     Route{"GET", "/v1/jobs/{id}/metrics", Role::viewer, list_of<History::metrics>},
     Route{"GET", "/v1/jobs/{id}/events", Role::viewer, list_of<History::events>},
+    Route{"GET", "/v1/jobs/{id}/samples", Role::viewer, list_of<History::samples>},
     Route{"GET", "/v1/jobs/{id}/logs", Role::viewer, list_logs},
     Route{"GET", "/v1/jobs/{id}/curves", Role::viewer, get_curves},
     Route{"GET", "/v1/jobs/{id}/checkpoints", Role::viewer, list_of<History::checkpoints>},

@@ -301,7 +301,11 @@ class Connection {
     if (const auto* text = std::get_if<std::string>(piece)) co_return co_await write(*text);
     std::string bytes(piece_bytes, '\0');
     uint64_t offset = 0;
-    const Work read = [&] { bytes.resize(std::get<File>(*piece).read_at(offset, bytes)); };
+    std::optional<File> opened;
+    const Work read = [&] {
+      if (const auto* later = std::get_if<LaterFile>(piece); later != nullptr && !opened) opened = later->open();
+      bytes.resize((opened ? *opened : std::get<File>(*piece)).read_at(offset, bytes));
+    };
     for (; bytes.size() == piece_bytes; offset += piece_bytes) {
       co_await offload(&pools_.requests, &read);
       co_await write(bytes);

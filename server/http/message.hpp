@@ -32,8 +32,16 @@ void parse_target(std::string_view target, Request& request);
 // Escapes every byte but letters, digits and "-._~".
 std::string percent_encode(std::string_view text);
 
+// A file that is opened only when its turn comes.
+struct LaterFile {
+  uint64_t bytes = 0;
+  std::function<File()> open;
+
+  uint64_t size() const { return bytes; }
+};
+
 struct Response {
-  using Piece = std::variant<std::string, File>;
+  using Piece = std::variant<std::string, File, LaterFile>;
 
   int status = 200;
   Fields headers;

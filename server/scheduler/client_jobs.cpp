@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/words.hpp"
+#include "proto/spec/adapters.hpp"
 #include "server/scheduler/lifecycle.hpp"
 
 namespace hone::server {
@@ -53,6 +54,8 @@ void Lifecycle::hear_attempt(JobRow& job, AssignmentRow& attempt, const wire::Re
                         [&](const piped::Phase& phase) { on(attempt, phase); },
                         [&](const piped::Stepped& stepped) { on(attempt, stepped); },
                         [&](const piped::Evaluated& evaluated) { on(attempt, evaluated); },
+                        [&](const piped::Sampled& sampled) { on(attempt, sampled); },
+                        [&](const piped::Warned& warned) { on(attempt, warned); },
                         [&](const wire::Finished& finished) { job.selected_step = finished.selected_step; },
                         [&](const wire::Ended& ended) { end_client_attempt(job, attempt, ended); }, note_start,
                         note_checkpoint, [](const auto& /*of_workers_only*/) {}},
@@ -94,7 +97,8 @@ void Lifecycle::end_client_attempt(JobRow& job, AssignmentRow& attempt, const wi
   if (!ended.verdict) {
     end(attempt, Status::succeeded);
     return enter(job, Status::succeeded,
-                 client.output ? fmt::format("Finished, with the adapter in {}/adapter.", *client.output)
+                 client.output ? fmt::format("Finished, with the {1} in {0}/{1}.", *client.output,
+                                             result_name(store_.spec(job.id)))
                                : "The command finished.");
   }
   const Verdict& verdict = *ended.verdict;

@@ -6,6 +6,7 @@
 
 #include "common/words.hpp"
 #include "proto/recovery/blame.hpp"
+#include "proto/spec/adapters.hpp"
 #include "server/scheduler/lifecycle.hpp"
 
 namespace hone::server {
@@ -92,7 +93,8 @@ Incident Lifecycle::incident_of(const JobRow& job, const AssignmentRow& assignme
           .device_model = assignment.device.name,
           .has_other_device = any_model || has_other_model(store_.all_workers(), assignment.device, job),
           .max_restarts = spec.at("recovery").at("max_restarts"),
-          .learning_rate = spec.at("train").at("learning_rate")};
+          .learning_rate = spec.at("train").at("learning_rate"),
+          .own_learning_rates = own_learning_rates(spec)};
 }
 
 void Lifecycle::record_failure(const AssignmentRow& assignment, const FailurePlace& place, const Failure& failure,

@@ -113,6 +113,8 @@ class Lifecycle {
   void on(AssignmentRow& from, const piped::Started& started);
   void on(AssignmentRow& from, const piped::Stepped& stepped);
   void on(AssignmentRow& from, const piped::Evaluated& evaluated);
+  void on(AssignmentRow& from, const piped::Sampled& sampled);
+  void on(AssignmentRow& from, const piped::Warned& warned);
   void on(AssignmentRow& from, const piped::Failed& failed);
   static void on(AssignmentRow& /*from*/, const wire::Began& /*only_for_clients*/) {}
   static void on(AssignmentRow& /*from*/, const wire::Ended& /*only_for_clients*/) {}

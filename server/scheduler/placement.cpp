@@ -25,10 +25,6 @@ bool has_precision(const Needs& needs, const Device& device) {
          (needs.precision == "auto" || std::ranges::count(device.precisions, needs.precision) > 0);
 }
 
-bool suits(const Needs& needs, const Device& device) {
-  return has_precision(needs, device) && (needs.devices == 1 || !must_work_alone(device));
-}
-
 // A job that has started would rather go on with fewer than wait.
 int fewest_devices(const JobRow& job) { return job.started_at ? job.needs.min_devices : job.needs.devices; }
 
@@ -298,6 +294,10 @@ class Placer {
 };
 
 }  // namespace
+
+bool suits(const Needs& needs, const Device& device) {
+  return has_precision(needs, device) && (needs.devices == 1 || !must_work_alone(device));
+}
 
 Device plain_device(const Needs& needs) {
   if (needs.accelerator == "cuda" || needs.precision.ends_with("16"))

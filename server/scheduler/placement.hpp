@@ -53,6 +53,9 @@ struct Submit {
 
 using Placement = std::variant<Assign, Wait, Refuse, Submit>;
 
+// Whether a device is of a kind that the job can use, whatever its memory.
+bool suits(const Needs& needs, const Device& device);
+
 // What a preflight plans for when no such device is known.
 Device plain_device(const Needs& needs);
 

@@ -5,13 +5,13 @@
 #include <algorithm>
 
 #include "common/words.hpp"
+#include "proto/spec/adapters.hpp"
 #include "server/scheduler/lifecycle.hpp"
 
 namespace hone::server {
 namespace {
 
-// A download of a folder holds all its files open.
-constexpr size_t folder_files_max = 200;
+constexpr size_t folder_files_max = 32 * adapters_max;
 
 // For the worker of a rank that has failed to say so, once another has heard the echo.
 constexpr std::chrono::milliseconds cause_time_max{900};
@@ -21,7 +21,8 @@ bool belongs(const AssignmentRow& assignment, const Part& part, const wire::Repo
   const bool of_training =
       std::holds_alternative<wire::Checkpoint>(report) || std::holds_alternative<wire::Finished>(report) ||
       std::holds_alternative<piped::Started>(report) || std::holds_alternative<piped::Stepped>(report) ||
-      std::holds_alternative<piped::Evaluated>(report) || std::holds_alternative<wire::Trace>(report);
+      std::holds_alternative<piped::Evaluated>(report) || std::holds_alternative<wire::Trace>(report) ||
+      std::holds_alternative<piped::Sampled>(report);
   if (part.first_rank > 0)
     return !of_training && !std::holds_alternative<piped::Checked>(report) &&
            !std::holds_alternative<piped::Phase>(report) && !std::holds_alternative<wire::Downloading>(report);
@@ -39,7 +40,7 @@ std::optional<Failure> find_fault(const Blobs& blobs, std::span<const FileDigest
   }
   std::set<std::string_view> names;
   for (const FileDigest& file : files) {
-    if (!is_plain_file_name(file.name) || !names.insert(file.name).second) {
+    if (!is_inner_path(file.name) || !names.insert(file.name).second) {
       return fault(FailureClass::software_bug, fmt::format("a bad or repeated file name, {}", excerpt(file.name)));
     }
     if (blobs.size(file.sha256) != file.bytes) {
@@ -47,6 +48,33 @@ std::optional<Failure> find_fault(const Blobs& blobs, std::span<const FileDigest
     }
   }
   return std::nullopt;
+}
+
+std::string describe_result(const wire::Finished& finished) {
+  if (finished.name != "adapters")
+    return fmt::format("Finished with the {} of step {}.", finished.name, finished.selected_step);
+  std::set<std::string> folders;
+  for (const FileDigest& file : finished.files) folders.insert(file.name.substr(0, file.name.find('/')));
+  return fmt::format("Finished with {}.", counted(std::ssize(folders), "adapter"));
+}
+
+// Preflight planned for the device that the job would like best, but a CPU may have the memory that a GPU lacks.
+bool has_room_somewhere(std::span<const WorkerRow> workers, const Needs& needs) {
+  return std::ranges::any_of(workers, [&](const WorkerRow& worker) {
+    return worker.serves_all() && std::ranges::any_of(worker.devices, [&](const Device& device) {
+             return suits(needs, device) &&
+                    (device.memory_bytes == 0 || device.memory_bytes >= needs.least_memory_bytes);
+           });
+  });
+}
+
+// A shortage is worded as Error::what() is: the cause, and then the fix.
+Failure too_large(const std::string& shortage, const std::string& accelerator) {
+  const size_t end = shortage.find(". ");
+  std::string fix = end == std::string::npos ? "make it smaller" : shortage.substr(end + 2);
+  if (fix.ends_with('.')) fix.pop_back();
+  return {accelerator == "cuda" ? FailureClass::gpu_oom : FailureClass::host_oom, shortage.substr(0, end),
+          fix + "; or resume it as it is, to wait for a larger worker"};
 }
 
 }  // namespace
@@ -113,7 +141,6 @@ void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
   end(from, Status::succeeded);
   JobRow job = job_of(from);
   store_.set_preflight(job.id, report);
-  for (const std::string& warning : report.warnings) store_.add_event(job.id, "warn", "warning", warning, now_);
   job.total_steps = report.total_steps;
   job.needs.memory_bytes = report.memory_bytes;
   job.needs.least_memory_bytes = report.least_memory_bytes;
@@ -122,6 +149,12 @@ void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
   job.unstick();
   store_.settle_failures(job.id, "recovered");
   job.avoid_worker.reset();
+  const bool is_doomed = report.shortage && !job.dry_run && job.needs.slurm_nodes == 0 &&
+                         !has_room_somewhere(store_.all_workers(), job.needs);
+  for (const std::string& warning : report.warnings) {
+    if (!is_doomed || warning != report.shortage) store_.add_warning(job.id, warning, now_);
+  }
+  if (is_doomed) return fail_job(job, too_large(*report.shortage, report.accelerator));
   enter(job, job.dry_run ? Status::succeeded : Status::queued,
         fmt::format("Passed preflight with {} and {}.", counted(report.train.rows, "row"),
                     counted(report.total_steps, "step")));
@@ -136,8 +169,8 @@ void Lifecycle::on(AssignmentRow& from, const piped::Started& started) {
   job.resume_step.reset();
   store_.save(job);
   if (!started.inexact_because) return;
-  store_.add_event(job.id, "warn", "warning",
-                   fmt::format("The resumed run will differ in rounding: {}.", *started.inexact_because), now_);
+  store_.add_warning(job.id, fmt::format("The resumed run will differ in rounding: {}.", *started.inexact_because),
+                     now_);
 }
 
 void Lifecycle::on(AssignmentRow& from, const piped::Stepped& stepped) {
@@ -150,6 +183,14 @@ void Lifecycle::on(AssignmentRow& from, const piped::Stepped& stepped) {
 void Lifecycle::on(AssignmentRow& from, const piped::Evaluated& evaluated) {
   from.sheet.book(report_seconds_);
   store_.add_metrics(from, evaluated.metrics, now_);
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Sampled& sampled) {
+  for (const GeneratedSample& sample : sampled.samples) store_.add_sample(from, sample, now_);
+}
+
+void Lifecycle::on(AssignmentRow& from, const piped::Warned& warned) {
+  store_.add_warning(from.job, warned.message.substr(0, log_line_bytes_max), now_);
 }
 
 void Lifecycle::on(AssignmentRow& from, const wire::Checkpoint& checkpoint) {
@@ -166,19 +207,24 @@ void Lifecycle::on(AssignmentRow& from, const wire::Checkpoint& checkpoint) {
 
 void Lifecycle::on(AssignmentRow& from, const wire::Finished& finished) {
   if (const std::optional<Failure> fault = find_fault(store_.blobs(), finished.files)) return fail(from, *fault);
+  if (!is_result_name(finished.name)) {
+    return fail(from, {FailureClass::software_bug,
+                       fmt::format("the worker reported a result called {}", excerpt(finished.name)),
+                       "run the same release of hone on both"});
+  }
   from.sheet.book(report_seconds_);
-  store_.add_folder(from, result_folder, finished.files);
+  store_.add_folder(from, finished.name, finished.files);
   end(from, Status::succeeded);
   JobRow job = job_of(from);
   job.selected_step = finished.selected_step;
-  enter(job, Status::succeeded, fmt::format("Finished with the adapter of step {}.", finished.selected_step));
+  enter(job, Status::succeeded, describe_result(finished));
 }
 
 // Unlike a checkpoint, a trace that is amiss does not end the attempt.
 void Lifecycle::on(AssignmentRow& from, const wire::Trace& trace) {
   const std::array files{FileDigest{wire::trace_name, trace.file.bytes, trace.file.sha256}};
   if (const std::optional<Failure> fault = find_fault(store_.blobs(), files))
-    return store_.add_event(from.job, "warn", "warning", fmt::format("The trace is lost: {}.", fault->cause), now_);
+    return store_.add_warning(from.job, fmt::format("The trace is lost: {}.", fault->cause), now_);
   store_.add_folder(from, trace_folder, files);
   store_.add_event(from.job, "info", "trace", "Recorded a trace.", now_);
 }

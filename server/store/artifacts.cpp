@@ -30,13 +30,10 @@ void Store::add_checkpoint(const AssignmentRow& from, const wire::Checkpoint& ch
   uint64_t bytes = 0;
   for (const FileDigest& digest : checkpoint.files) bytes += digest.bytes;
   add_folder(from, path, checkpoint.files);
-  const Json evaluation = database_.value("SELECT fields FROM metrics WHERE job = ? AND kind = 'eval' AND step = ?",
-                                          from.job, checkpoint.step);
   database_.run(R"(
       INSERT OR REPLACE INTO checkpoints (job, created_at, attempt, step, path, bytes, eval_loss)
       VALUES (?, ?, ?, ?, ?, ?, ?))",
-                from.job, now, from.attempt, checkpoint.step, path, bytes,
-                evaluation.is_null() ? Json() : evaluation.at("eval_loss"));
+                from.job, now, from.attempt, checkpoint.step, path, bytes, eval_loss_at(from.job, checkpoint.step));
 
   // Only now that the new one is safe.
   std::vector<KeptCheckpoint> kept;
@@ -71,6 +68,12 @@ std::vector<int64_t> Store::checkpoint_steps(const std::string& job) {
 std::vector<FileDigest> Store::folder(const std::string& job, const std::string& folder) {
   return all<FileDigest>(database_.run(
       "SELECT name, bytes, sha256 FROM artifacts WHERE job = ? AND folder = ? ORDER BY name", job, folder));
+}
+
+std::optional<std::string> Store::result_folder(const std::string& job) {
+  return database_
+      .value("SELECT folder FROM artifacts WHERE job = ? AND folder IN ('adapter', 'adapters', 'model') LIMIT 1", job)
+      .get<std::optional<std::string>>();
 }
 
 std::optional<FileDigest> Store::trace(const std::string& job) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -58,7 +59,7 @@ class Database {
   std::unique_ptr<Connection> connection_;
 };
 
-// Brings the tables up to this release's. Throws Error(bad_config) for those of a later one.
-void migrate(Database& database);
+// Brings the tables up to this release's format, or to an earlier one. Throws Error(bad_config) for those of a later.
+void migrate(Database& database, size_t up_to = SIZE_MAX);
 
 }  // namespace hone::server

@@ -9,9 +9,6 @@
 namespace hone::server {
 namespace {
 
-// The time left is judged from this many steps, since their lengths vary with their rows.
-constexpr int recent_steps = 20;
-
 struct HistoryTable {
   std::string_view name;
   std::string_view columns;
@@ -22,6 +19,7 @@ constexpr std::array history_tables{
     HistoryTable{"metrics", "attempt, fields"},
     HistoryTable{"events", "level, type, message"},
     HistoryTable{"checkpoints", "attempt, step, path, bytes, eval_loss"},
+    HistoryTable{"samples", "attempt, step, nullif(adapter, '') AS adapter, row, prompt, reference, output"},
 };
 
 }  // namespace
@@ -32,11 +30,32 @@ void Store::add_event(const std::string& job, std::string_view level, std::strin
                 type, message);
 }
 
+void Store::add_warning(const std::string& job, const std::string& message, Instant now) {
+  if (std::ranges::count(warnings(job), message) == 0) add_event(job, "warn", "warning", message, now);
+}
+
+std::vector<std::string> Store::warnings(const std::string& job) {
+  std::vector<std::string> messages;
+  for (const Json& row : database_.run(R"(
+      SELECT type, message FROM events INDEXED BY warnings_by_job
+      WHERE job = ? AND type IN ('validating', 'warning') ORDER BY id)",
+                                       job)) {
+    if (row["type"] == "validating") {
+      messages.clear();
+    } else {
+      messages.push_back(row["message"]);
+    }
+  }
+  return messages;
+}
+
 void Store::add_metric_row(const AssignmentRow& from, std::string_view kind, const Json& fields, Instant now) {
-  database_.run(
-      "INSERT OR REPLACE INTO metrics (job, created_at, attempt, kind, step, fields) VALUES (?, ?, ?, ?, ?, ?)",
-      from.job, now, from.attempt, kind, fields.at("step"), fields);
-  outdate_spans(from.job, fields.at("step"));
+  const std::string adapter = fields.value("adapter", "");
+  database_.run(R"(
+      INSERT OR REPLACE INTO metrics (job, created_at, attempt, adapter, kind, step, fields)
+      VALUES (?, ?, ?, ?, ?, ?, ?))",
+                from.job, now, from.attempt, adapter, kind, fields.at("step"), fields);
+  outdate_spans(from.job, adapter, fields.at("step"));
 }
 
 void Store::add_metrics(const AssignmentRow& from, const StepMetrics& metrics, Instant now) {
@@ -46,8 +65,16 @@ void Store::add_metrics(const AssignmentRow& from, const StepMetrics& metrics, I
 void Store::add_metrics(const AssignmentRow& from, const EvalMetrics& metrics, Instant now) {
   add_metric_row(from, "eval", metrics, now);
   // A stop saves without waiting for an evaluation, which then comes after its checkpoint.
-  database_.run("UPDATE checkpoints SET eval_loss = ? WHERE job = ? AND step = ?", metrics.eval_loss, from.job,
-                metrics.step);
+  database_.run("UPDATE checkpoints SET eval_loss = ? WHERE job = ? AND step = ?", eval_loss_at(from.job, metrics.step),
+                from.job, metrics.step);
+}
+
+void Store::add_sample(const AssignmentRow& from, const GeneratedSample& sample, Instant now) {
+  database_.run(R"(
+      INSERT OR REPLACE INTO samples (job, created_at, attempt, step, adapter, row, prompt, reference, output)
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?))",
+                from.job, now, from.attempt, sample.step, sample.adapter.value_or(""), sample.row, sample.prompt,
+                sample.reference, sample.output);
 }
 
 void Store::add_log(const AssignmentRow& from, const wire::Log& log, Instant now) {
@@ -60,8 +87,14 @@ void Store::add_log(const AssignmentRow& from, const wire::Log& log, Instant now
 }
 
 void Store::supersede_after(const std::string& job, int64_t step) {
-  database_.run("DELETE FROM metrics WHERE job = ? AND kind IN ('eval', 'step') AND step > ?", job, step);
-  outdate_spans(job, step + 1);
+  // A run that starts afresh measures its start again, perhaps with other adapters or rows.
+  const int64_t first = step == 0 ? 0 : step + 1;
+  for (const std::string& adapter : adapters_with_metrics(job)) {
+    database_.run("DELETE FROM metrics WHERE job = ? AND adapter = ? AND kind IN ('eval', 'step') AND step >= ?", job,
+                  adapter, first);
+    outdate_spans(job, adapter, first);
+  }
+  database_.run("DELETE FROM samples WHERE job = ? AND step >= ?", job, first);
   drop_checkpoints(job, step + 1, std::numeric_limits<int64_t>::max());
 }
 
@@ -96,36 +129,5 @@ std::vector<Json> Store::events_after(int64_t id, int64_t limit) {
 }
 
 int64_t Store::last_event() { return database_.value("SELECT coalesce(max(id), 0) FROM events").get<int64_t>(); }
-
-Progress Store::progress(const JobRow& job) {
-  const auto latest = [&](std::string_view kind, int64_t up_to_step, int count) {
-    return database_.run(
-        "SELECT fields FROM metrics WHERE job = ? AND kind = ? AND step <= ? ORDER BY step DESC LIMIT ?", job.id, kind,
-        up_to_step, count);
-  };
-  const auto eval_loss = [&](int64_t up_to_step) {
-    const std::vector<Json> rows = latest("eval", up_to_step, 1);
-    return rows.empty() ? std::nullopt : std::optional(rows.front().front().get<EvalMetrics>().eval_loss);
-  };
-  constexpr int64_t any_step = std::numeric_limits<int64_t>::max();
-  Progress progress{.first_eval_loss = eval_loss(0), .eval_loss = eval_loss(job.selected_step.value_or(any_step))};
-
-  double seconds = 0;
-  int timed_steps = 0;
-  for (const Json& row : latest("step", any_step, job.status == Status::running ? recent_steps : 1)) {
-    const auto metrics = row.front().get<StepMetrics>();
-    if (!progress.loss) {
-      progress.step = metrics.step;
-      progress.loss = metrics.loss;
-      progress.tokens_per_second = metrics.tokens_per_second;
-      progress.mfu = metrics.mfu;
-    }
-    if (metrics.tokens_per_second <= 0) continue;
-    seconds += static_cast<double>(metrics.tokens) / metrics.tokens_per_second;
-    ++timed_steps;
-  }
-  if (timed_steps > 0) progress.seconds_per_step = seconds / timed_steps;
-  return progress;
-}
 
 }  // namespace hone::server

@@ -48,13 +48,12 @@ void Store::refresh_words(const std::string& job) {
 }
 
 void Store::refresh_scores(const std::string& job) {
+  const Json selected_step = database_.value("SELECT selected_step FROM jobs WHERE id = ?", job);
+  const Progress now = progress({.id = job, .selected_step = selected_step.get<std::optional<int64_t>>()});
   database_.run(R"(
-      UPDATE job_keys SET
-        (step, loss) = (SELECT step, fields ->> 'loss' FROM metrics WHERE job = ?1 AND kind = 'step' ORDER BY step DESC LIMIT 1),
-        eval_loss = (SELECT fields ->> 'eval_loss' FROM metrics WHERE job = ?1 AND kind = 'eval'
-                     AND step <= (SELECT coalesce(selected_step, 1 << 62) FROM jobs WHERE id = ?1) ORDER BY step DESC LIMIT 1)
-      WHERE job_position = (SELECT position FROM jobs WHERE id = ?1))",
-                job);
+      UPDATE job_keys SET step = ?, loss = ?, eval_loss = ?
+      WHERE job_position = (SELECT position FROM jobs WHERE id = ?))",
+                now.loss ? Json(now.step) : Json(), now.loss, now.eval_loss, job);
 }
 
 Listing Store::jobs(const Page& page, const JobFilter& filter) {

@@ -313,11 +313,64 @@ CREATE TABLE deliveries (
   due_at INTEGER NOT NULL
 );
 CREATE INDEX deliveries_by_webhook ON deliveries (webhook, position);
+)",
+                                R"(
+-- Metrics, spans and samples belong to one of a job's `adapters`, or to '' in a job without them.
+CREATE TABLE new_metrics (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  created_at INTEGER NOT NULL,
+  attempt INTEGER NOT NULL,
+  kind TEXT NOT NULL,
+  step INTEGER NOT NULL,
+  fields JSON TEXT NOT NULL,
+  adapter TEXT NOT NULL DEFAULT '',
+  UNIQUE (job, adapter, kind, step)
+);
+-- A client may hold the id of a row that was superseded, and pages on from it.
+INSERT INTO sqlite_sequence SELECT 'new_metrics', seq FROM sqlite_sequence WHERE name = 'metrics';
+INSERT INTO new_metrics SELECT *, '' FROM metrics;
+DROP TABLE metrics;
+ALTER TABLE new_metrics RENAME TO metrics;
+CREATE INDEX metrics_by_job ON metrics (job, id);
+
+CREATE TABLE new_spans (
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  level INTEGER NOT NULL,
+  field TEXT NOT NULL,
+  slot INTEGER NOT NULL,
+  last_step INTEGER NOT NULL,
+  count INTEGER NOT NULL,
+  sum REAL NOT NULL,
+  min REAL NOT NULL,
+  max REAL NOT NULL,
+  adapter TEXT NOT NULL,
+  PRIMARY KEY (job, adapter, level, field, slot)
+) WITHOUT ROWID;
+INSERT INTO new_spans SELECT *, '' FROM spans;
+DROP TABLE spans;
+ALTER TABLE new_spans RENAME TO spans;
+
+CREATE TABLE samples (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  created_at INTEGER NOT NULL,
+  attempt INTEGER NOT NULL,
+  step INTEGER NOT NULL,
+  adapter TEXT NOT NULL,
+  row INTEGER NOT NULL,
+  prompt TEXT NOT NULL,
+  reference TEXT NOT NULL,
+  output TEXT NOT NULL,
+  UNIQUE (job, step, adapter, row)
+);
+
+CREATE INDEX warnings_by_job ON events (job, id) WHERE type IN ('validating', 'warning');
 )"};
 
 }  // namespace
 
-void migrate(Database& database) {
+void migrate(Database& database, size_t up_to) {
   database.transaction([&] {
     const auto version = database.value("PRAGMA user_version").get<size_t>();
     if (version > migrations.size()) {
@@ -326,7 +379,7 @@ void migrate(Database& database) {
                               migrations.size()),
                   "run the later release that wrote it");
     }
-    for (size_t next = version; next < migrations.size(); ++next) {
+    for (size_t next = version; next < std::min(up_to, migrations.size()); ++next) {
       database.script(fmt::format("{}; PRAGMA user_version = {}", migrations.at(next), next + 1));
     }
   });

@@ -28,7 +28,7 @@ struct Listing {
 };
 
 // The lists that grow as a job runs. Their rows come in the API's shape.
-enum class History { metrics, events, checkpoints };
+enum class History { metrics, events, checkpoints, samples };
 
 struct LogFilter {
   std::optional<int64_t> rank;
@@ -45,8 +45,12 @@ struct JobFilter {
 };
 std::vector<std::string_view> job_sorts();
 
-inline constexpr std::array<std::string_view, 6> curve_fields{"loss",      "eval_loss",         "learning_rate",
-                                                              "grad_norm", "tokens_per_second", "memory_bytes"};
+inline constexpr auto step_fields =
+    std::to_array<std::string_view>({"loss", "learning_rate", "grad_norm", "tokens_per_second", "memory_bytes"});
+// The scores that have curves. An evaluation has those of its task.
+inline constexpr auto score_fields =
+    std::to_array<std::string_view>({"accuracy", "f1", "matthews_correlation", "reward_accuracy", "reward_margin",
+                                     "rouge1", "rouge2", "rougeL", "bleu4"});
 
 // One metric over a range of steps, thinned. A point stands for the steps since the one before.
 struct Curve {
@@ -65,6 +69,9 @@ struct CurveRange {
   // At most so many points. Their edges depend only on their width, so a chart holds still as its run grows.
   static CurveRange of(int64_t first_step, int64_t last_step, int64_t points);
 };
+
+// The whole job's curve from those of its adapters, all over `range`.
+Curve joint_curve(std::span<const Curve> curves, std::string_view field, const CurveRange& range);
 
 struct FailureFilter {
   std::optional<std::string> job;
@@ -88,7 +95,14 @@ struct Stall {
 };
 HONE_DECLARE_JSON(Stall);
 
-// The latest of a job's metrics.
+// The latest of one adapter's metrics.
+struct AdapterProgress {
+  std::optional<StepMetrics> last_step;
+  std::optional<EvalMetrics> first_evaluation;
+  std::optional<EvalMetrics> evaluation;  // Of its result, once that is chosen.
+};
+
+// The latest of a job's metrics. With several adapters, losses are their means, and speeds their sums.
 struct Progress {
   int64_t step = 0;
   std::optional<double> loss;
@@ -96,7 +110,8 @@ struct Progress {
   std::optional<double> mfu;
   std::optional<double> seconds_per_step;
   std::optional<double> first_eval_loss;
-  std::optional<double> eval_loss;  // Of the selected step, if there is one.
+  std::optional<double> eval_loss;                  // Of the selected step, if there is one.
+  std::map<std::string, AdapterProgress> adapters;  // By name, which is empty in a job without `adapters`.
 };
 
 // Settings that the server writes as it starts: --advertise-url, and --allow-sbatch-option as a JSON list.
@@ -104,7 +119,6 @@ inline constexpr const char* advertised_url_setting = "advertised_url";
 inline constexpr const char* server_id_setting = "server_id";  // Random, and kept by backups and restores.
 inline constexpr const char* sbatch_options_setting = "sbatch_options";
 
-inline constexpr const char* result_folder = "adapter";
 inline constexpr const char* trace_folder = "";    // The top, where it is alone.
 inline constexpr int64_t log_lines_max = 100'000;  // For each job; the oldest go first.
 inline constexpr size_t log_line_bytes_max = 4096;
@@ -197,21 +211,26 @@ class Store {
   std::vector<AllocationRow> open_allocations();
   std::optional<AllocationRow> latest_allocation(const std::string& job);
 
-  // History. A metric replaces an earlier one of its step.
+  // History. A metric replaces an earlier one of its step and adapter, and a sample one of its row too.
   void add_event(const std::string& job, std::string_view level, std::string_view type, std::string_view message,
                  Instant now);
   void add_metrics(const AssignmentRow& from, const StepMetrics& metrics, Instant now);
   void add_metrics(const AssignmentRow& from, const EvalMetrics& metrics, Instant now);
+  void add_sample(const AssignmentRow& from, const GeneratedSample& sample, Instant now);
+  // An event, unless the job has had the same warning since it was last checked.
+  void add_warning(const std::string& job, const std::string& message, Instant now);
+  std::vector<std::string> warnings(const std::string& job);  // Since then.
   void add_log(const AssignmentRow& from, const wire::Log& log, Instant now);
-  // Drops the metrics and checkpoints of later steps.
+  // Drops the metrics, samples and checkpoints of later steps.
   void supersede_after(const std::string& job, int64_t step);
   Listing history(History which, const std::string& job, const Page& page);
   Listing logs(const std::string& job, const LogFilter& filter, const Page& page);
   std::vector<Json> events_after(int64_t id, int64_t limit);  // Of every job.
   int64_t last_event();
   Progress progress(const JobRow& job);
-  // Its cost follows the number of points, not of steps.
+  // The cost of these follows the number of points, not of steps.
   Curve curve(const std::string& job, std::string_view field, const CurveRange& range);
+  Curve curve(const std::string& job, const std::string& adapter, std::string_view field, const CurveRange& range);
 
   // Failures, in the API's shape. A new one settles the job's pending ones as `failed_again`.
   void add_failure(const AssignmentRow& from, const FailurePlace& place, const Failure& failure, const Verdict& verdict,
@@ -249,6 +268,7 @@ class Store {
   std::vector<int64_t> checkpoint_steps(const std::string& job);  // Ascending.
   void add_folder(const AssignmentRow& from, const std::string& folder, std::span<const FileDigest> files);
   std::vector<FileDigest> folder(const std::string& job, const std::string& folder);
+  std::optional<std::string> result_folder(const std::string& job);  // adapter, model or adapters, once it has one.
   std::optional<FileDigest> trace(const std::string& job);
   Listing artifacts(const std::string& job, const Page& page);
 
@@ -260,8 +280,13 @@ class Store {
   static Json numeric_cursor(const Page& page);
   Json position_in(std::string_view table, const Page& page);
   void add_metric_row(const AssignmentRow& from, std::string_view kind, const Json& fields, Instant now);
+  std::vector<std::string> adapters_with_metrics(const std::string& job);
+  std::vector<Json> latest_metrics(const std::string& job, const std::string& adapter, std::string_view kind,
+                                   int64_t up_to_step, int count);
+  AdapterProgress progress_of(const JobRow& job, const std::string& adapter);
+  std::optional<double> eval_loss_at(const std::string& job, int64_t step);
   // Spans are brought up to date as the outermost transaction ends, so that a batch of steps costs as much as one.
-  void outdate_spans(const std::string& job, int64_t first_step);
+  void outdate_spans(const std::string& job, const std::string& adapter, int64_t first_step);
   void refresh_spans();
   // A job's row of job_keys.
   void refresh_words(const std::string& job);
@@ -287,7 +312,7 @@ class Store {
   Database database_;
   Blobs blobs_;
   std::set<std::string> maybe_unused_;
-  std::map<std::string, int64_t> outdated_spans_;  // By job, from which step.
+  std::map<std::string, std::map<std::string, int64_t>> outdated_spans_;  // By job and adapter, from which step.
 };
 
 }  // namespace hone::server

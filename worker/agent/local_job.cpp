@@ -1,12 +1,16 @@
 #include "worker/agent/local_job.hpp"
 
+#include <fmt/format.h>
+
 #include "common/files.hpp"
+#include "proto/spec/adapters.hpp"
 
 namespace hone::agent {
+namespace {
 
-piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
-                              const std::map<std::string, piped::LocalFile>& uploads) {
-  piped::LocalJob job{.spec = spec.document, .model_id = spec.model};
+// All but the model. In messages, `place` comes before each key.
+void locate_references(piped::LocalJob& job, const AllowedPaths& allowed,
+                       const std::map<std::string, piped::LocalFile>& uploads, const std::string& place) {
   const auto locate_file = [&](const std::string& value) -> piped::LocalFile {
     if (uploads.contains(value)) return uploads.at(value);
     const fs::path path = allowed.resolve(value);
@@ -14,9 +18,10 @@ piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
     return {.path = path, .name = value};
   };
   visit_references(job.spec, [&](std::string_view key, Reference reference, const std::string& value) {
+    if (reference == Reference::model) return;
     try {
-      if (reference == Reference::model) {
-        if (!parse_hub_id(value)) job.model_folder = allowed.resolve_folder(value);
+      if (key == "adapter.experts") {
+        job.expert_folders.push_back(allowed.resolve_folder(value));
       } else if (reference == Reference::adapter) {
         job.init_adapter_folder = allowed.resolve_folder(value);
       } else if (key == "data.chat_template") {
@@ -25,9 +30,41 @@ piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
         (key == "data.eval" ? job.eval_files : job.train_files).push_back(locate_file(value));
       }
     } catch (const Error& error) {
-      throw error.at(key);
+      throw error.at(place + std::string(key));
     }
   });
+}
+
+}  // namespace
+
+piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
+                              const std::map<std::string, piped::LocalFile>& uploads) {
+  piped::LocalJob job{.spec = spec.document, .model_id = spec.model};
+  try {
+    if (!parse_hub_id(spec.model)) job.model_folder = allowed.resolve_folder(spec.model);
+  } catch (const Error& error) {
+    throw error.at("model");
+  }
+  for (const JobSpec& adapter : adapter_specs(spec)) {
+    const std::string place = fmt::format("{}[{}].", adapters_key, job.adapters.size());
+    locate_references(job.adapters.emplace_back(piped::LocalJob{.spec = adapter.document}), allowed, uploads, place);
+  }
+  if (job.adapters.empty()) locate_references(job, allowed, uploads, "");
+  return job;
+}
+
+piped::LocalJob with_complete_adapters(piped::LocalJob job) {
+  if (job.adapters.empty()) return job;
+  const std::vector<JobSpec> specs = adapter_specs(parse_spec(job.spec));
+  for (size_t at = 0; at < job.adapters.size(); ++at) {
+    piped::LocalJob& adapter = job.adapters[at];
+    adapter.spec = specs.at(at).document;
+    adapter.model_folder = job.model_folder;
+    adapter.model_id = job.model_id;
+    adapter.model_revision = job.model_revision;
+    adapter.cache_folder = job.cache_folder;
+    adapter.device = job.device;
+  }
   return job;
 }
 

@@ -18,6 +18,10 @@ namespace hone::agent {
 piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
                               const std::map<std::string, piped::LocalFile>& uploads = {});
 
+// Gives each of the job's adapters what it shares with the job: the model, the cache, the device, and the spec as any
+// repair has left it. The runner does this last thing, so others need change only the job.
+piped::LocalJob with_complete_adapters(piped::LocalJob job);
+
 // Fetches the job's model if it is a hub id, at the commit `pinned` if there is one, and records where it is.
 void fetch_job_model(piped::LocalJob& job, const std::optional<std::string>& pinned, const FetchOptions& options);
 

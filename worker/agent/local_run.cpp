@@ -6,6 +6,7 @@
 #include "common/environment.hpp"
 #include "common/waiting.hpp"
 #include "proto/recovery/recovery.hpp"
+#include "proto/spec/adapters.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/nvml.hpp"
 #include "worker/agent/output_folder.hpp"
@@ -109,7 +110,8 @@ class LocalController : private Sink {
     sheet_ = {.clock = watch_.seconds(), .known_step = std::max(sheet_.step, sheet_.known_step)};
     incident_ = {.device_model = devices_.front().name,
                  .max_restarts = spec_.recovery.max_restarts,
-                 .learning_rate = spec_.train.learning_rate};
+                 .learning_rate = spec_.train.learning_rate,
+                 .own_learning_rates = own_learning_rates(spec_.document)};
     run_.job.spec = spec_.document;
     run_.job.device = devices_.front();
     watcher_.on_attempt(devices_.front(), run_.launch.tasks * ranks_here_);
@@ -133,8 +135,8 @@ class LocalController : private Sink {
                   "run the same command to resume");
     }
     const auto& finished = std::get<piped::Finished>(last);
-    LocalResult result{folder_->publish(finished), eval_loss_at(folder_->evaluations(), 0),
-                       eval_loss_at(folder_->evaluations(), finished.selected_step), time_, finished.selected_step};
+    LocalResult result{folder_->publish(finished), folder_->evaluations(), folder_->samples(), time_,
+                       finished.selected_step};
     sheet_.book(watch_.seconds());
     result.time += sheet_.spent;
     return result;

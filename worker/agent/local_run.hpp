@@ -43,9 +43,9 @@ class Watcher : public Sink {
 };
 
 struct LocalResult {
-  std::filesystem::path adapter;  // Empty for a task other than the first, which has no result of its own.
-  std::optional<double> first_eval_loss;
-  std::optional<double> eval_loss;  // Of the adapter's step.
+  std::filesystem::path folder;          // Empty for a task other than the first, which has no result of its own.
+  std::vector<EvalMetrics> evaluations;  // These two include earlier runs' in the same output folder.
+  std::vector<GeneratedSample> samples;
   TimeSpent time;
   int64_t selected_step = 0;
 };

@@ -25,13 +25,16 @@ void MetricsFile::add(const EvalMetrics& metrics) {
 }
 
 bool MetricsFile::admit(const StepMetrics& metrics) {
-  if (metrics.step <= last_step_) return false;
-  last_step_ = metrics.step;
+  int64_t& last = last_steps_[metrics.adapter];
+  if (metrics.step <= last) return false;
+  last = metrics.step;
   return true;
 }
 
 bool MetricsFile::admit(const EvalMetrics& metrics) {
-  if (!evaluations_.empty() && metrics.step <= evaluations_.back().step) return false;
+  int64_t& last = last_evaluated_.try_emplace(metrics.adapter, -1).first->second;
+  if (metrics.step <= last) return false;
+  last = metrics.step;
   evaluations_.push_back(metrics);
   return true;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace hone::agent {
 
-// metrics.jsonl of an output folder: each step and each evaluation once, in order.
+// metrics.jsonl of an output folder: each step and each evaluation of each adapter once, in order.
 class MetricsFile {
  public:
   // Keeps the whole lines up to `resumed_step`, and none for a fresh run. They go into a new file, so that an earlier
@@ -28,7 +29,9 @@ class MetricsFile {
   bool admit_old_line(const std::string& line, int64_t resumed_step);
 
   std::optional<File> file_;
-  int64_t last_step_ = 0;
+  // By adapter.
+  std::map<std::optional<std::string>, int64_t> last_steps_;
+  std::map<std::optional<std::string>, int64_t> last_evaluated_;
   std::vector<EvalMetrics> evaluations_;
 };
 

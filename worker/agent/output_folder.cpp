@@ -7,8 +7,10 @@
 #include <charconv>
 
 #include "common/folders.hpp"
+#include "common/words.hpp"
 #include "proto/messages/worker.hpp"
 #include "proto/recovery/retention.hpp"
+#include "proto/spec/adapters.hpp"
 #include "worker/agent/checkpoint_folder.hpp"
 
 namespace hone::agent {
@@ -31,24 +33,54 @@ std::vector<int64_t> numbered_entries(const fs::path& folder, std::string_view p
   return numbers;
 }
 
+bool is_earlier_result(const fs::path& folder) {
+  std::error_code error;
+  const auto is_adapter = [&](const fs::path& path) { return fs::exists(path / "adapter_config.json", error); };
+  if (folder.filename() == "adapter") return is_adapter(folder);
+  // Projects often have folders of the other two names, which look like results and are not.
+  if (!fs::exists(folder.parent_path() / "metrics.jsonl", error)) return false;
+  if (folder.filename() == "model") return fs::exists(folder / "config.json", error);
+  return fs::is_directory(folder, error) && std::ranges::all_of(fs::directory_iterator(folder), is_adapter);
+}
+
 }  // namespace
 
 HONE_DEFINE_JSON(ModelPin, model, revision);
 
-fs::path adapter_path(const fs::path& root) {
-  fs::path path = root / "adapter";
+fs::path result_path(const fs::path& root, const std::string& name) {
+  if (!is_result_name(name)) {
+    throw Error(FailureClass::software_bug, fmt::format("{} was given as the name of a result", excerpt(name)),
+                "run the same release of hone everywhere");
+  }
+  fs::path path = root / name;
   std::error_code error;
-  if (!fs::exists(path, error) || fs::is_empty(path, error) || fs::exists(path / "adapter_config.json", error))
-    return path;
+  if (!fs::exists(path, error) || fs::is_empty(path, error) || is_earlier_result(path)) return path;
+  const char* kind = name == "adapter" ? "an adapter" : "an earlier run's result";
   throw Error(FailureClass::bad_config,
-              fmt::format("{} is not an adapter, and the result would replace it", path.string()),
+              fmt::format("{} is not {}, and the result would replace it", path.string(), kind),
               "choose another output folder");
+}
+
+fs::path result_path(const fs::path& root, const JobSpec& spec) {
+  fs::path path = result_path(root, result_name(spec.document));
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  if (error) return path;
+  Json document = spec.document;
+  visit_references(document, [&](std::string_view key, Reference, const std::string& value) {
+    // An adapter may go on from the one that it replaces.
+    if (key.ends_with("adapter.init_from")) return;
+    const fs::path input = fs::canonical(value, error);
+    if (error || std::ranges::mismatch(real, input).in1 != real.end()) return;
+    throw Error(FailureClass::bad_config, fmt::format("{}: the result would replace {}", key, value),
+                "choose another output folder");
+  });
+  return path;
 }
 
 OutputFolder::OutputFolder(const fs::path& root, ModelPin pin, int64_t checkpoints_kept,
                            std::optional<int64_t> last_step)
     : root_(fs::absolute(root)), pin_(std::move(pin)), checkpoints_kept_(checkpoints_kept) {
-  adapter_path(root_);
   try {
     claim();
     choose_checkpoint(last_step);
@@ -144,6 +176,7 @@ void OutputFolder::take_over() {
   }
   if (pin_.revision) write_file_atomically(root_ / pin_name, dump_json(pin_, 2) + '\n');
   metrics_.emplace(root_ / "metrics.jsonl", resumed_step_);
+  samples_.emplace(root_ / samples_name, resumed_step_);
 }
 
 void OutputFolder::on_message(const piped::Up& message) {
@@ -152,6 +185,7 @@ void OutputFolder::on_message(const piped::Up& message) {
   std::visit(Overloaded{[&](const piped::Started&) { take_over(); },
                         [&](const piped::Stepped& step) { metrics_.value().add(step.metrics); },
                         [&](const piped::Evaluated& evaluation) { metrics_.value().add(evaluation.metrics); },
+                        [&](const piped::Sampled& sampled) { samples_.value().add(sampled.samples); },
                         [&](const piped::Saved& saved) { commit_later(saved); },
                         [&](const piped::Traced& traced) { publish_trace(traced); }, [](const auto&) {}},
              message);
@@ -215,12 +249,12 @@ void OutputFolder::settle() { await_commits(0); }
 fs::path OutputFolder::publish(const piped::Finished& result) {
   settle();
   const fs::path made = result.adapter_folder;
-  fs::path adapter = adapter_path(root_);
+  fs::path path = result_path(root_, result.name);
   sync_folder(made);
   metrics_.value().sync();
   check_current();
-  replace_folder(made, adapter);
-  return adapter;
+  replace_folder(made, path);
+  return path;
 }
 
 fs::path OutputFolder::checkpoint_path(int64_t step) const {

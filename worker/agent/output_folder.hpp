@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 
+#include "proto/spec/spec.hpp"
 #include "worker/agent/metrics_file.hpp"
 #include "worker/agent/runner.hpp"
+#include "worker/agent/samples_file.hpp"
 
 namespace hone::agent {
 
@@ -18,8 +20,11 @@ struct ModelPin {
 };
 HONE_DECLARE_JSON(ModelPin);
 
-// An output folder's adapter/. Throws Error(bad_config) if something else has that name, since a result replaces it.
-fs::path adapter_path(const fs::path& root);
+// An output folder's adapter/, model/ or adapters/. Throws Error(bad_config) if something else has that name, since a
+// result replaces it.
+fs::path result_path(const fs::path& root, const std::string& name);
+// The same for a spec's result. It also throws if that folder holds what the job reads.
+fs::path result_path(const fs::path& root, const JobSpec& spec);
 
 // The sink of `hone train`: one attempt at the job in an output folder.
 //
@@ -46,12 +51,13 @@ class OutputFolder : public Sink {
 
   // Waits until every checkpoint so far is verified and on disk.
   void settle();
-  // Settles, then replaces adapter/ in one step. Returns its path.
+  // Settles, then replaces the result's folder in one step. Returns its path.
   fs::path publish(const piped::Finished& result);
   // Throws if a later attempt has taken over.
   void check_current() const;
 
   const std::vector<EvalMetrics>& evaluations() const { return metrics_->evaluations(); }
+  const std::vector<GeneratedSample>& samples() const { return samples_->samples(); }
 
  private:
   void claim();
@@ -70,7 +76,9 @@ class OutputFolder : public Sink {
   int64_t number_ = 0;
   fs::path attempt_;
   std::optional<int64_t> resumed_step_;
-  std::optional<MetricsFile> metrics_;  // Open once this attempt has taken over.
+  // These two are open once this attempt has taken over.
+  std::optional<MetricsFile> metrics_;
+  std::optional<SamplesFile> samples_;
   std::deque<std::shared_future<void>> commits_;
 };
 

@@ -8,6 +8,7 @@
 #include "common/files.hpp"
 #include "common/waiting.hpp"
 #include "proto/recovery/blame.hpp"
+#include "worker/agent/local_job.hpp"
 #include "worker/agent/trainer_process.hpp"
 
 namespace hone::agent {
@@ -148,6 +149,7 @@ piped::Up run_ranks(piped::Train first, std::span<const Device> devices, Sink& s
   std::vector<piped::Down> requests;
   for (const Device& device : devices) {
     first.job.device = device;
+    first.job = with_complete_adapters(std::move(first.job));
     requests.emplace_back(first);
     ++first.rank;
   }
@@ -155,7 +157,8 @@ piped::Up run_ranks(piped::Train first, std::span<const Device> devices, Sink& s
 }
 
 Preflight run_preflight(const piped::Check& request, Sink& sink, const Controls& controls) {
-  return std::get<piped::Checked>(run_trainer(trainer_program("cpu"), request, sink, controls)).report;
+  const piped::Check check{with_complete_adapters(request.job), request.samples};
+  return std::get<piped::Checked>(run_trainer(trainer_program("cpu"), check, sink, controls)).report;
 }
 
 }  // namespace hone::agent

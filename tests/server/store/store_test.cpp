@@ -92,6 +92,28 @@ TEST_CASE("a database that is damaged or from a later release is refused") {
   testing::check_error(open, FailureClass::storage, {"hone.db", "not a database"});
 }
 
+TEST_CASE("a database of format 1 keeps its metrics, their ids and their curves") {
+  const testing::TempFolder folder;
+  {
+    Database old(folder / "hone.db", Database::Access::write);
+    migrate(old, 1);
+    old.put("jobs", "id", JobRow{.id = "job"});
+    old.script(R"(
+        INSERT INTO metrics VALUES (7, 'job', 0, 1, 'step', 1, '{"step":1,"loss":2.5}'), (9, 'job', 0, 1, 'step', 2, '{}');
+        DELETE FROM metrics WHERE id = 9;
+        INSERT INTO spans VALUES ('job', 1, 'loss', 0, 1, 1, 2.5, 2.5, 2.5))");
+  }
+  Store store(folder.path(), Database::Access::write);
+  CHECK(store.progress({.id = "job"}).loss == 2.5);
+  CHECK(store.curve("job", "loss", CurveRange::of(0, 31, 2)).mean == std::vector{2.5});
+  store.add_metrics({.job = "job"}, StepMetrics{2, 1.5}, {});
+  CHECK(store.curve("job", "loss", CurveRange::of(0, 31, 2)).mean == std::vector{2.0});
+  const std::vector<Json> rows = store.history(History::metrics, "job", {}).rows;
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0]["id"] == 7);
+  CHECK(rows[1]["id"] == 10);
+}
+
 TEST_CASE("a full database loses the whole transaction and then works again") {
   const testing::TempFolder folder;
   Database database(folder / "small.db", Database::Access::write);

@@ -52,6 +52,41 @@ TEST_CASE_FIXTURE(AllowedTree, "a refusal does not tell what exists outside the 
   testing::check_error([&] { locate("open/rows"); }, FailureClass::bad_config, {"not an absolute path"});
 }
 
+TEST_CASE_FIXTURE(AllowedTree, "each adapter becomes a whole job, and experts' folders are held to the roots") {
+  const AllowedPaths allowed(std::array{folder / "open"});
+  const auto adapter = [&](const char* name, const char* rows) {
+    return Json{{"name", name}, {"data", {{"train", (folder / rows).string()}}}};
+  };
+  Json document = {{"model", "owner/name"}, {"adapters", {adapter("a", "open/a/rows"), adapter("b", "open/rows")}}};
+  piped::LocalJob job = locate_inputs(parse_spec(document), allowed);
+  job.model_folder = "/fetched";
+  job.device.name = "chosen";
+  apply_override(job.spec, "train.recompute=true");
+  const piped::LocalJob second = with_complete_adapters(job).adapters.at(1);
+  CHECK(job.train_files.empty());
+  CHECK(read_file(second.train_files.at(0).path) == "open/rows");
+  CHECK(second.model_folder == "/fetched");
+  CHECK(second.device.name == "chosen");
+  CHECK(parse_spec(second.spec).name == "b");
+  CHECK(parse_spec(second.spec).train.recompute == true);
+
+  const auto check_refused = [&](std::string_view key) {
+    testing::check_error([&] { locate_inputs(parse_spec(document), allowed); }, FailureClass::bad_config,
+                         {key, "--allow-path"});
+  };
+  document["adapters"][1] = adapter("b", "rows");
+  check_refused("adapters[1].data.train");
+
+  document = adapter("mix", "open/rows");
+  document["model"] = "owner/name";
+  document["adapter"] = {{"type", "xlora"}, {"experts", Json::array({(folder / "open/a").string()})}};
+  job = locate_inputs(parse_spec(document), allowed);
+  CHECK(job.expert_folders == std::vector<std::string>{fs::canonical(folder / "open/a")});
+  CHECK(!job.init_adapter_folder);
+  document["adapter"]["experts"].push_back((folder / "opener").string());
+  check_refused("adapter.experts");
+}
+
 TEST_CASE("a hub id cannot lead out of the cache") {
   CHECK(parse_hub_id("gpt2")->revision == "main");
   CHECK(parse_hub_id("Qwen/Qwen2.5-0.5B@refs/pr/1")->name == "Qwen/Qwen2.5-0.5B");

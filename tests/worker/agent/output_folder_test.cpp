@@ -93,5 +93,72 @@ TEST_CASE("metrics resume from a file that was cut at any byte") {
   }
 }
 
+TEST_CASE("metrics name an adapter and scores only where there are any, and hold each adapter's steps once") {
+  const testing::TempFolder folder;
+  MetricsFile(folder / "plain", std::nullopt).add(EvalMetrics{3, 1.5});
+  CHECK(read_file(folder / "plain") == "{\"step\":3,\"eval_loss\":1.5}\n");
+  CHECK(!Json(StepMetrics{}).contains("adapter"));
+
+  const auto write_run = [&](std::optional<int64_t> resumed_step) {
+    MetricsFile metrics(folder / "metrics", resumed_step);
+    for (int64_t step = resumed_step.value_or(0); step <= 4; ++step) {
+      for (const std::string name : {"long", "short"}) {
+        if (name == "short" && step > 2) continue;
+        metrics.add(StepMetrics{.step = step, .adapter = name});
+        metrics.add(EvalMetrics{step, 1, name, {{"f1", 0.5}}});
+      }
+    }
+    return read_file(folder / "metrics");
+  };
+  const std::string whole = write_run(std::nullopt);
+  CHECK(whole.starts_with(R"({"step":0,"eval_loss":1.0,"adapter":"long","f1":0.5})"));
+  CHECK(std::ranges::count(whole, '\n') == 9 + 5);
+  for (int64_t step = 0; step <= 4; ++step) CHECK(write_run(step) == whole);
+}
+
+TEST_CASE("samples are kept once each, and those after a resumed step go") {
+  const testing::TempFolder folder;
+  const auto outputs = [&](std::optional<int64_t> resumed_step) {
+    std::string text;
+    const SamplesFile file(folder / "samples", resumed_step);
+    for (const GeneratedSample& sample : file.samples()) text += sample.output;
+    return text;
+  };
+  SamplesFile file(folder / "samples", std::nullopt);
+  file.add(std::vector<GeneratedSample>{{.step = 0, .output = "a"}, {.step = 0, .row = 1, .output = "b"}});
+  file.add(std::vector<GeneratedSample>{{.step = 5, .output = "old"}, {.step = 5, .output = "c"}});
+  CHECK(outputs(5) == "abc");
+  CHECK(outputs(4) == "ab");
+  CHECK(outputs(std::nullopt).empty());
+  CHECK_FALSE(fs::exists(folder / "samples"));
+
+  folder.write("samples", "{\"text\": \"somebody's rows\"}\n");
+  CHECK(outputs(std::nullopt).empty());
+  CHECK(fs::exists(folder / "samples"));
+}
+
+TEST_CASE_FIXTURE(FirstAttempt, "a result takes its kind's name, and replaces nothing but an earlier result") {
+  const auto publish = [&](const std::string& name, const std::string& file) {
+    root.write("made/" + file, "{}");
+    return first.publish({.adapter_folder = root / "made", .name = name});
+  };
+  publish("adapters", "a/adapter_config.json");
+  CHECK(publish("adapters", "b/adapter_config.json") == root / "adapters");
+  CHECK(digest_folder(root / "adapters").at(0).name == "b/adapter_config.json");
+  CHECK(publish("model", "config.json") == root / "model");
+  testing::check_error([&] { publish("../up", "x"); }, FailureClass::software_bug, {"../up"});
+  root.write("adapters/notes.txt", "mine");
+  testing::check_error([&] { publish("adapters", "c/adapter_config.json"); }, FailureClass::bad_config,
+                       {"would replace"});
+
+  const JobSpec full = parse_spec(
+      {{"model", (root / "model").string()}, {"data", {{"train", "rows"}}}, {"adapter", {{"type", "full"}}}});
+  testing::check_error([&] { result_path(root.path(), full); }, FailureClass::bad_config,
+                       {"model: the result would replace"});
+  root.write("project/model/config.json", "{}");
+  testing::check_error([&] { result_path(root / "project", full); }, FailureClass::bad_config,
+                       {"not an earlier run's"});
+}
+
 }  // namespace
 }  // namespace hone::agent

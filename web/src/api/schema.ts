@@ -84,7 +84,12 @@ export type Job = {
   seconds_left: number | null;
   first_eval_loss: number | null;
   eval_loss: number | null;
+  first_scores: Scores;
+  scores: Scores;
+  adapters: Array<JobAdapter>;
   selected_step: number | null;
+  result: "adapter" | "model" | "adapters" | null;
+  warnings: Array<string>;
   created_at: number;
   started_at: number | null;
   finished_at: number | null;
@@ -95,6 +100,20 @@ export type Job = {
   preflight: Preflight | null;
   error: Failure | null;
   spec: Record<string, unknown>;
+};
+
+export type Scores = Record<string, number>;
+
+export type JobAdapter = {
+  name: string;
+  step: number;
+  total_steps: number | null;
+  loss: number | null;
+  first_eval_loss: number | null;
+  eval_loss: number | null;
+  first_scores: Scores;
+  scores: Scores;
+  result: string | null;
 };
 
 export type SlurmJob = {
@@ -272,6 +291,14 @@ export type Preflight = DataCounts & {
     input_ids: Array<number>;
     labels: Array<number>;
     pieces: Array<string>;
+    label: string | null;
+  }>;
+  classes: Array<string>;
+  adapters: Array<{
+    name: string;
+    train: DataCounts;
+    trainable_parameters: number;
+    total_steps: number;
   }>;
 };
 
@@ -280,7 +307,17 @@ export type Metric = {
   created_at: number;
   attempt: number;
   step: number;
+  adapter?: string;
   eval_loss?: number;
+  accuracy?: number;
+  f1?: number;
+  matthews_correlation?: number;
+  reward_accuracy?: number;
+  reward_margin?: number;
+  rouge1?: number;
+  rouge2?: number;
+  rougeL?: number;
+  bleu4?: number;
   loss?: number;
   grad_norm?: number;
   learning_rate?: number;
@@ -288,6 +325,18 @@ export type Metric = {
   tokens_per_second?: number;
   memory_bytes?: number;
   mfu?: number | null;
+};
+
+export type Sample = {
+  id: number;
+  created_at: number;
+  attempt: number;
+  step: number;
+  adapter: string | null;
+  row: number;
+  prompt: string;
+  reference: string;
+  output: string;
 };
 
 export type Event = {
@@ -436,15 +485,30 @@ export type Curve = {
   max: Array<number>;
 };
 
-export type Curves = {
-  object: "curves";
-  steps_per_point: number;
+export type CurveSet = {
   loss: Curve;
   eval_loss: Curve;
   learning_rate: Curve;
   grad_norm: Curve;
   tokens_per_second: Curve;
   memory_bytes: Curve;
+  accuracy?: Curve;
+  f1?: Curve;
+  matthews_correlation?: Curve;
+  reward_accuracy?: Curve;
+  reward_margin?: Curve;
+  rouge1?: Curve;
+  rouge2?: Curve;
+  rougeL?: Curve;
+  bleu4?: Curve;
+};
+
+export type Curves = CurveSet & {
+  object: "curves";
+  steps_per_point: number;
+  adapters: Array<CurveSet & {
+    name: string;
+  }>;
 };
 
 export type Summary = {

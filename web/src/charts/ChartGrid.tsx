@@ -1,27 +1,49 @@
-// The six charts of one job or of several, with their controls, which live in the URL.
+// The charts of one job or of several, with their controls, which live in the URL.
 
 import { useCallback } from "react";
 import { get, jobPath } from "../api/client";
-import type { Curves } from "../api/schema";
+import type { Curve, CurveSet, Curves } from "../api/schema";
 import { useLoaded } from "../api/useResource";
 import { Card } from "../components/Card";
 import { Loaded } from "../components/States";
 import { bytes, figure, scientific, short, whole } from "../lib/format";
 import { go, linkWith, replace, useRoute, withQuery } from "../lib/route";
+import { scores, scoreTitles } from "../lib/scores";
+import { type Series, seriesColours } from "./config";
 import { LineChart } from "./LineChart";
 import type { Mark } from "./overlay";
 
-const metrics = [
-  { field: "loss", title: "Loss", format: figure, noisy: true, fromZero: false },
-  { field: "eval_loss", title: "Evaluation loss", format: figure, noisy: false, fromZero: false },
-  { field: "learning_rate", title: "Learning rate", format: scientific, noisy: false, fromZero: true },
-  { field: "grad_norm", title: "Gradient norm", format: figure, noisy: true, fromZero: false },
-  { field: "tokens_per_second", title: "Tokens per second", format: short, noisy: true, fromZero: true },
-  { field: "memory_bytes", title: "Memory", format: bytes, noisy: false, fromZero: true },
-] as const;
+type Metric = {
+  field: keyof CurveSet;
+  title: string;
+  format: (value: number | undefined) => string;
+  noisy?: boolean;
+  fromZero?: boolean;
+  /** The whole job's, even if it has several adapters. */
+  joint?: boolean;
+  /** Of evaluations, which are few enough for a dot each. */
+  dots?: boolean;
+};
+
+const scoreMetrics: Metric[] = scores.map((field) => ({
+  field,
+  title: scoreTitles[field],
+  format: figure,
+  dots: true,
+}));
+const metrics: Metric[] = [
+  { field: "loss", title: "Loss", format: figure, noisy: true },
+  { field: "eval_loss", title: "Evaluation loss", format: figure, dots: true },
+  ...scoreMetrics,
+  { field: "learning_rate", title: "Learning rate", format: scientific, fromZero: true },
+  { field: "grad_norm", title: "Gradient norm", format: figure, noisy: true },
+  { field: "tokens_per_second", title: "Tokens per second", format: short, noisy: true, fromZero: true, joint: true },
+  { field: "memory_bytes", title: "Memory", format: bytes, fromZero: true, joint: true },
+];
+const noCurve: Curve = { step: [], mean: [], min: [], max: [] };
 
 type Run = { id: string; label: string; step: number };
-type View = { from: number; to?: number; smoothing: number; logarithmic: boolean };
+type View = { from: number; to?: number; smoothing: number; logarithmic: boolean; hidden: string[] };
 
 function useView(): View {
   const { query } = useRoute();
@@ -32,6 +54,7 @@ function useView(): View {
     to: number("to") > from ? number("to") : undefined,
     smoothing: Math.min(number("smooth"), 99),
     logarithmic: query.has("log"),
+    hidden: query.get("hide")?.split(",") ?? [],
   };
 }
 
@@ -69,6 +92,28 @@ function Controls({ view, lastStep, withMarks }: { view: View; lastStep: number;
   );
 }
 
+/** Each name shows or hides its adapter's curves, since the colours repeat among many. */
+function Legend({ names, hidden }: { names: string[]; hidden: string[] }): JSX.Element {
+  const toggled = (name: string): string[] =>
+    hidden.includes(name) ? hidden.filter((other) => other !== name) : [...hidden, name];
+  return (
+    <fieldset className="row legend" aria-label="Adapters in the charts">
+      {names.map((name, at) => (
+        <button
+          key={name}
+          type="button"
+          className="plain"
+          aria-pressed={!hidden.includes(name)}
+          onClick={() => replace(linkWith({ hide: toggled(name).join(",") || null }))}
+        >
+          <span className="swatch" style={{ background: `var(--series-${at % seriesColours})` }} />
+          {name}
+        </button>
+      ))}
+    </fieldset>
+  );
+}
+
 export function ChartGrid({ runs, marks }: { runs: Run[]; marks?: Mark[] }): JSX.Element {
   const view = useView();
   const paths = runs
@@ -81,19 +126,35 @@ export function ChartGrid({ runs, marks }: { runs: Run[]; marks?: Mark[] }): JSX
     ),
   );
 
-  function chartOf(metric: (typeof metrics)[number], all: Curves[]): JSX.Element {
-    const series = all.map((curves, at) => ({ label: runs[at]?.label ?? "", curve: curves[metric.field] }));
+  // Jobs are compared by their means, and one job's adapters with each other.
+  const adaptersIn = (all: Curves[]): Curves["adapters"] => (all.length === 1 && all[0]?.adapters) || [];
+
+  function seriesOf({ field, joint }: Metric, all: Curves[]): Series[] {
+    const adapters = adaptersIn(all);
+    if (adapters.length === 0)
+      return all.map((curves, at) => ({ label: runs[at]?.label ?? "", curve: curves[field] ?? noCurve }));
+    if (joint) return [{ label: "All adapters", curve: all[0]?.[field] ?? noCurve, neutral: true }];
+    // One that is hidden keeps its place, and so the others their colours.
+    return adapters.map((own) => ({
+      label: own.name,
+      curve: (!view.hidden.includes(own.name) && own[field]) || noCurve,
+    }));
+  }
+
+  function chartOf(metric: Metric, all: Curves[]): JSX.Element | null {
+    if (all.every((curves) => !curves[metric.field])) return null;
+    const series = seriesOf(metric, all);
     const lastStep = Math.max(view.from + 1, ...all.map((curves) => curves.loss.step.at(-1) ?? 0));
     const peak = Math.max(...series.flatMap(({ curve }) => curve.max));
-    const { format, noisy, fromZero } = metric;
+    const { format, noisy, fromZero = false, dots = false } = metric;
     const look = {
       format,
       fromZero,
       range: [view.from, view.to ?? lastStep] as [number, number],
       smoothing: noisy ? view.smoothing / 100 : 0,
-      logarithmic: view.logarithmic && !fromZero,
+      logarithmic: view.logarithmic && !fromZero && !scoreMetrics.includes(metric),
       tickStep: metric.field === "memory_bytes" ? 2 ** Math.ceil(Math.log2(Math.max(peak, 4) / 4)) : undefined,
-      dots: metric.field === "eval_loss",
+      dots,
     };
     const hint =
       metric.field === "eval_loss"
@@ -124,7 +185,14 @@ export function ChartGrid({ runs, marks }: { runs: Run[]; marks?: Mark[] }): JSX
     <>
       <Controls view={view} lastStep={Math.max(...runs.map((run) => run.step))} withMarks={marks !== undefined} />
       <Loaded resource={resource}>
-        {(all) => <div className="charts">{metrics.map((metric) => chartOf(metric, all))}</div>}
+        {(all) => (
+          <>
+            {adaptersIn(all).length > 0 && (
+              <Legend names={adaptersIn(all).map(({ name }) => name)} hidden={view.hidden} />
+            )}
+            <div className="charts">{metrics.map((metric) => chartOf(metric, all))}</div>
+          </>
+        )}
       </Loaded>
     </>
   );

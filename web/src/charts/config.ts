@@ -5,7 +5,8 @@ import type { Curve } from "../api/schema";
 import { short, whole } from "../lib/format";
 import { colour } from "../lib/theme";
 
-export type Series = { label: string; curve: Curve };
+/** A `neutral` one takes none of the colours that a legend explains. */
+export type Series = { label: string; curve: Curve; neutral?: boolean };
 export type Look = {
   format: (value: number) => string;
   range: [number, number];
@@ -29,8 +30,8 @@ function smooth(values: number[], weight: number): number[] {
 
 /** For each series a line of its means, over the band of its extremes: a spike of one step in a million still shows. */
 export function datasetsOf(series: Series[], look: Look): ChartDataset<"line">[] {
-  return series.flatMap(({ label, curve }, at) => {
-    const tint = colour(`series-${at % seriesColours}`);
+  return series.flatMap(({ label, curve, neutral }, at) => {
+    const tint = colour(neutral ? "muted" : `series-${at % seriesColours}`);
     const pointsOf = (values: number[]) => values.map((y, point) => ({ x: curve.step[point] ?? 0, y }));
     const edge = {
       borderColor: `${tint}66`,

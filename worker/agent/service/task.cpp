@@ -13,8 +13,8 @@ namespace {
 constexpr double progress_report_seconds = 0.25;
 
 // Names from the server become names of files here.
-std::string plain_name(const std::string& name) {
-  if (is_plain_file_name(name)) return name;
+std::string safe_name(const std::string& name, bool (*is_safe)(std::string_view) = is_plain_file_name) {
+  if (is_safe(name)) return name;
   throw Error(FailureClass::software_bug, fmt::format("the server gave {} as a file's name", excerpt(name)),
               "report this to hone's maintainers");
 }
@@ -35,7 +35,7 @@ std::string outcome_of(const wire::Report& last) {
 Task::Task(const Workplace& workplace, wire::Assignment assignment)
     : workplace_(workplace),
       assignment_(std::move(assignment)),
-      folder_(workplace.tasks_folder / plain_name(assignment_.id)),
+      folder_(workplace.tasks_folder / safe_name(assignment_.id)),
       scratch_(folder_ / "scratch"),
       outbox_(assignment_.id, folder_ / "reports.jsonl") {}
 
@@ -94,7 +94,7 @@ wire::Report Task::carry_out() {
   make_folders(scratch_);
   const JobSpec spec = parse_spec(assignment_.spec);
   std::map<std::string, piped::LocalFile> uploads;
-  for (const auto& [id, file] : assignment_.files) uploads[id] = {scratch_ / plain_name(id), file.name};
+  for (const auto& [id, file] : assignment_.files) uploads[id] = {scratch_ / safe_name(id), file.name};
   piped::LocalJob job;
   try {
     job = locate_inputs(spec, workplace_.allowed, uploads);
@@ -144,10 +144,11 @@ std::optional<std::string> Task::fetch_checkpoint() {
   if (!assignment_.resume_from) return std::nullopt;
   const BlobLink link(workplace_.server, assignment_.id, stop_.get_token());
   const fs::path folder = scratch_ / "resume";
-  make_folders(folder);
   for (const FileDigest& file : assignment_.resume_from->files) {
+    const fs::path target = folder / safe_name(file.name, is_inner_path);
+    make_folders(target.parent_path());
     try {
-      link.download(file, folder / plain_name(file.name), std::bind_front(download_progress(), file.name));
+      link.download(file, target, std::bind_front(download_progress(), file.name));
     } catch (const Error& error) {
       // What the server has lost or damaged makes it fall back to an earlier checkpoint.
       if (error.failure_class() != FailureClass::bad_config && error.failure_class() != FailureClass::unknown) throw;
@@ -178,9 +179,9 @@ wire::Report Task::train(piped::LocalJob job, const RecoverySpec& recovery) {
   const auto* result = std::get_if<piped::Finished>(&last);
   if (result == nullptr) throw interruption();
   // The server may delete a file that no report lists yet when it prunes, so the checkpoints go first.
-  uploader_.reset();
-  wire::Finished finished{.selected_step = result->selected_step, .files = digest_folder(result->adapter_folder)};
-  for (const FileDigest& file : finished.files) link.upload(result->adapter_folder, file);
+  const std::set<std::string> stored = uploader_->finish();
+  wire::Finished finished{result->selected_step, digest_folder(result->adapter_folder), result->name};
+  link.upload(result->adapter_folder, finished.files, stored);
   return finished;
 }
 

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/hash.hpp"
+#include "proto/spec/adapters.hpp"
 #include "worker/agent/slurm/own_job.hpp"
 
 namespace hone::agent {
@@ -80,7 +81,7 @@ void TrainRecord::on_message(const piped::Up& message) {
 }
 
 void TrainRecord::succeed(int64_t selected_step) {
-  report(wire::Finished{selected_step});
+  report(wire::Finished{.selected_step = selected_step, .name = result_name(options_.spec)});
   finish({.step = step_});
 }
 

@@ -48,6 +48,12 @@ void BlobLink::upload(const fs::path& folder, const FileDigest& file) const {
   persist([&] { http::ApiClient::call(put, transfer_tries); });
 }
 
+void BlobLink::upload(const fs::path& folder, std::span<const FileDigest> files, std::set<std::string> stored) const {
+  for (const FileDigest& file : files) {
+    if (stored.insert(file.sha256).second) upload(folder, file);
+  }
+}
+
 wire::Report upload_trace(const BlobLink& link, const fs::path& path) {
   try {
     const FileDigest file{path.filename(), fs::file_size(path), sha256_of_file(path)};
@@ -66,10 +72,13 @@ CheckpointUploader::CheckpointUploader(BlobLink link, std::function<void(wire::R
         }
       }) {}
 
-CheckpointUploader::~CheckpointUploader() {
-  const std::scoped_lock lock(mutex_);
+const std::set<std::string>& CheckpointUploader::finish() {
+  std::unique_lock lock(mutex_);
   closed_ = true;
   changed_.notify_one();
+  lock.unlock();
+  if (thread_.joinable()) thread_.join();
+  return uploaded_;
 }
 
 void CheckpointUploader::offer(const piped::Saved& checkpoint) {
@@ -91,10 +100,9 @@ void CheckpointUploader::upload(const piped::Saved& checkpoint) {
     const fs::path manifest = fs::path(checkpoint.folder) / manifest_name;
     std::vector<FileDigest> files = verify_checkpoint(checkpoint.folder, checkpoint.step).files;
     files.push_back({manifest_name, fs::file_size(manifest), sha256_of_file(manifest)});
-    for (const FileDigest& file : files) {
-      if (std::ranges::count(uploaded_, file) == 0) link_.upload(checkpoint.folder, file);
-    }
-    uploaded_ = files;
+    link_.upload(checkpoint.folder, files, uploaded_);
+    uploaded_.clear();
+    for (const FileDigest& file : files) uploaded_.insert(file.sha256);
     report_(wire::Checkpoint{.step = checkpoint.step, .files = std::move(files)});
   } catch (const std::exception& exception) {
     if (Failure::from(exception).failure_class == FailureClass::preempted) return;

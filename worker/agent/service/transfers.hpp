@@ -4,6 +4,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <stop_token>
 #include <thread>
 #include <vector>
@@ -22,6 +23,9 @@ class BlobLink {
 
   void download(const FileDigest& file, const fs::path& target, const http::Progress& progress) const;
   void upload(const fs::path& folder, const FileDigest& file) const;
+  // Sends each content once, and none whose hash is `stored`: adapters share a tokenizer, and a result its weights with
+  // the last checkpoint.
+  void upload(const fs::path& folder, std::span<const FileDigest> files, std::set<std::string> stored) const;
 
  private:
   void persist(const std::function<void()>& transfer) const;
@@ -42,10 +46,11 @@ class CheckpointUploader {
   CheckpointUploader(BlobLink link, std::function<void(wire::Report)> report);
   CheckpointUploader(const CheckpointUploader&) = delete;
   CheckpointUploader& operator=(const CheckpointUploader&) = delete;
-  // Waits for the last checkpoint offered.
-  ~CheckpointUploader();
+  ~CheckpointUploader() { finish(); }
 
   void offer(const piped::Saved& checkpoint);
+  // Waits for the last checkpoint offered. Returns the hashes of the newest that was stored.
+  const std::set<std::string>& finish();
 
  private:
   std::optional<piped::Saved> take();
@@ -53,7 +58,7 @@ class CheckpointUploader {
 
   BlobLink link_;
   std::function<void(wire::Report)> report_;
-  std::vector<FileDigest> uploaded_;  // The previous checkpoint's files.
+  std::set<std::string> uploaded_;  // The hashes of the previous checkpoint's files.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<piped::Saved> waiting_;

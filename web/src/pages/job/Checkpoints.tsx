@@ -1,9 +1,9 @@
-import { download, jobPath } from "../../api/client";
 import type { Checkpoint, Job } from "../../api/schema";
 import { Action } from "../../components/Action";
 import { Empty } from "../../components/States";
 import { Ago } from "../../components/Time";
 import { bytes, figure, whole } from "../../lib/format";
+import { downloadFolder } from "../jobs/job";
 import { ResumeDialog } from "./Resume";
 
 export function Checkpoints({ job, checkpoints }: { job: Job; checkpoints: Checkpoint[] }): JSX.Element {
@@ -47,10 +47,7 @@ export function Checkpoints({ job, checkpoints }: { job: Job; checkpoints: Check
             <td>
               <div className="row end unwrapped">
                 {canResume && <ResumeDialog job={job} step={step} />}
-                <Action
-                  icon="download"
-                  run={() => download(jobPath(job.id, `/artifacts/${path}.tar`), `${job.id}-step-${step}.tar`)}
-                >
+                <Action icon="download" run={() => downloadFolder(job, path)}>
                   Download
                 </Action>
               </div>

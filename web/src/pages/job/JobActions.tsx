@@ -1,24 +1,22 @@
-import { download, jobPath, post, request } from "../../api/client";
+import { jobPath, post, request } from "../../api/client";
 import type { Job } from "../../api/schema";
 import { Action } from "../../components/Action";
 import { Confirm } from "../../components/Dialog";
 import { Icon } from "../../components/Icon";
 import { go, link } from "../../lib/route";
+import { downloadFolder } from "../jobs/job";
 import { ResumeButton, ResumeDialog } from "./Resume";
 
 export function JobActions({ job }: { job: Job }): JSX.Element {
+  const { result } = job;
   const isOurs = job.kind === "fine_tune";
   const hasEnded = job.finished_at !== null;
   const remove = (): Promise<void> => request(jobPath(job.id), { method: "DELETE" }).then(() => go("#/jobs"));
   return (
     <>
-      {isOurs && job.status === "succeeded" && (
-        <Action
-          icon="download"
-          look="primary"
-          run={() => download(jobPath(job.id, "/artifacts/adapter.tar"), `${job.id}-adapter.tar`)}
-        >
-          Download adapter
+      {result && (
+        <Action icon="download" look="primary" run={() => downloadFolder(job, result)}>
+          Download {result}
         </Action>
       )}
       <ResumeButton job={job} />
@@ -35,7 +33,7 @@ export function JobActions({ job }: { job: Job }): JSX.Element {
       )}
       {hasEnded ? (
         <Confirm key="delete" label="Delete" title="Delete this job?" confirm="Delete the job" danger run={remove}>
-          <p>Its adapter, checkpoints, metrics and logs go with it, for good.</p>
+          <p>Its result, checkpoints, metrics and logs go with it, for good.</p>
         </Confirm>
       ) : (
         <Confirm

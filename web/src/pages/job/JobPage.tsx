@@ -10,13 +10,16 @@ import { ClassTag, Explanation, FailureItem } from "../../components/Failure";
 import { Meter } from "../../components/Meter";
 import { Empty, Loaded, Notice } from "../../components/States";
 import { Ago, Countdown } from "../../components/Time";
-import { bytes, duration, figure, percent, whole } from "../../lib/format";
+import { bytes, duration, figure, percent, sentence, whole } from "../../lib/format";
 import { jobLink, link, useRoute, useTitle } from "../../lib/route";
+import { scores, scoreTitles } from "../../lib/scores";
 import { restartsOf, shareDone, subjectOf, titleOf } from "../jobs/job";
+import { Adapters } from "./Adapters";
 import { Checkpoints } from "./Checkpoints";
 import { Details } from "./Details";
 import { JobActions } from "./JobActions";
 import { Logs } from "./Logs";
+import { Samples } from "./Samples";
 import { Slurm } from "./Slurm";
 import { Timeline } from "./Timeline";
 import { Trace } from "./Trace";
@@ -53,12 +56,13 @@ function Standing({ job }: { job: Job }): JSX.Element {
 function Figures({ job }: { job: Job }): JSX.Element {
   const ended = job.finished_at !== null;
   const exact = job.attempts.every((attempt) => attempt.exact) ? "resumed exactly" : "rounding differs";
+  const hasSeveral = job.adapters.length > 1;
   return (
     <dl className="stats card">
       <Stat label="Step" value={whole(job.step)} note={job.total_steps !== null && `of ${whole(job.total_steps)}`} />
-      <Stat label="Loss" value={figure(job.loss)} />
+      <Stat label={hasSeveral ? "Mean loss" : "Loss"} value={figure(job.loss)} />
       <Stat
-        label="Eval loss"
+        label={hasSeveral ? "Mean eval loss" : "Eval loss"}
         value={figure(job.eval_loss)}
         note={job.first_eval_loss !== null && `from ${figure(job.first_eval_loss)}`}
       />
@@ -72,6 +76,16 @@ function Figures({ job }: { job: Job }): JSX.Element {
         value={duration(ended ? (job.finished_at ?? 0) - job.created_at : job.seconds_left)}
       />
       <Stat label="Restarts" value={restartsOf(job)} note={restartsOf(job) > 0 && job.kind !== "command" && exact} />
+      {scores
+        .filter((score) => score in job.scores)
+        .map((score) => (
+          <Stat
+            key={score}
+            label={scoreTitles[score]}
+            value={figure(job.scores[score])}
+            note={score in job.first_scores && `from ${figure(job.first_scores[score])}`}
+          />
+        ))}
     </dl>
   );
 }
@@ -84,9 +98,11 @@ function Overview({ job, checkpoints }: { job: Job; checkpoints: Checkpoint[] })
   ];
   return (
     <>
+      {job.adapters.length > 0 && <Adapters job={job} />}
       {job.kind !== "command" && (
         <ChartGrid runs={[{ id: job.id, label: titleOf(job).slice(0, 40), step: job.step }]} marks={marks} />
       )}
+      <Samples job={job} />
       <div className="columns">
         <Timeline job={job} />
         <Card title="Failures" flush>
@@ -151,6 +167,11 @@ export function JobPage({ id }: { id: string }): JSX.Element {
             </p>
           </div>
           <Standing job={job} />
+          {job.warnings.map((warning) => (
+            <Notice key={warning} tone="warn">
+              {sentence(warning)}
+            </Notice>
+          ))}
           {job.slurm && <Slurm slurm={job.slurm} />}
           <Figures job={job} />
           <nav className="tabs" aria-label="Sections">

@@ -1,5 +1,6 @@
 // What pages derive from a job.
 
+import { download, jobPath } from "../../api/client";
 import type { Job } from "../../api/schema";
 
 export const titleOf = (job: Job): string => job.name ?? job.id;
@@ -8,6 +9,10 @@ export const shareDone = (job: Job): number =>
   job.status === "succeeded" ? 1 : job.step / (job.total_steps || Infinity);
 export const subjectOf = (job: Job): string =>
   Array.isArray(job.spec.command) ? job.spec.command.join(" ") : String(job.spec.model);
+
+/** Saves one of its folders of artifacts as an archive. */
+export const downloadFolder = (job: Job, path: string): Promise<void> =>
+  download(jobPath(job.id, `/artifacts/${path}.tar`), `${job.id}-${path.split("/").at(-1)}.tar`);
 
 /** A spec's values by dotted key. */
 export function flatSpec(job: Job): Map<string, string> {

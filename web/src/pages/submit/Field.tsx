@@ -8,6 +8,8 @@ export type FieldProps = { of: Key; value: string; problem?: string; onChange: (
 const labels: Record<string, string> = {
   "data.train": "Training data",
   "data.eval": "Evaluation data",
+  "adapter.rslora": "rsLoRA",
+  "adapter.lr_ratio": "Learning rate ratio",
   "train.min_lr_ratio": "Final learning rate, as a share",
 };
 

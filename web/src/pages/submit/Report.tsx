@@ -5,8 +5,11 @@ import { Notice } from "../../components/States";
 import { SupportList } from "../../components/Support";
 import { bytes, counted, sentence, short, whole } from "../../lib/format";
 
-const describe = (counts: DataCounts): string =>
-  `${counted(counts.rows, "row")}, ${short(counts.tokens)} tokens, ${Math.round((100 * counts.supervised_tokens) / Math.max(counts.tokens, 1))}% learned`;
+function describe(counts: DataCounts, { classes }: Preflight): string {
+  const size = `${counted(counts.rows, "row")}, ${short(counts.tokens)} tokens`;
+  const learned = Math.round((100 * counts.supervised_tokens) / Math.max(counts.tokens, 1));
+  return classes.length > 0 ? size : `${size}, ${learned}% learned`;
+}
 
 function Forecast({ report }: { report: Preflight }): JSX.Element {
   const room = report.device_memory_bytes;
@@ -30,6 +33,15 @@ function Forecast({ report }: { report: Preflight }): JSX.Element {
 }
 
 function Sample({ sample }: { sample: Preflight["samples"][number] }): JSX.Element {
+  if (sample.label !== null) {
+    return (
+      <pre className="sample">
+        {sample.pieces.join("") || sample.input_ids.join(" ")}
+        {"\n"}
+        <mark>{sample.label}</mark>
+      </pre>
+    );
+  }
   const pieces =
     sample.pieces.length > 0
       ? sample.pieces.map((text, at) => ({ at, text, learned: at % 2 === 1 }))
@@ -54,8 +66,15 @@ export function Report({ report }: { report: Preflight }): JSX.Element {
       <Facts
         facts={{
           Model: `${report.model_type}, ${short(report.parameters)} parameters, ${short(report.trainable_parameters)} trained`,
-          Training: describe(report),
-          Evaluation: report.eval && describe(report.eval),
+          Training: describe(report, report),
+          Evaluation: report.eval && describe(report.eval, report),
+          Classes: report.classes.join(", "),
+          ...Object.fromEntries(
+            report.adapters.map(({ name, train, total_steps, trainable_parameters }) => [
+              `Adapter ${name}`,
+              `${counted(train.rows, "row")}, ${counted(total_steps, "step")}, ${short(trainable_parameters)} parameters`,
+            ]),
+          ),
           Plan: `${counted(report.total_steps, "step")} in ${report.precision}, up to ${whole(report.micro_batch_tokens)} tokens a pass${recomputing}`,
         }}
       />

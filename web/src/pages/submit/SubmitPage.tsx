@@ -16,6 +16,7 @@ import { keptStore, useStore } from "../../lib/store";
 import { curlOf, draftOf, firstDraft, syntaxError, write } from "./draft";
 import { type Key, keysOf, type Schema } from "./keys";
 import { Report } from "./Report";
+import { adapterCount } from "./relevance";
 import { SpecForm } from "./SpecForm";
 import { type Check, problemsOf, usePreflight } from "./usePreflight";
 
@@ -94,7 +95,8 @@ function Editor({ schema }: { schema: Schema }): JSX.Element {
   const draft = draftIn(useStore(kept));
   const document = useMemo(() => parseDocument(draft), [draft]);
   const fault = syntaxError(document);
-  const isReady = !fault && Boolean(document.get("model") && document.getIn(["data", "train"]));
+  const isReady =
+    !fault && Boolean(document.get("model") && (document.getIn(["data", "train"]) || adapterCount(document)));
   const [check, setCheck] = usePreflight(isReady ? draft : undefined);
   const isCurrent = check.draft === draft;
   const problems = problemsOf(check.error, keys);

@@ -66,6 +66,7 @@ export function draftOf(spec: Record<string, unknown>, keys: Key[]): string {
     if (value === undefined || JSON.stringify(value) === JSON.stringify(key.fallback)) continue;
     document.setIn(key.path.split("."), document.createNode(value, { flow: true }));
   }
+  if (spec.adapters) document.set("adapters", document.createNode(spec.adapters));
   return document.toString(style);
 }
 

@@ -35,10 +35,10 @@ function keyOf(section: string, name: string, schema: Schema): Key {
   };
 }
 
-/** Without those that can have only one value. */
+/** Without those that can have only one value, and the list of `adapters`, which is written as YAML. */
 export function keysOf(spec: Schema, section = ""): Key[] {
   return Object.entries(spec.properties ?? {}).flatMap(([name, schema]) => {
     if (schema.properties) return keysOf(schema, name);
-    return "const" in schema || schema.enum?.length === 1 ? [] : [keyOf(section, name, schema)];
+    return name === "adapters" || "const" in schema || schema.enum?.length === 1 ? [] : [keyOf(section, name, schema)];
   });
 }

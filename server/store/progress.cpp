@@ -1,0 +1,118 @@
+// Where a job has got to, from the latest of its metrics.
+
+#include <limits>
+
+#include "proto/messages/summaries.hpp"
+#include "server/store/store.hpp"
+
+namespace hone::server {
+namespace {
+
+// The time left is judged from this many steps, since their lengths vary with their rows.
+constexpr int recent_steps = 20;
+constexpr int64_t any_step = std::numeric_limits<int64_t>::max();
+
+template <class Metrics>
+std::optional<Metrics> first_metrics(const std::vector<Json>& rows) {
+  return rows.empty() ? std::nullopt : std::optional(rows.front().front().get<Metrics>());
+}
+
+std::optional<double> mean_eval_loss(const Progress& progress, std::optional<EvalMetrics> AdapterProgress::* which) {
+  double sum = 0;
+  int count = 0;
+  for (const auto& [name, adapter] : progress.adapters) {
+    if (const std::optional<EvalMetrics>& evaluation = adapter.*which) {
+      sum += evaluation->eval_loss;
+      ++count;
+    }
+  }
+  return count == 0 ? std::nullopt : std::optional(sum / count);
+}
+
+std::optional<double> mean_step_seconds(const std::vector<Json>& rows) {
+  double seconds = 0;
+  int timed_steps = 0;
+  for (const Json& row : rows) {
+    const auto metrics = row.front().get<StepMetrics>();
+    if (metrics.tokens_per_second <= 0) continue;
+    seconds += static_cast<double>(metrics.tokens) / metrics.tokens_per_second;
+    ++timed_steps;
+  }
+  return timed_steps == 0 ? std::nullopt : std::optional(seconds / timed_steps);
+}
+
+}  // namespace
+
+// One seek for each, where DISTINCT would read every row.
+std::vector<std::string> Store::adapters_with_metrics(const std::string& job) {
+  std::vector<std::string> names;
+  for (Json name = database_.value("SELECT min(adapter) FROM metrics WHERE job = ?", job); !name.is_null();
+       name = database_.value("SELECT min(adapter) FROM metrics WHERE job = ? AND adapter > ?", job, name)) {
+    names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<Json> Store::latest_metrics(const std::string& job, const std::string& adapter, std::string_view kind,
+                                        int64_t up_to_step, int count) {
+  return database_.run(
+      "SELECT fields FROM metrics WHERE job = ? AND adapter = ? AND kind = ? AND step <= ? ORDER BY step DESC LIMIT ?",
+      job, adapter, kind, up_to_step, count);
+}
+
+std::optional<double> Store::eval_loss_at(const std::string& job, int64_t step) {
+  std::vector<EvalMetrics> latest;
+  for (const std::string& adapter : adapters_with_metrics(job)) {
+    if (auto evaluation = first_metrics<EvalMetrics>(latest_metrics(job, adapter, "eval", step, 1)))
+      latest.push_back(std::move(*evaluation));
+  }
+  return hone::eval_loss_at(latest, step);
+}
+
+AdapterProgress Store::progress_of(const JobRow& job, const std::string& adapter) {
+  AdapterProgress progress{first_metrics<StepMetrics>(latest_metrics(job.id, adapter, "step", any_step, 1)),
+                           first_metrics<EvalMetrics>(latest_metrics(job.id, adapter, "eval", 0, 1))};
+  // Each of several adapters has a best step of its own, which the job's selected step cannot name.
+  const bool has_own_best =
+      !adapter.empty() && job.selected_step &&
+      database_.value("SELECT spec ->> '$.checkpoint.select' FROM job_documents WHERE job = ?", job.id) == "best";
+  const int64_t up_to_step = adapter.empty() ? job.selected_step.value_or(any_step) : any_step;
+  progress.evaluation =
+      first_metrics<EvalMetrics>(has_own_best ? database_.run(R"(
+      SELECT fields FROM metrics WHERE job = ? AND adapter = ? AND kind = 'eval'
+      ORDER BY fields ->> 'eval_loss', step LIMIT 1)",
+                                                              job.id, adapter)
+                                              : latest_metrics(job.id, adapter, "eval", up_to_step, 1));
+  return progress;
+}
+
+Progress Store::progress(const JobRow& job) {
+  Progress progress;
+  std::string leader;
+  for (const std::string& name : adapters_with_metrics(job.id)) {
+    const std::optional<StepMetrics>& last = (progress.adapters[name] = progress_of(job, name)).last_step;
+    if (!last || last->step <= progress.step) continue;
+    progress.step = last->step;
+    leader = name;
+  }
+  progress.first_eval_loss = mean_eval_loss(progress, &AdapterProgress::first_evaluation);
+  progress.eval_loss = mean_eval_loss(progress, &AdapterProgress::evaluation);
+
+  // A step's reports come one by one, so an adapter that is one behind is taken to be still training.
+  const bool running = job.status == Status::running;
+  std::vector<StepMetrics> parts;
+  for (const auto& [name, adapter] : progress.adapters) {
+    if (adapter.last_step && adapter.last_step->step >= progress.step - (running ? 1 : 0))
+      parts.push_back(*adapter.last_step);
+  }
+  if (parts.empty()) return progress;
+  const StepMetrics joint = joint_step(parts);
+  progress.loss = joint.loss;
+  progress.tokens_per_second = joint.tokens_per_second;
+  progress.mfu = joint.mfu;
+  if (running)
+    progress.seconds_per_step = mean_step_seconds(latest_metrics(job.id, leader, "step", any_step, recent_steps));
+  return progress;
+}
+
+}  // namespace hone::server

@@ -1,0 +1,61 @@
+import { useState } from "react";
+import { jobPath, type Page } from "../../api/client";
+import type { Job, Sample } from "../../api/schema";
+import { useResource } from "../../api/useResource";
+import { Card } from "../../components/Card";
+import { whole } from "../../lib/format";
+
+function Text({ title, text, absent }: { title: string; text?: string; absent?: string }): JSX.Element {
+  return (
+    <figure>
+      <figcaption className="muted">{title}</figcaption>
+      {text ? (
+        <pre className="sample">{text}</pre>
+      ) : (
+        <p className="sample muted">{text === "" ? "Nothing." : absent}</p>
+      )}
+    </figure>
+  );
+}
+
+/** One row's samples, by step. */
+function Answers({ samples, hasEnded }: { samples: Sample[]; hasEnded: boolean }): JSX.Element {
+  const before = samples.find(({ step }) => step === 0);
+  const after = samples.filter(({ step }) => step > 0).at(-1);
+  const { prompt, reference } = after ?? before ?? {};
+  return (
+    <div className="item answers">
+      <Text title="Prompt" text={prompt} />
+      <Text title="Reference" text={reference} />
+      <Text title="Before training" text={before?.output} absent="Not sampled." />
+      <Text
+        title={after ? `After step ${whole(after.step)}` : "After training"}
+        text={after?.output}
+        absent={hasEnded ? "It did not get that far." : "Comes after the last step."}
+      />
+    </div>
+  );
+}
+
+export function Samples({ job }: { job: Job }): JSX.Element | null {
+  const all = useResource<Page<Sample>>(jobPath(job.id, "/samples?limit=10000")).data?.data ?? [];
+  const [chosen, choose] = useState<string>();
+  if (all.length === 0) return null;
+  const names = job.adapters.map(({ name }) => name).filter((name) => all.some(({ adapter }) => adapter === name));
+  const name = names.find((known) => known === chosen) ?? names[0] ?? null;
+  const shown = all.filter(({ adapter }) => adapter === name).sort((a, b) => a.row - b.row || a.step - b.step);
+  const picker = name !== null && (
+    <select aria-label="Adapter" value={name} onChange={({ target }) => choose(target.value)}>
+      {names.map((option) => (
+        <option key={option}>{option}</option>
+      ))}
+    </select>
+  );
+  return (
+    <Card title="Samples" aside={picker} flush>
+      {[...new Set(shown.map(({ row }) => row))].map((row) => (
+        <Answers key={row} samples={shown.filter((sample) => sample.row === row)} hasEnded={job.finished_at !== null} />
+      ))}
+    </Card>
+  );
+}
