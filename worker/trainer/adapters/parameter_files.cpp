@@ -1,31 +1,42 @@
 #include "worker/trainer/adapters/parameter_files.hpp"
 
+#include <deque>
+
 #include <fmt/format.h>
 
 namespace hone::trainer {
 
-std::vector<NamedValues> name_values(std::span<const Parameter> parameters, std::span<const float> values,
-                                     std::string_view suffix) {
+Shape stored_shape(const Parameter& parameter) { return parameter.arrangement.stored_shape(parameter.rows, parameter.cols); }
+
+void write_parameters(const fs::path& path, std::span<const Parameter> parameters, std::initializer_list<ValueSet> sets) {
   std::vector<NamedValues> named;
-  for (const Parameter& parameter : parameters) {
-    named.push_back({parameter.name + std::string(suffix), {parameter.rows, parameter.cols}, parameter.in(values)});
+  std::deque<std::vector<float>> rearranged;
+  for (const ValueSet& set : sets) {
+    for (const Parameter& parameter : parameters) {
+      std::span<const float> values = parameter.in(set.values);
+      if (!parameter.arrangement.is_plain()) values = rearranged.emplace_back(parameter.arrangement.to_stored(values, parameter.rows));
+      named.push_back({parameter.name + std::string(set.suffix), stored_shape(parameter), values});
+    }
   }
-  return named;
+  write_safetensors(path, named);
 }
 
-std::vector<float> gather_values(std::span<const Parameter> parameters, const StoredTensors& stored,
-                                 std::string_view suffix) {
-  std::vector<float> values(total_size(parameters));
+std::vector<float> read_values(const Parameter& parameter, const StoredTensor& stored) {
+  std::vector<float> values(parameter.size());
+  stored.read(0, parameter.size(), DType::f32, values.data());
+  if (parameter.arrangement.is_plain()) return values;
+  return parameter.arrangement.from_stored<float>(values, parameter.rows);
+}
+
+ValueSource stored_values(std::span<const Parameter> parameters, StoredTensors stored, const std::string& suffix) {
   for (const Parameter& parameter : parameters) {
-    const auto found = stored.find(parameter.name + std::string(suffix));
+    const auto found = stored.find(parameter.name + suffix);
     if (found == stored.end()) {
-      throw Error(FailureClass::bad_config, fmt::format("the adapter lacks {}{}", parameter.name, suffix),
-                  "set model and adapter.targets to what it was made with");
+      throw Error(FailureClass::bad_config, fmt::format("the adapter lacks {}{}", parameter.name, suffix), "set model and adapter.targets to what it was made with");
     }
-    found->second.expect({parameter.rows, parameter.cols}, "the job");
-    found->second.read(0, parameter.size(), DType::f32, &values[parameter.offset]);
+    found->second.expect(stored_shape(parameter), "the job");
   }
-  return values;
+  return [stored = std::move(stored), suffix](const Parameter& parameter) { return read_values(parameter, stored.at(parameter.name + suffix)); };
 }
 
 }  // namespace hone::trainer

@@ -1,21 +1,27 @@
+// Values laid out like an adapter's parameters, stored and found again by the parameters' names.
 #pragma once
 
-// Values laid out like an adapter's parameters, stored and found again by the parameters' names.
-
+#include <initializer_list>
 #include <span>
-#include <string_view>
-#include <vector>
 
 #include "worker/trainer/optim/parameters.hpp"
 #include "worker/trainer/tensors/safetensors.hpp"
 
 namespace hone::trainer {
 
-std::vector<NamedValues> name_values(std::span<const Parameter> parameters, std::span<const float> values,
-                                     std::string_view suffix = "");
+Shape stored_shape(const Parameter& parameter);
 
-// Throws Error(bad_config) naming a tensor that is missing or has another shape.
-std::vector<float> gather_values(std::span<const Parameter> parameters, const StoredTensors& stored,
-                                 std::string_view suffix = "");
+// All of an adapter's values of one kind, whose names end in `suffix`.
+struct ValueSet {
+  std::span<const float> values;
+  std::string_view suffix;
+};
+
+void write_parameters(const fs::path& path, std::span<const Parameter> parameters, std::initializer_list<ValueSet> sets);
+
+std::vector<float> read_values(const Parameter& parameter, const StoredTensor& stored);
+
+// Throws Error(bad_config), at once, naming a tensor that is missing or has another shape.
+ValueSource stored_values(std::span<const Parameter> parameters, StoredTensors stored, const std::string& suffix = "");
 
 }  // namespace hone::trainer

@@ -16,20 +16,26 @@ constexpr const char* best_name = "best.safetensors";
 constexpr const char* first_suffix = ".exp_avg";  // PyTorch's names for the two moments.
 constexpr const char* second_suffix = ".exp_avg_sq";
 
-void write_moments(const fs::path& path, const AdapterState& state, std::span<const Parameter> parameters) {
-  std::vector<NamedValues> moments = name_values(parameters, state.first_moments, first_suffix);
-  std::ranges::move(name_values(parameters, state.second_moments, second_suffix), std::back_inserter(moments));
-  write_safetensors(path, moments);
-}
+fs::path folder_of(const AdapterPlace& place, const fs::path& checkpoint) { return place.name ? checkpoint / "adapters" / *place.name : checkpoint; }
 
-// An update can overflow though the loss and the gradients before it were finite.
-void require_finite_state(const Checkpoint& checkpoint) {
-  const AdapterState& state = checkpoint.adapter;
-  for (const std::vector<float>* values : {&state.weights, &state.first_moments, &state.second_moments}) {
-    if (std::ranges::all_of(*values, [](float value) { return std::isfinite(value); })) continue;
-    throw Error(FailureClass::diverged, fmt::format("the weights are not finite after step {}", checkpoint.step),
-                "resume from an earlier checkpoint with a lower train.learning_rate");
+// Returns what the manifest keeps of it.
+Json write_adapter(const fs::path& folder, const ModelConfig& model, const Adapter& adapter, const AdapterState& state, const Standing& standing) {
+  const std::span<const Parameter> parameters = adapter.layout.parameters();
+  Json kept = Json::object();
+  make_folders(folder);
+  if (const auto& best = standing.best) {
+    write_parameters(folder / best_name, parameters, {{best->weights}});
+    kept["best"] = {{"step", best->step}, {"eval_loss", best->eval_loss}};
   }
+  if (standing.diverged_at) {
+    kept["diverged_at"] = *standing.diverged_at;
+    return kept;
+  }
+  adapter.write(folder, model, state.weights);
+  write_parameters(folder / optimizer_name, parameters, {{state.first_moments, first_suffix}, {state.second_moments, second_suffix}});
+  kept["updates"] = state.updates;
+  if (const auto& scale = state.loss_scale) kept["loss_scale"] = {{"value", scale->value}, {"clean_steps", scale->clean_steps}};
+  return kept;
 }
 
 void check_same_job(const fs::path& folder, const Manifest& manifest, const Json& fingerprints) {
@@ -44,44 +50,47 @@ void check_same_job(const fs::path& folder, const Manifest& manifest, const Json
               "undo the change, or start a new run, with adapter.init_from to keep the weights");
 }
 
-Checkpoint read_state(const fs::path& folder, const Manifest& manifest, std::span<const Parameter> parameters) {
+void read_adapter(const fs::path& folder, const Adapter& adapter, const Json& kept, Resumed& resumed) {
+  const std::span<const Parameter> parameters = adapter.layout.parameters();
   const auto open = [&](const char* name) { return open_safetensors(folder / name, FailureClass::checkpoint); };
+  Standing& standing = resumed.checkpoint.standings.emplace_back();
+  AdapterSource& source = resumed.sources.emplace_back();
+  if (kept.contains("best")) {
+    const Json& best = kept["best"];
+    standing.best = {best.at("step"), best.at("eval_loss"), read_all(parameters, stored_values(parameters, open(best_name)))};
+  }
+  if (kept.contains("diverged_at")) {
+    standing.diverged_at = kept["diverged_at"].get<int64_t>();
+    return;
+  }
   const StoredTensors moments = open(optimizer_name);
-  Checkpoint checkpoint{.step = manifest.step,
-                        .fingerprints = manifest.fingerprints,
-                        .plan = manifest.plan,
-                        .adapter = {.weights = gather_values(parameters, open(adapter_weights_name)),
-                                    .first_moments = gather_values(parameters, moments, first_suffix),
-                                    .second_moments = gather_values(parameters, moments, second_suffix),
-                                    .updates = manifest.state.at("updates")},
-                        .owes_evaluation = manifest.state.value("owes_evaluation", false)};
-  if (manifest.state.contains("loss_scale")) {
-    const Json& scale = manifest.state["loss_scale"];
-    checkpoint.adapter.loss_scale = {scale.at("value"), scale.at("clean_steps")};
-  }
-  if (manifest.state.contains("best")) {
-    const Json& best = manifest.state["best"];
-    checkpoint.best = {best.at("step"), best.at("eval_loss"), gather_values(parameters, open(best_name))};
-  }
-  return checkpoint;
+  source = {.weights = stored_values(parameters, open(adapter.weights_name())),
+            .first_moments = stored_values(parameters, moments, first_suffix),
+            .second_moments = stored_values(parameters, moments, second_suffix),
+            .updates = kept.at("updates")};
+  if (kept.contains("loss_scale")) source.loss_scale = {kept["loss_scale"].at("value"), kept["loss_scale"].at("clean_steps")};
 }
 
 }  // namespace
 
-void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const LoraLayout& layout,
-                      const BaseModel& base) {
-  require_finite_state(checkpoint);
+bool is_finite(const AdapterState& state) {
+  const auto all_finite = [](const std::vector<float>& values) { return std::ranges::all_of(values, [](float value) { return std::isfinite(value); }); };
+  return all_finite(state.weights) && all_finite(state.first_moments) && all_finite(state.second_moments);
+}
+
+void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const ModelConfig& model, std::span<const AdapterPlace> places, std::span<const AdapterState> states) {
+  // An update can overflow though the loss and the gradients before it were finite.
+  if (!std::ranges::all_of(states, is_finite)) {
+    throw Error(FailureClass::diverged, fmt::format("the weights are not finite after step {}", checkpoint.step),
+                "resume from an earlier checkpoint with a lower train.learning_rate");
+  }
   const fs::path staging = folder.string() + ".partial";
   fs::remove_all(staging);
   make_folders(staging);
-  write_peft_adapter(staging, layout, checkpoint.adapter.weights, base);
-  write_moments(staging / optimizer_name, checkpoint.adapter, layout.parameters());
-  Json state = {{"updates", checkpoint.adapter.updates}, {"owes_evaluation", checkpoint.owes_evaluation}};
-  if (const auto& scale = checkpoint.adapter.loss_scale)
-    state["loss_scale"] = {{"value", scale->value}, {"clean_steps", scale->clean_steps}};
-  if (const auto& best = checkpoint.best) {
-    write_safetensors(staging / best_name, name_values(layout.parameters(), best->weights));
-    state["best"] = {{"step", best->step}, {"eval_loss", best->eval_loss}};
+  Json state = {{"owes_evaluation", checkpoint.owes_evaluation}};
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Json kept = write_adapter(folder_of(places[i], staging), model, *places[i].adapter, states[i], checkpoint.standings.at(i));
+    (places[i].name ? state["adapters"][*places[i].name] : state).update(kept);
   }
   const Manifest manifest{.step = checkpoint.step,
                           .files = digest_folder(staging),
@@ -93,7 +102,7 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, cons
   rename_durably(staging, folder);
 }
 
-Checkpoint read_checkpoint(const fs::path& folder, const Json& fingerprints, const LoraLayout& layout) {
+Resumed read_checkpoint(const fs::path& folder, const Json& fingerprints, std::span<const AdapterPlace> places) {
   if (!fs::exists(folder / manifest_name)) {
     throw Error(FailureClass::checkpoint, fmt::format("{} has no {}", folder.string(), manifest_name),
                 "use an earlier checkpoint");
@@ -102,7 +111,10 @@ Checkpoint read_checkpoint(const fs::path& folder, const Json& fingerprints, con
     const Manifest manifest = read_json_file(folder / manifest_name, FailureClass::checkpoint);
     check_same_job(folder, manifest, fingerprints);
     verify_folder(folder, manifest.files);
-    return read_state(folder, manifest, layout.parameters());
+    Resumed resumed{{.step = manifest.step, .fingerprints = manifest.fingerprints, .plan = manifest.plan, .owes_evaluation = manifest.state.value("owes_evaluation", false)}};
+    for (const AdapterPlace& place : places)
+      read_adapter(folder_of(place, folder), *place.adapter, place.name ? manifest.state.at("adapters").at(*place.name) : manifest.state, resumed);
+    return resumed;
   } catch (const Json::exception&) {
     throw Error(FailureClass::checkpoint, fmt::format("the manifest of {} is damaged", folder.string()),
                 "use an earlier checkpoint");

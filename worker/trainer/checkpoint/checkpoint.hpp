@@ -1,10 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
-#include "proto/messages/manifest.hpp"
-#include "worker/trainer/adapters/peft.hpp"
+#include "worker/trainer/adapters/adapter.hpp"
 
 namespace hone::trainer {
 
@@ -15,22 +16,40 @@ struct BestWeights {
   std::vector<float> weights;
 };
 
-// All that a run needs to go on. Row order, dropout and the learning rate follow from the step, so they have no state.
+// How one adapter has fared.
+struct Standing {
+  std::optional<BestWeights> best;
+  std::optional<int64_t> diverged_at;  // The step at which it was given up, while the others went on.
+};
+
+// With its adapters' states, all that a run needs to go on. Row order, dropout and the learning rate follow from the
+// step, so they have no state.
 struct Checkpoint {
   int64_t step = 0;
   Json fingerprints;
   Json plan;
-  AdapterState adapter;
-  std::optional<BestWeights> best;
+  std::vector<Standing> standings;
   bool owes_evaluation = false;  // This step's was due, and has not been finished.
 };
 
-// The folder appears whole and on disk, or not at all. It is also an adapter that PEFT loads.
-// Throws Error(diverged) for a state that is not finite.
-void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const LoraLayout& layout,
-                      const BaseModel& base);
+// One of a checkpoint's adapters. A job's only one lies at the top of the folder; named ones lie under adapters/.
+struct AdapterPlace {
+  std::optional<std::string> name;
+  const Adapter* adapter = nullptr;
+};
+
+bool is_finite(const AdapterState& state);
+
+// The folder appears whole and on disk, or not at all. Each adapter's place is also a result that can be served.
+// Throws Error(diverged) for a state that is not finite; that of an adapter which was given up is left out.
+void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const ModelConfig& model, std::span<const AdapterPlace> places, std::span<const AdapterState> states);
+
+struct Resumed {
+  Checkpoint checkpoint;
+  std::vector<AdapterSource> sources;
+};
 
 // Throws Error(checkpoint) if it is damaged, or Error(bad_config), listing the differences, if it is another job's.
-Checkpoint read_checkpoint(const fs::path& folder, const Json& fingerprints, const LoraLayout& layout);
+Resumed read_checkpoint(const fs::path& folder, const Json& fingerprints, std::span<const AdapterPlace> places);
 
 }  // namespace hone::trainer

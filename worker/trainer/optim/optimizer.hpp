@@ -5,11 +5,11 @@
 
 namespace hone::trainer {
 
-// AdamW over the parameters that this rank owns. They are all matrices, so all of them decay.
+// AdamW over the parameters that this rank owns. Matrices decay, and vectors do not.
 // Every rank must make the same calls.
 class Optimizer {
  public:
-  Optimizer(Arena& arena, const ParameterBuffers& parameters, TrainSpec train, Team team);
+  Optimizer(Arena& arena, ParameterBuffers& parameters, TrainSpec train, Team team);
 
   // Sums the gradients over the team, clips and applies them, then clears them. `totals` is [1, 2] f32: a value that is
   // summed over the team on the way, and a zero that becomes the gradients' squared norm before clipping.
@@ -19,11 +19,19 @@ class Optimizer {
 
   // Its vectors are empty but on the team's lead.
   AdapterState save(Backend& backend) const;
-  // With no moments in `state`, the optimizer starts afresh.
-  void restore(Backend& backend, const AdapterState& state);
+  void restore(Backend& backend, const AdapterSource& source);
 
  private:
-  const ParameterBuffers& parameters_;
+  // A stretch of the owned values that one operation updates.
+  struct Run {
+    int64_t offset = 0;
+    int64_t count = 0;
+    double rate = 1;
+    bool decays = true;
+  };
+
+  ParameterBuffers& parameters_;
+  std::vector<Run> runs_;
   Tensor first_moments_;
   Tensor second_moments_;
   TrainSpec train_;

@@ -1,0 +1,72 @@
+#include "worker/trainer/adapters/adapter.hpp"
+
+#include "common/files.hpp"
+#include "worker/trainer/adapters/parameter_files.hpp"
+#include "worker/trainer/adapters/peft.hpp"
+#include "worker/trainer/text/model_text.hpp"
+
+namespace hone::trainer {
+namespace {
+
+void write_json(const fs::path& path, const Json& value) { write_file_atomically(path, dump_json(value, 2) + "\n"); }
+
+void copy_if_there(const fs::path& from, const fs::path& folder) {
+  if (fs::exists(from)) write_file_atomically(folder / from.filename(), read_file(from));
+}
+
+// As a model's config names them.
+Json class_names(const std::vector<std::string>& classes) {
+  Json names = {{"id2label", Json::object()}, {"label2id", Json::object()}};
+  for (size_t i = 0; i < classes.size(); ++i) {
+    names["id2label"][std::to_string(i)] = classes[i];
+    names["label2id"][classes[i]] = i;
+  }
+  return names;
+}
+
+Json trained_config(const ModelConfig& model, const std::vector<std::string>& classes) {
+  Json config = model.source;
+  config["torch_dtype"] = "float32";
+  if (config.contains("dtype")) config["dtype"] = "float32";
+  if (!model.classifies) return config;
+  config.erase("num_labels");
+  config.update(class_names(classes));
+  if (!config.contains("architectures") || !config["architectures"].is_array()) return config;
+  for (Json& name : config["architectures"]) {
+    if (!name.is_string()) continue;
+    const std::string old = name;
+    name = old.substr(0, std::min({old.find("For"), old.find("LMHead"), old.find("Model")})) + "ForSequenceClassification";
+  }
+  return config;
+}
+
+}  // namespace
+
+Adapter::Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders, std::vector<std::string> classes, BaseModel base_model)
+    : experts(model, expert_folders, spec.xlora), layout(model, spec.adapter, std::move(classes), spec.xlora, experts.gates()), base(std::move(base_model)) {}
+
+const char* Adapter::weights_name() const { return layout.is_full() ? "model.safetensors" : adapter_weights_name; }
+
+void Adapter::write(const fs::path& folder, const ModelConfig& model, std::span<const float> weights) const {
+  write_parameters(folder / weights_name(), layout.parameters(), {{weights}});
+  if (layout.is_full()) {
+    write_json(folder / "config.json", trained_config(model, layout.classes()));
+    if (!model.classifies) copy_if_there(base.folder / "generation_config.json", folder);
+  } else {
+    Json config = peft_config(layout, model, experts.count());
+    config.update({{"base_model_name_or_path", base.id}, {"revision", base.revision}});
+    write_json(folder / adapter_config_name, config);
+    if (model.classifies) write_json(folder / "classes.json", class_names(layout.classes()));
+  }
+  for (int64_t expert = 0; expert < experts.count(); ++expert) {
+    const fs::path copy = folder / std::to_string(expert);
+    make_folders(copy);
+    copy_if_there(experts.folder(expert) / adapter_config_name, copy);
+    copy_if_there(peft_weights_file(experts.folder(expert)), copy);
+  }
+  for (const std::string_view name : tokenizer_file_names()) copy_if_there(base.folder / name, folder);
+  if (base.tokenizer_config) write_file_atomically(folder / "tokenizer_config.json", *base.tokenizer_config);
+  if (base.chat_template) write_file_atomically(folder / "chat_template.jinja", *base.chat_template);
+}
+
+}  // namespace hone::trainer

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "worker/trainer/adapters/experts.hpp"
+#include "worker/trainer/adapters/layout.hpp"
+
+namespace hone::trainer {
+
+// What serving an adapter needs to know of its base.
+struct BaseModel {
+  fs::path folder;
+  std::string id;
+  std::optional<std::string> revision;
+  std::optional<std::string> chat_template;     // The one that training used.
+  std::optional<std::string> tokenizer_config;  // In place of the base's own.
+};
+
+// All about one adapter that training does not change.
+struct Adapter {
+  Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders, std::vector<std::string> classes, BaseModel base_model);
+
+  // The name of the file that holds its parameters.
+  const char* weights_name() const;
+
+  // Writes the config and weights, the base's tokenizer and the chat template into a folder that exists. PEFT loads it;
+  // or, after full training, transformers does.
+  void write(const fs::path& folder, const ModelConfig& model, std::span<const float> weights) const;
+
+  Experts experts;
+  AdapterLayout layout;
+  BaseModel base;
+};
+
+}  // namespace hone::trainer
