@@ -35,15 +35,19 @@ Json trained_config(const ModelConfig& model, const std::vector<std::string>& cl
   for (Json& name : config["architectures"]) {
     if (!name.is_string()) continue;
     const std::string old = name;
-    name = old.substr(0, std::min({old.find("For"), old.find("LMHead"), old.find("Model")})) + "ForSequenceClassification";
+    name =
+        old.substr(0, std::min({old.find("For"), old.find("LMHead"), old.find("Model")})) + "ForSequenceClassification";
   }
   return config;
 }
 
 }  // namespace
 
-Adapter::Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders, std::vector<std::string> classes, BaseModel base_model)
-    : experts(model, expert_folders, spec.xlora), layout(model, spec.adapter, std::move(classes), spec.xlora, experts.gates()), base(std::move(base_model)) {}
+Adapter::Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders,
+                 std::vector<std::string> classes, BaseModel base_model)
+    : experts(model, expert_folders, spec.xlora),
+      layout(model, spec.adapter, std::move(classes), spec.xlora, experts.gates()),
+      base(std::move(base_model)) {}
 
 const char* Adapter::weights_name() const { return layout.is_full() ? "model.safetensors" : adapter_weights_name; }
 

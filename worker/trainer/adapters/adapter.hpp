@@ -20,7 +20,8 @@ struct BaseModel {
 
 // All about one adapter that training does not change.
 struct Adapter {
-  Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders, std::vector<std::string> classes, BaseModel base_model);
+  Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders,
+          std::vector<std::string> classes, BaseModel base_model);
 
   // The name of the file that holds its parameters.
   const char* weights_name() const;

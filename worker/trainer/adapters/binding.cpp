@@ -30,10 +30,12 @@ Lora bind_stack(Arena& arena, const Stack& stack, const AdapterLayout& layout, c
 
 }  // namespace
 
-AdapterWeights bind_loras(Arena& arena, const ModelConfig& model, const AdapterLayout& layout, const ParameterBuffers& buffers) {
+AdapterWeights bind_loras(Arena& arena, const ModelConfig& model, const AdapterLayout& layout,
+                          const ParameterBuffers& buffers) {
   AdapterWeights weights{.layers = std::vector<LayerLora>(model.layers())};
   for (const Stack& stack : layout.stacks())
-    (stack.layer ? weights.layers[*stack.layer][stack.projection] : weights.pooler) = bind_stack(arena, stack, layout, buffers);
+    (stack.layer ? weights.layers[*stack.layer][stack.projection] : weights.pooler) =
+        bind_stack(arena, stack, layout, buffers);
   return weights;
 }
 

@@ -7,7 +7,8 @@
 
 namespace hone::trainer {
 
-AdapterWeights bind_loras(Arena& arena, const ModelConfig& model, const AdapterLayout& layout, const ParameterBuffers& buffers);
+AdapterWeights bind_loras(Arena& arena, const ModelConfig& model, const AdapterLayout& layout,
+                          const ParameterBuffers& buffers);
 
 // The model's own tensors that the adapter trains whole.
 TrainedWeights bind_trained(const AdapterLayout& layout, ParameterBuffers& buffers);

@@ -1,8 +1,8 @@
 #include "worker/trainer/adapters/experts.hpp"
 
-#include <algorithm>
-
 #include <fmt/format.h>
+
+#include <algorithm>
 
 #include "common/hash.hpp"
 #include "worker/trainer/adapters/peft.hpp"
@@ -20,9 +20,11 @@ void upload_as(Backend& backend, const std::vector<float>& values, const Tensor&
 
 }  // namespace
 
-Experts::Experts(const ModelConfig& model, const std::vector<std::string>& folders, const XLoraSpec& spec) : spec_(spec) {
+Experts::Experts(const ModelConfig& model, const std::vector<std::string>& folders, const XLoraSpec& spec)
+    : spec_(spec) {
   if (std::ssize(folders) > experts_max)
-    throw Error(FailureClass::bad_config, fmt::format("adapter.experts: there are {}", folders.size()), fmt::format("mix at most {}", experts_max));
+    throw Error(FailureClass::bad_config, fmt::format("adapter.experts: there are {}", folders.size()),
+                fmt::format("mix at most {}", experts_max));
   std::vector<std::string> targets;
   for (const std::string& folder : folders) {
     try {
@@ -65,7 +67,9 @@ void Experts::visit_stacks(const std::function<void(const Stack&, const std::vec
     std::vector<Block> blocks;
     for (const Module& module : stack.modules) {
       for (int64_t gate = first_gate; const Expert& expert : experts_) {
-        const auto find = [&](std::string_view part) { return expert.layout.find(AdapterLayout::lora_name(module, part)); };
+        const auto find = [&](std::string_view part) {
+          return expert.layout.find(AdapterLayout::lora_name(module, part));
+        };
         const Block block{&expert, find("lora_A.weight"), find("lora_B.weight"), module.first_output, gate++};
         if (block.a != nullptr) blocks.push_back(block);
       }
@@ -75,7 +79,8 @@ void Experts::visit_stacks(const std::function<void(const Stack&, const std::vec
   }
 }
 
-AdapterWeights Experts::bind(Arena& arena, const ModelConfig& model, DType dtype, const Tensor& gates, const Tensor& d_gates) const {
+AdapterWeights Experts::bind(Arena& arena, const ModelConfig& model, DType dtype, const Tensor& gates,
+                             const Tensor& d_gates) const {
   AdapterWeights bound{.layers = std::vector<LayerLora>(model.layers())};
   uint32_t site = 0;
   visit_stacks([&](const Stack& stack, const std::vector<Block>& blocks) {

@@ -22,7 +22,8 @@ class Experts {
   std::string fingerprint() const;
 
   // Lays them out as one adapter. `gates` and `d_gates` are [the most tokens, gates()] f32.
-  AdapterWeights bind(Arena& arena, const ModelConfig& model, DType dtype, const Tensor& gates, const Tensor& d_gates) const;
+  AdapterWeights bind(Arena& arena, const ModelConfig& model, DType dtype, const Tensor& gates,
+                      const Tensor& d_gates) const;
   void load(Backend& backend, const AdapterWeights& bound) const;
 
  private:

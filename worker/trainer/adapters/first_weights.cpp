@@ -15,7 +15,8 @@ constexpr uint64_t first_weights_stream = 0x1a;
 std::vector<float> uniform_values(const Parameter& parameter, int64_t inputs, uint64_t key) {
   const float bound = 1 / std::sqrt(static_cast<float>(inputs));
   std::vector<float> values(parameter.size());
-  for (int64_t at = parameter.offset; float& value : values) value = (static_cast<float>(mix(key, at++) >> 40) * 0x1p-23F - 1) * bound;
+  for (int64_t at = parameter.offset; float& value : values)
+    value = (static_cast<float>(mix(key, at++) >> 40) * 0x1p-23F - 1) * bound;
   return values;
 }
 
@@ -25,7 +26,8 @@ std::vector<float> normal_values(const Parameter& parameter, float spread, uint6
   for (int64_t at = parameter.offset; float& value : values) {
     const uint64_t bits = mix(key, at++);
     const double radius = std::sqrt(-2 * std::log(static_cast<double>((bits >> 32) + 1) * 0x1p-32));
-    value = spread * static_cast<float>(radius * std::cos(static_cast<double>(bits & 0xffffffff) * 0x1p-31 * std::numbers::pi));
+    value = spread *
+            static_cast<float>(radius * std::cos(static_cast<double>(bits & 0xffffffff) * 0x1p-31 * std::numbers::pi));
   }
   return values;
 }
@@ -44,7 +46,8 @@ std::vector<float> row_lengths(const Parameter& magnitudes, const Origin& origin
 
 }  // namespace
 
-ValueSource fresh_weights(const AdapterLayout& layout, const ModelConfig& model, const WeightFiles& files, uint64_t seed) {
+ValueSource fresh_weights(const AdapterLayout& layout, const ModelConfig& model, const WeightFiles& files,
+                          uint64_t seed) {
   return [&, key = mix(seed, first_weights_stream)](const Parameter& parameter) {
     const Origin& origin = layout.origin(parameter);
     switch (origin.kind) {
@@ -62,7 +65,8 @@ ValueSource fresh_weights(const AdapterLayout& layout, const ModelConfig& model,
     // Only a classifier can have another shape, and then it was for other classes.
     const StoredTensor* stored = files.find(origin.tensor);
     if (stored != nullptr && stored->shape == stored_shape(parameter)) return read_values(parameter, *stored);
-    return origin.first_value ? std::vector(parameter.size(), *origin.first_value) : normal_values(parameter, model.first_spread, key);
+    return origin.first_value ? std::vector(parameter.size(), *origin.first_value)
+                              : normal_values(parameter, model.first_spread, key);
   };
 }
 

@@ -17,7 +17,7 @@ inline constexpr std::string_view peft_prefix = "base_model.model.";
 struct Origin {
   enum class Kind { lora_a, lora_b, magnitudes, of_model, router };
   Kind kind = Kind::of_model;
-  std::string tensor;  // The model's tensor that it stands for, or whose rows' lengths it holds.
+  std::string tensor;       // The model's tensor that it stands for, or whose rows' lengths it holds.
   Arrangement arrangement;  // Of that tensor,
   int64_t inputs = 0;       // and its width.
   std::optional<float> first_value;
@@ -28,7 +28,8 @@ class AdapterLayout {
  public:
   // `classes` are a classifier's. `gates` is how many outputs X-LoRA's router has.
   // Throws Error(bad_config) for a name in the spec that stands for no module.
-  AdapterLayout(const ModelConfig& model, AdapterSpec spec, std::vector<std::string> classes = {}, XLoraSpec xlora = {}, int64_t gates = 0);
+  AdapterLayout(const ModelConfig& model, AdapterSpec spec, std::vector<std::string> classes = {}, XLoraSpec xlora = {},
+                int64_t gates = 0);
 
   const AdapterSpec& spec() const { return spec_; }
   const XLoraSpec& xlora() const { return xlora_; }
@@ -59,7 +60,9 @@ class AdapterLayout {
   std::string router_name(int64_t layer) const;
 
  private:
-  std::string whole_name(const std::string& tensor) const { return is_full() ? tensor : std::string(peft_prefix) + tensor; }
+  std::string whole_name(const std::string& tensor) const {
+    return is_full() ? tensor : std::string(peft_prefix) + tensor;
+  }
   void add(Parameter parameter, Origin origin);
   void add_stack(const Stack& stack);
   void add_whole(const WeightSlot& slot);

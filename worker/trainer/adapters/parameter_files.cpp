@@ -1,20 +1,24 @@
 #include "worker/trainer/adapters/parameter_files.hpp"
 
-#include <deque>
-
 #include <fmt/format.h>
+
+#include <deque>
 
 namespace hone::trainer {
 
-Shape stored_shape(const Parameter& parameter) { return parameter.arrangement.stored_shape(parameter.rows, parameter.cols); }
+Shape stored_shape(const Parameter& parameter) {
+  return parameter.arrangement.stored_shape(parameter.rows, parameter.cols);
+}
 
-void write_parameters(const fs::path& path, std::span<const Parameter> parameters, std::initializer_list<ValueSet> sets) {
+void write_parameters(const fs::path& path, std::span<const Parameter> parameters,
+                      std::initializer_list<ValueSet> sets) {
   std::vector<NamedValues> named;
   std::deque<std::vector<float>> rearranged;
   for (const ValueSet& set : sets) {
     for (const Parameter& parameter : parameters) {
       std::span<const float> values = parameter.in(set.values);
-      if (!parameter.arrangement.is_plain()) values = rearranged.emplace_back(parameter.arrangement.to_stored(values, parameter.rows));
+      if (!parameter.arrangement.is_plain())
+        values = rearranged.emplace_back(parameter.arrangement.to_stored(values, parameter.rows));
       named.push_back({parameter.name + std::string(set.suffix), stored_shape(parameter), values});
     }
   }
@@ -32,11 +36,14 @@ ValueSource stored_values(std::span<const Parameter> parameters, StoredTensors s
   for (const Parameter& parameter : parameters) {
     const auto found = stored.find(parameter.name + suffix);
     if (found == stored.end()) {
-      throw Error(FailureClass::bad_config, fmt::format("the adapter lacks {}{}", parameter.name, suffix), "set model and adapter.targets to what it was made with");
+      throw Error(FailureClass::bad_config, fmt::format("the adapter lacks {}{}", parameter.name, suffix),
+                  "set model and adapter.targets to what it was made with");
     }
     found->second.expect(stored_shape(parameter), "the job");
   }
-  return [stored = std::move(stored), suffix](const Parameter& parameter) { return read_values(parameter, stored.at(parameter.name + suffix)); };
+  return [stored = std::move(stored), suffix](const Parameter& parameter) {
+    return read_values(parameter, stored.at(parameter.name + suffix));
+  };
 }
 
 }  // namespace hone::trainer

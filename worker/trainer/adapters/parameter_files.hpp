@@ -17,7 +17,8 @@ struct ValueSet {
   std::string_view suffix;
 };
 
-void write_parameters(const fs::path& path, std::span<const Parameter> parameters, std::initializer_list<ValueSet> sets);
+void write_parameters(const fs::path& path, std::span<const Parameter> parameters,
+                      std::initializer_list<ValueSet> sets);
 
 std::vector<float> read_values(const Parameter& parameter, const StoredTensor& stored);
 

@@ -1,9 +1,9 @@
 #include "worker/trainer/adapters/peft.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
-
-#include <fmt/format.h>
 
 #include "common/words.hpp"
 #include "worker/trainer/adapters/parameter_files.hpp"
@@ -65,17 +65,20 @@ AdapterSpec spec_in(const ConfigReader& config) {
 void check_same_meaning(const ConfigReader& config, const AdapterLayout& layout) {
   if (layout.is_xlora()) {
     if (config.text("peft_type") == "XLORA") return;
-    throw Error(FailureClass::bad_config, "this is not an X-LoRA adapter", "list LoRA adapters under adapter.experts instead");
+    throw Error(FailureClass::bad_config, "this is not an X-LoRA adapter",
+                "list LoRA adapters under adapter.experts instead");
   }
   const AdapterSpec made = spec_in(config);
   const AdapterSpec& spec = layout.spec();
   if (made.type != spec.type)
-    throw Error(FailureClass::bad_config, fmt::format("it is a {} adapter", made.type), "set adapter.type to " + made.type);
+    throw Error(FailureClass::bad_config, fmt::format("it is a {} adapter", made.type),
+                "set adapter.type to " + made.type);
   const auto stabiliser = [&](bool rslora) { return rslora ? std::sqrt(made.rank) : 1; };
   const double alpha = made.alpha * stabiliser(made.rslora) / stabiliser(spec.rslora);
   if (made.rank != spec.rank || std::abs(alpha / spec.alpha - 1) > 1e-5) {
     throw Error(FailureClass::bad_config,
-                fmt::format("it was made with another rank or scale than the job's rank {} and alpha {}", spec.rank, spec.alpha),
+                fmt::format("it was made with another rank or scale than the job's rank {} and alpha {}", spec.rank,
+                            spec.alpha),
                 fmt::format("set adapter.rank to {} and adapter.alpha to {:g}", made.rank, alpha));
   }
 }
@@ -93,8 +96,9 @@ void check_nothing_left_over(const StoredTensors& stored, const AdapterLayout& l
   for (const auto& [name, tensor] : stored) {
     if (layout.find(name) != nullptr) continue;
     throw Error(FailureClass::bad_config, fmt::format("the adapter holds {}, which this job would lose", excerpt(name)),
-                name.find(".lora_") != std::string::npos ? "set adapter.targets to the modules that it was made for"
-                                                         : "set adapter.modules_to_save to the modules that it holds whole");
+                name.find(".lora_") != std::string::npos
+                    ? "set adapter.targets to the modules that it was made for"
+                    : "set adapter.modules_to_save to the modules that it holds whole");
   }
 }
 
@@ -119,7 +123,8 @@ AdapterSpec read_peft_spec(const fs::path& folder) {
     if (name.ends_with(".lora_A.weight")) spec.targets.push_back(name.substr(0, name.rfind(".lora_A")));
     if (name.find(".lora_") == std::string::npos) spec.modules_to_save.push_back(name.substr(0, name.rfind('.')));
   }
-  if (spec.targets.empty()) throw Error(FailureClass::bad_config, "the adapter holds no LoRA weights", "use one that PEFT or hone saved");
+  if (spec.targets.empty())
+    throw Error(FailureClass::bad_config, "the adapter holds no LoRA weights", "use one that PEFT or hone saved");
   return spec;
 }
 

@@ -1,9 +1,9 @@
 #include "worker/trainer/adapters/targets.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
-
-#include <fmt/format.h>
 
 #include "common/words.hpp"
 
@@ -41,7 +41,8 @@ std::vector<Stack> find_stacks(const ModelConfig& model, const std::vector<std::
   };
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
     for (const Projection projection : projections)
-      consider({layer, projection, model.inputs(projection), model.outputs(projection), model.modules(layer, projection)});
+      consider(
+          {layer, projection, model.inputs(projection), model.outputs(projection), model.modules(layer, projection)});
   }
   if (with_pooler) {
     const Module pooler{.name = model.rooted(model.family->names->pooler), .outputs = model.hidden};
@@ -49,7 +50,8 @@ std::vector<Stack> find_stacks(const ModelConfig& model, const std::vector<std::
   }
   if (unused.empty()) return stacks;
   throw Error(FailureClass::bad_config,
-              fmt::format("adapter.targets: {} names no projection in the layers of this {} model", excerpt(*unused.begin()), model.family->model_type),
+              fmt::format("adapter.targets: {} names no projection in the layers of this {} model",
+                          excerpt(*unused.begin()), model.family->model_type),
               fmt::format("use all-linear, or some of {}", fmt::join(short_module_names(*model.family), ", ")));
 }
 

@@ -16,10 +16,13 @@ constexpr const char* best_name = "best.safetensors";
 constexpr const char* first_suffix = ".exp_avg";  // PyTorch's names for the two moments.
 constexpr const char* second_suffix = ".exp_avg_sq";
 
-fs::path folder_of(const AdapterPlace& place, const fs::path& checkpoint) { return place.name ? checkpoint / "adapters" / *place.name : checkpoint; }
+fs::path folder_of(const AdapterPlace& place, const fs::path& checkpoint) {
+  return place.name ? checkpoint / "adapters" / *place.name : checkpoint;
+}
 
 // Returns what the manifest keeps of it.
-Json write_adapter(const fs::path& folder, const ModelConfig& model, const Adapter& adapter, const AdapterState& state, const Standing& standing) {
+Json write_adapter(const fs::path& folder, const ModelConfig& model, const Adapter& adapter, const AdapterState& state,
+                   const Standing& standing) {
   const std::span<const Parameter> parameters = adapter.layout.parameters();
   Json kept = Json::object();
   make_folders(folder);
@@ -32,9 +35,11 @@ Json write_adapter(const fs::path& folder, const ModelConfig& model, const Adapt
     return kept;
   }
   adapter.write(folder, model, state.weights);
-  write_parameters(folder / optimizer_name, parameters, {{state.first_moments, first_suffix}, {state.second_moments, second_suffix}});
+  write_parameters(folder / optimizer_name, parameters,
+                   {{state.first_moments, first_suffix}, {state.second_moments, second_suffix}});
   kept["updates"] = state.updates;
-  if (const auto& scale = state.loss_scale) kept["loss_scale"] = {{"value", scale->value}, {"clean_steps", scale->clean_steps}};
+  if (const auto& scale = state.loss_scale)
+    kept["loss_scale"] = {{"value", scale->value}, {"clean_steps", scale->clean_steps}};
   return kept;
 }
 
@@ -57,7 +62,8 @@ void read_adapter(const fs::path& folder, const Adapter& adapter, const Json& ke
   AdapterSource& source = resumed.sources.emplace_back();
   if (kept.contains("best")) {
     const Json& best = kept["best"];
-    standing.best = {best.at("step"), best.at("eval_loss"), read_all(parameters, stored_values(parameters, open(best_name)))};
+    standing.best = {best.at("step"), best.at("eval_loss"),
+                     read_all(parameters, stored_values(parameters, open(best_name)))};
   }
   if (kept.contains("diverged_at")) {
     standing.diverged_at = kept["diverged_at"].get<int64_t>();
@@ -68,17 +74,21 @@ void read_adapter(const fs::path& folder, const Adapter& adapter, const Json& ke
             .first_moments = stored_values(parameters, moments, first_suffix),
             .second_moments = stored_values(parameters, moments, second_suffix),
             .updates = kept.at("updates")};
-  if (kept.contains("loss_scale")) source.loss_scale = {kept["loss_scale"].at("value"), kept["loss_scale"].at("clean_steps")};
+  if (kept.contains("loss_scale"))
+    source.loss_scale = {kept["loss_scale"].at("value"), kept["loss_scale"].at("clean_steps")};
 }
 
 }  // namespace
 
 bool is_finite(const AdapterState& state) {
-  const auto all_finite = [](const std::vector<float>& values) { return std::ranges::all_of(values, [](float value) { return std::isfinite(value); }); };
+  const auto all_finite = [](const std::vector<float>& values) {
+    return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  };
   return all_finite(state.weights) && all_finite(state.first_moments) && all_finite(state.second_moments);
 }
 
-void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const ModelConfig& model, std::span<const AdapterPlace> places, std::span<const AdapterState> states) {
+void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const ModelConfig& model,
+                      std::span<const AdapterPlace> places, std::span<const AdapterState> states) {
   // An update can overflow though the loss and the gradients before it were finite.
   if (!std::ranges::all_of(states, is_finite)) {
     throw Error(FailureClass::diverged, fmt::format("the weights are not finite after step {}", checkpoint.step),
@@ -89,7 +99,8 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, cons
   make_folders(staging);
   Json state = {{"owes_evaluation", checkpoint.owes_evaluation}};
   for (size_t i = 0; i < places.size(); ++i) {
-    const Json kept = write_adapter(folder_of(places[i], staging), model, *places[i].adapter, states[i], checkpoint.standings.at(i));
+    const Json kept =
+        write_adapter(folder_of(places[i], staging), model, *places[i].adapter, states[i], checkpoint.standings.at(i));
     (places[i].name ? state["adapters"][*places[i].name] : state).update(kept);
   }
   const Manifest manifest{.step = checkpoint.step,
@@ -111,9 +122,13 @@ Resumed read_checkpoint(const fs::path& folder, const Json& fingerprints, std::s
     const Manifest manifest = read_json_file(folder / manifest_name, FailureClass::checkpoint);
     check_same_job(folder, manifest, fingerprints);
     verify_folder(folder, manifest.files);
-    Resumed resumed{{.step = manifest.step, .fingerprints = manifest.fingerprints, .plan = manifest.plan, .owes_evaluation = manifest.state.value("owes_evaluation", false)}};
+    Resumed resumed{{.step = manifest.step,
+                     .fingerprints = manifest.fingerprints,
+                     .plan = manifest.plan,
+                     .owes_evaluation = manifest.state.value("owes_evaluation", false)}};
     for (const AdapterPlace& place : places)
-      read_adapter(folder_of(place, folder), *place.adapter, place.name ? manifest.state.at("adapters").at(*place.name) : manifest.state, resumed);
+      read_adapter(folder_of(place, folder), *place.adapter,
+                   place.name ? manifest.state.at("adapters").at(*place.name) : manifest.state, resumed);
     return resumed;
   } catch (const Json::exception&) {
     throw Error(FailureClass::checkpoint, fmt::format("the manifest of {} is damaged", folder.string()),

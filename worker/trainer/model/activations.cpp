@@ -30,8 +30,8 @@ struct AdapterWidths {
 
 }  // namespace
 
-Activations::Activations(Arena& arena, Arena& scratch, const ModelConfig& config, std::span<const AdapterWeights> adapters,
-                         const PassLimits& limits) {
+Activations::Activations(Arena& arena, Arena& scratch, const ModelConfig& config,
+                         std::span<const AdapterWeights> adapters, const PassLimits& limits) {
   const auto buffer = [&](int64_t width) { return arena.matrix(limits.dtype, limits.tokens, width); };
   const auto attention_buffer = [&](int64_t width) {
     const int64_t beyond = limits.dtype == DType::f32 ? 0 : overread_tokens;

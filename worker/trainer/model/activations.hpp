@@ -69,7 +69,7 @@ struct Activations {
   Tensor merged;
   Tensor standardized;  // A norm's result before its weights, if those are trained.
   Tensor zeros;         // f32, and never written.
-  Tensor dequantized;  // Room for the largest projection's weights.
+  Tensor dequantized;   // Room for the largest projection's weights.
   Quantized fp8_operand;
 };
 

@@ -40,7 +40,8 @@ bool has_window(const ConfigReader& config, WindowRule rule, int64_t layer) {
   if (rule == WindowRule::none || rule == WindowRule::every_layer) return rule == WindowRule::every_layer;
   if (rule == WindowRule::upper_layers && !config.flag("use_sliding_window", false)) return false;
   const Json* types = config.find("layer_types");
-  if (types != nullptr && types->is_array() && layer < std::ssize(*types)) return types->at(layer) == "sliding_attention";
+  if (types != nullptr && types->is_array() && layer < std::ssize(*types))
+    return types->at(layer) == "sliding_attention";
   if (rule == WindowRule::upper_layers) return layer >= config.count("max_window_layers", {}, 0);
   return (layer + 1) % config.count("sliding_window_pattern") != 0;
 }
@@ -63,7 +64,8 @@ std::vector<AttentionShape> read_attention(const ConfigReader& config, const Fam
     throw Error(FailureClass::bad_config, "num_key_value_heads means nothing in this family", "remove it");
   shape.bidirectional = family.encoder;
   if (family.positions == Positions::alibi) shape.alibi_max = static_cast<float>(config.positive("alibi_bias_max", 8));
-  const auto scale = static_cast<float>(config.positive("softmax_scale", 1 / std::sqrt(static_cast<float>(shape.head_size))));
+  const auto scale =
+      static_cast<float>(config.positive("softmax_scale", 1 / std::sqrt(static_cast<float>(shape.head_size))));
   std::vector<AttentionShape> shapes;
   for (int64_t layer = 0; layer < layers; ++layer) {
     shape.window = has_window(config, family.window, layer) ? config.count("sliding_window", 0) : 0;
@@ -80,7 +82,8 @@ std::vector<std::string> read_classes(const ConfigReader& config) {
   const Json* names = config.find("id2label");
   if (names == nullptr || !names->is_object()) {
     constexpr int64_t classes_max = 65536;
-    for (int64_t i = 0; i < std::min(config.count("num_labels", 0), classes_max); ++i) classes.push_back(fmt::format("LABEL_{}", i));
+    for (int64_t i = 0; i < std::min(config.count("num_labels", 0), classes_max); ++i)
+      classes.push_back(fmt::format("LABEL_{}", i));
     return classes;
   }
   const nlohmann::json sorted(*names);  // Whose look-ups are not linear.
@@ -98,7 +101,8 @@ void read_positions(const ConfigReader& config, ModelConfig& model) {
   const bool partial = family.positions == Positions::partial_rotary;
   model.rotary_frequencies = rotary_frequencies(config, model.head_size(), partial);
   if (family.window == WindowRule::alternating)
-    model.window_frequencies = rotary_frequencies(ConfigReader(*config.find("window_rope")), model.head_size(), partial);
+    model.window_frequencies =
+        rotary_frequencies(ConfigReader(*config.find("window_rope")), model.head_size(), partial);
 }
 
 ModelConfig parse_config(const Json& given) {
@@ -111,22 +115,25 @@ ModelConfig parse_config(const Json& given) {
     throw Error(FailureClass::bad_config, "the model's weights are quantised", "use its unquantised original");
   }
 
-  ModelConfig model{.family = &family,
-                    .vocabulary = config.count("vocab_size"),
-                    .context = config.count(family.keys.context, {}, 2),
-                    .hidden = config.count(family.keys.hidden),
-                    .epsilon = static_cast<float>(config.positive(family.keys.epsilon)),
-                    .activation = find_activation(config.text(family.keys.activation)),
-                    .tied_head = config.flag("tie_word_embeddings", false),
-                    .order = family.order,
-                    .token_types = family.names->token_types.empty() ? 0 : config.count("type_vocab_size"),
-                    .qkv_limit = family.positions == Positions::alibi ? static_cast<float>(config.positive("clip_qkv", 0)) : 0,
-                    .first_spread = static_cast<float>(config.positive("initializer_range", 0.02)),
-                    .classes = read_classes(config),
-                    .source = given};
+  ModelConfig model{
+      .family = &family,
+      .vocabulary = config.count("vocab_size"),
+      .context = config.count(family.keys.context, {}, 2),
+      .hidden = config.count(family.keys.hidden),
+      .epsilon = static_cast<float>(config.positive(family.keys.epsilon)),
+      .activation = find_activation(config.text(family.keys.activation)),
+      .tied_head = config.flag("tie_word_embeddings", false),
+      .order = family.order,
+      .token_types = family.names->token_types.empty() ? 0 : config.count("type_vocab_size"),
+      .qkv_limit = family.positions == Positions::alibi ? static_cast<float>(config.positive("clip_qkv", 0)) : 0,
+      .first_spread = static_cast<float>(config.positive("initializer_range", 0.02)),
+      .classes = read_classes(config),
+      .source = given};
   model.mlp = config.count(family.keys.mlp, family.gated_mlp ? std::nullopt : std::optional(4 * model.hidden));
   model.attention = read_attention(config, family, model.hidden);
-  const auto has = [&](const BiasRule& rule) { return rule.always || (rule.flag != nullptr && config.flag(rule.flag, false)); };
+  const auto has = [&](const BiasRule& rule) {
+    return rule.always || (rule.flag != nullptr && config.flag(rule.flag, false));
+  };
   for (const Projection projection : projections) model.biased[projection] = has(family.biases[projection]);
   model.norm_bias = has(family.norm_bias);
   const bool may_choose = family.order == BlockOrder::parallel && !family.names->mlp_norm.empty();
@@ -167,7 +174,8 @@ std::string ModelConfig::layer_name(int64_t layer, std::string_view part) const 
 std::vector<Module> ModelConfig::modules(int64_t layer, Projection projection) const {
   const std::vector<std::string_view>& names = family->names->modules[projection];
   std::vector<Module> found;
-  const Arrangement arrangement{.transposed = family->transposed, .qkv_heads = projection == qkv && family->qkv_by_head ? heads() : 0};
+  const Arrangement arrangement{.transposed = family->transposed,
+                                .qkv_heads = projection == qkv && family->qkv_by_head ? heads() : 0};
   int64_t first = 0;
   for (const std::string_view name : names) {
     int64_t width = outputs(projection) / std::ssize(names);
@@ -186,7 +194,8 @@ std::string ModelConfig::fingerprint() const {
   }
   // Checkpoints keep this, so a trait that came later shows only where it is in use.
   if (order != family->order) text += " sequential";
-  if (qkv_limit > 0 || attention.front().alibi_max > 0) text += fmt::format(" {} {}", qkv_limit, attention.front().alibi_max);
+  if (qkv_limit > 0 || attention.front().alibi_max > 0)
+    text += fmt::format(" {} {}", qkv_limit, attention.front().alibi_max);
   if (!window_frequencies.empty()) text += fmt::format(" {:.2e}", fmt::join(window_frequencies, " "));
   // Rounded, since the last bit of a power may differ between C libraries.
   return sha256(fmt::format("{} {:.2e}", text, fmt::join(rotary_frequencies, " ")));

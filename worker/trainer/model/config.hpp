@@ -39,8 +39,8 @@ struct ModelConfig {
   BlockOrder order = BlockOrder::sequential;
   bool norm_bias = false;
   int64_t token_types = 0;
-  float qkv_limit = 0;       // 0 is none.
-  float first_spread = 0;    // The deviation of weights that start at random.
+  float qkv_limit = 0;               // 0 is none.
+  float first_spread = 0;            // The deviation of weights that start at random.
   std::vector<std::string> classes;  // If the config names any.
   Json source;                       // config.json with the job's overrides.
 

@@ -1,7 +1,9 @@
 #include "worker/trainer/model/dialects.hpp"
 
 #include <fmt/format.h>
+
 #include <cmath>
+
 #include "worker/trainer/backend/tensor.hpp"
 #include "worker/trainer/model/config_reader.hpp"
 
@@ -58,13 +60,15 @@ void translate_mpt(Json& config) {
   const ConfigReader given(config);
   const ConfigReader attention = nested(given, "attn_config");
   require_usual(given, R"({"logit_scale": null})");
-  require_usual(attention, R"({"alibi": true, "qk_ln": false, "prefix_lm": false, "attn_type": "multihead_attention"})");
+  require_usual(attention,
+                R"({"alibi": true, "qk_ln": false, "prefix_lm": false, "attn_type": "multihead_attention"})");
   require_usual(nested(given, "ffn_config"), R"({"ffn_type": "mptmlp"})");
   for (const char* key : {"alibi_bias_max", "clip_qkv", "softmax_scale"}) {
     if (const Json* value = attention.find(key)) config[key] = *value;
   }
   config["add_bias_linear"] = !given.flag("no_bias", true);
-  const double width = std::min(given.positive("expansion_ratio", 4) * static_cast<double>(given.count("d_model")), 1e12);
+  const double width =
+      std::min(given.positive("expansion_ratio", 4) * static_cast<double>(given.count("d_model")), 1e12);
   if (given.find("ffn_hidden_size") == nullptr) config["ffn_hidden_size"] = static_cast<int64_t>(width);
 }
 
@@ -74,7 +78,8 @@ void translate_chatglm(Json& config) {
                            "pre_seq_len": null, "position_encoding_2d": null, "vision_config": null})");
   config["vocab_size"] = given.count("padded_vocab_size");
   config["head_dim"] = given.count("kv_channels", 128);
-  if (given.flag("multi_query_attention", false)) config["num_key_value_heads"] = given.count("multi_query_group_num", 1);
+  if (given.flag("multi_query_attention", false))
+    config["num_key_value_heads"] = given.count("multi_query_group_num", 1);
   config["attention_bias"] = given.flag("add_qkv_bias", false) || given.flag("add_bias_linear", false);
   config["rope_theta"] = 1e4 * given.positive("rope_ratio", 1);
 }

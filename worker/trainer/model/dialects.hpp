@@ -3,6 +3,7 @@
 // What some families' config.json files say in words of their own.
 
 #include <string>
+
 #include "common/json.hpp"
 
 namespace hone::trainer {

@@ -7,16 +7,16 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
-const TensorNames llama_names{.root = "model.",
-                              .embedding = "embed_tokens",
-                              .outer_norm = "norm",
-                              .head = "lm_head",
-                              .layers = "layers.",
-                              .attention_norm = "input_layernorm",
-                              .mlp_norm = "post_attention_layernorm",
-                              .modules = {Names{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
-                                          Names{"self_attn.o_proj"}, Names{"mlp.gate_proj", "mlp.up_proj"},
-                                          Names{"mlp.down_proj"}}};
+const TensorNames llama_names{
+    .root = "model.",
+    .embedding = "embed_tokens",
+    .outer_norm = "norm",
+    .head = "lm_head",
+    .layers = "layers.",
+    .attention_norm = "input_layernorm",
+    .mlp_norm = "post_attention_layernorm",
+    .modules = {Names{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, Names{"self_attn.o_proj"},
+                Names{"mlp.gate_proj", "mlp.up_proj"}, Names{"mlp.down_proj"}}};
 
 TensorNames changed(TensorNames names, void (*change)(TensorNames&)) {
   change(names);
@@ -34,7 +34,8 @@ const TensorNames gemma3_names = changed(qwen3_names, [](TensorNames& names) {
   names.mlp_out_norm = "post_feedforward_layernorm";
 });
 
-const TensorNames glm_names = changed(llama_names, [](TensorNames& names) { names.modules[mlp_in] = {"mlp.gate_up_proj"}; });
+const TensorNames glm_names =
+    changed(llama_names, [](TensorNames& names) { names.modules[mlp_in] = {"mlp.gate_up_proj"}; });
 
 const TensorNames glm4_names = changed(glm_names, [](TensorNames& names) {
   names.attention_out_norm = "post_self_attn_layernorm";
@@ -57,15 +58,16 @@ const TensorNames chatglm_names{.root = "transformer.",
                                 .modules = {Names{"self_attention.query_key_value"}, Names{"self_attention.dense"},
                                             Names{"mlp.dense_h_to_4h"}, Names{"mlp.dense_4h_to_h"}}};
 
-const TensorNames gpt2_names{.root = "transformer.",
-                             .embedding = "wte",
-                             .positions = "wpe",
-                             .outer_norm = "ln_f",
-                             .head = "lm_head",
-                             .layers = "h.",
-                             .attention_norm = "ln_1",
-                             .mlp_norm = "ln_2",
-                             .modules = {Names{"attn.c_attn"}, Names{"attn.c_proj"}, Names{"mlp.c_fc"}, Names{"mlp.c_proj"}}};
+const TensorNames gpt2_names{
+    .root = "transformer.",
+    .embedding = "wte",
+    .positions = "wpe",
+    .outer_norm = "ln_f",
+    .head = "lm_head",
+    .layers = "h.",
+    .attention_norm = "ln_1",
+    .mlp_norm = "ln_2",
+    .modules = {Names{"attn.c_attn"}, Names{"attn.c_proj"}, Names{"mlp.c_fc"}, Names{"mlp.c_proj"}}};
 
 const TensorNames neox_names{.root = "gpt_neox.",
                              .embedding = "embed_in",
@@ -77,32 +79,35 @@ const TensorNames neox_names{.root = "gpt_neox.",
                              .modules = {Names{"attention.query_key_value"}, Names{"attention.dense"},
                                          Names{"mlp.dense_h_to_4h"}, Names{"mlp.dense_4h_to_h"}}};
 
-const TensorNames mpt_names{.root = "transformer.",
-                            .embedding = "wte",
-                            .outer_norm = "norm_f",
-                            .head = "lm_head",
-                            .layers = "blocks.",
-                            .attention_norm = "norm_1",
-                            .mlp_norm = "norm_2",
-                            .modules = {Names{"attn.Wqkv"}, Names{"attn.out_proj"}, Names{"ffn.up_proj"}, Names{"ffn.down_proj"}}};
+const TensorNames mpt_names{
+    .root = "transformer.",
+    .embedding = "wte",
+    .outer_norm = "norm_f",
+    .head = "lm_head",
+    .layers = "blocks.",
+    .attention_norm = "norm_1",
+    .mlp_norm = "norm_2",
+    .modules = {Names{"attn.Wqkv"}, Names{"attn.out_proj"}, Names{"ffn.up_proj"}, Names{"ffn.down_proj"}}};
 
-const TensorNames bert_names{.root = "bert.",
-                             .embedding = "embeddings.word_embeddings",
-                             .positions = "embeddings.position_embeddings",
-                             .token_types = "embeddings.token_type_embeddings",
-                             .outer_norm = "embeddings.LayerNorm",
-                             .pooler = "pooler.dense",
-                             .classifier = "classifier",
-                             .layers = "encoder.layer.",
-                             .attention_norm = "output.LayerNorm",
-                             .mlp_norm = "attention.output.LayerNorm",
-                             .modules = {Names{"attention.self.query", "attention.self.key", "attention.self.value"},
-                                         Names{"attention.output.dense"}, Names{"intermediate.dense"}, Names{"output.dense"}}};
+const TensorNames bert_names{
+    .root = "bert.",
+    .embedding = "embeddings.word_embeddings",
+    .positions = "embeddings.position_embeddings",
+    .token_types = "embeddings.token_type_embeddings",
+    .outer_norm = "embeddings.LayerNorm",
+    .pooler = "pooler.dense",
+    .classifier = "classifier",
+    .layers = "encoder.layer.",
+    .attention_norm = "output.LayerNorm",
+    .mlp_norm = "attention.output.LayerNorm",
+    .modules = {Names{"attention.self.query", "attention.self.key", "attention.self.value"},
+                Names{"attention.output.dense"}, Names{"intermediate.dense"}, Names{"output.dense"}}};
 
 const TensorNames mosaic_bert_names = changed(bert_names, [](TensorNames& names) {
   names.positions = {};
   names.attention_norm = "mlp.layernorm";
-  names.modules = {Names{"attention.self.Wqkv"}, names.modules[attention_out], Names{"mlp.gated_layers"}, Names{"mlp.wo"}};
+  names.modules = {Names{"attention.self.Wqkv"}, names.modules[attention_out], Names{"mlp.gated_layers"},
+                   Names{"mlp.wo"}};
 });
 
 constexpr BiasRule always{.always = true};
@@ -154,17 +159,18 @@ constexpr std::array family_table{
            .window = WindowRule::alternating,
            .scaled_embedding = true,
            .norm_offset = 1},
-    Family{.model_type = "gpt2",
-           .keys = {"n_embd", "n_layer", "n_head", "n_inner", "n_positions", "layer_norm_epsilon", "activation_function"},
-           .names = &gpt2_names,
-           .defaults = R"({"n_positions": 1024, "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new",
+    Family{
+        .model_type = "gpt2",
+        .keys = {"n_embd", "n_layer", "n_head", "n_inner", "n_positions", "layer_norm_epsilon", "activation_function"},
+        .names = &gpt2_names,
+        .defaults = R"({"n_positions": 1024, "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new",
                            "tie_word_embeddings": true})",
-           .biases = {always, always, always, always},
-           .norm_bias = always,
-           .positions = Positions::learned,
-           .layer_norm = true,
-           .gated_mlp = false,
-           .transposed = true},
+        .biases = {always, always, always, always},
+        .norm_bias = always,
+        .positions = Positions::learned,
+        .layer_norm = true,
+        .gated_mlp = false,
+        .transposed = true},
     Family{.model_type = "gpt_neox",
            .keys = layer_norm_keys,
            .names = &neox_names,
@@ -215,7 +221,10 @@ constexpr std::array family_table{
            .positions = Positions::partial_rotary,
            .interleaved_rotary = true},
     Family{.model_type = "chatglm",
-           .keys = {.layers = "num_layers", .mlp = "ffn_hidden_size", .context = "seq_length", .epsilon = "layernorm_epsilon"},
+           .keys = {.layers = "num_layers",
+                    .mlp = "ffn_hidden_size",
+                    .context = "seq_length",
+                    .epsilon = "layernorm_epsilon"},
            .names = &chatglm_names,
            .defaults = R"({"seq_length": 2048, "layernorm_epsilon": 1e-5, "hidden_act": "silu",
                            "partial_rotary_factor": 0.5})",

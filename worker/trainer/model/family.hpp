@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 #include <vector>
+
 #include "common/json.hpp"
 
 namespace hone::trainer {

@@ -6,7 +6,8 @@ void norm_backward(const Pass& pass, const NormWeights& weights, NormBackward op
   Backend& backend = pass.linear.backend;
   op.norm = weights.norm;
   if (!weights.d_weight.empty()) {
-    const Norm unweighted{op.norm.centered, op.norm.epsilon, pass.buffers.zeros.col_range(0, op.norm.weight.cols), {}, 1};
+    const Norm unweighted{
+        op.norm.centered, op.norm.epsilon, pass.buffers.zeros.col_range(0, op.norm.weight.cols), {}, 1};
     const Tensor standardized = pass.buffers.standardized.shaped(op.x.rows, op.x.cols);
     backend.run(NormForward{unweighted, op.x, standardized});
     backend.run(ColumnSums{.x = op.dy, .y = standardized, .out = weights.d_weight});
@@ -95,7 +96,8 @@ void Layer::mlp_forward(const Tensor& out) const {
 // The last product of either half. With `out` empty, it only prepares the backward pass.
 void Layer::add_to_stream(Projection projection, const Tensor& x, const Tensor& stream, const Tensor& out) const {
   const Tensor normed = hidden_part(buffers_.normed);
-  if (!pass_.config.has_out_norms()) return linear(projection).forward(x, out, is(BlockOrder::post_norm) ? normed : stream);
+  if (!pass_.config.has_out_norms())
+    return linear(projection).forward(x, out, is(BlockOrder::post_norm) ? normed : stream);
   const bool of_mlp = projection == mlp_out;
   const Tensor raw = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention);
   linear(projection).forward(x, raw);
@@ -109,12 +111,15 @@ Tensor Layer::gradient_of_added(Projection projection) const {
   if (!pass_.config.has_out_norms()) return live(buffers_.d_stream);
   const bool of_mlp = projection == mlp_out;
   norm_backward(pass_, of_mlp ? weights_.mlp_out_norm : weights_.attention_out_norm,
-                {.x = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention), .dy = hidden_part(buffers_.d_stream), .dx = live(buffers_.d_raw)});
+                {.x = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention),
+                 .dy = hidden_part(buffers_.d_stream),
+                 .dx = live(buffers_.d_raw)});
   return live(buffers_.d_raw);
 }
 
 // Back through a projection and the norm before it, into d_stream.
-void Layer::backward_through_norm(Projection projection, const Tensor& dy, const NormWeights& norm, const Tensor& x) const {
+void Layer::backward_through_norm(Projection projection, const Tensor& dy, const NormWeights& norm,
+                                  const Tensor& x) const {
   const Linear product = linear(projection);
   const Tensor normed = hidden_part(buffers_.normed);
   const Tensor d_stream = hidden_part(buffers_.d_stream);
@@ -125,7 +130,8 @@ void Layer::backward_through_norm(Projection projection, const Tensor& dy, const
   } else {
     product.backward_to_input(dy, normed);
     if (is(BlockOrder::post_norm)) backend_.run(Scale{.x = normed, .addend = d_stream, .out = normed});
-    norm_backward(pass_, norm, {.x = x, .dy = normed, .dx = d_stream, .accumulate = !is(BlockOrder::post_norm), .y = rebuilt});
+    norm_backward(pass_, norm,
+                  {.x = x, .dy = normed, .dx = d_stream, .accumulate = !is(BlockOrder::post_norm), .y = rebuilt});
   }
   product.finish_backward(dy, rebuilt);
 }
@@ -152,7 +158,8 @@ void Layer::attention_backward() const {
   backend_.run(AttentionBackward{attention(), live(buffers_.d_attended), d_fused});
   rotate(d_fused, true);
   if (pass_.config.has_qk_norm()) {
-    norm_backward(pass_, weights_.query_norm, {.x = queries(saved_.raw_qk), .dy = queries(d_fused), .dx = queries(d_fused)});
+    norm_backward(pass_, weights_.query_norm,
+                  {.x = queries(saved_.raw_qk), .dy = queries(d_fused), .dx = queries(d_fused)});
     norm_backward(pass_, weights_.key_norm, {.x = keys(saved_.raw_qk), .dy = keys(d_fused), .dx = keys(d_fused)});
   }
   if (pass_.config.qkv_limit > 0) backend_.run(Clamp{live(saved_.qkv), pass_.config.qkv_limit, d_fused});

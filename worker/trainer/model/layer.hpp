@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+
 #include "worker/trainer/model/activations.hpp"
 #include "worker/trainer/model/weights.hpp"
 

@@ -22,7 +22,8 @@ void for_each_stretch(const Lora& lora, int64_t outputs, const Visit& visit) {
 
 }  // namespace
 
-Linear::Linear(const LinearContext& context, const LinearWeights& weights, std::vector<LoraPath> paths, const Tensor& unscaled)
+Linear::Linear(const LinearContext& context, const LinearWeights& weights, std::vector<LoraPath> paths,
+               const Tensor& unscaled)
     : context_(context), backend_(context.backend), weights_(weights), paths_(std::move(paths)), unscaled_(unscaled) {}
 
 bool Linear::rescales() const {
@@ -146,7 +147,8 @@ Tensor Linear::rescale_backward(const Tensor& dy) const {
       if (block == nullptr) return backend_.run(Copy{part(dy), part(unscaled)});
       const Tensor lengths = path.lora().lengths.col_range(first, count);
       backend_.run(ColumnSums{part(dy), part(unscaled), lengths, block->d_magnitudes});
-      backend_.run(Scale{.x = part(dy), .column_factors = block->magnitudes, .column_divisors = lengths, .out = part(unscaled)});
+      backend_.run(
+          Scale{.x = part(dy), .column_factors = block->magnitudes, .column_divisors = lengths, .out = part(unscaled)});
     });
   }
   return unscaled;
@@ -178,7 +180,8 @@ void Linear::backward_added(const Tensor& dy, const Tensor& dx) const {
 }
 
 bool Linear::needs_input() const {
-  return !weights_.d_weight.empty() || std::ranges::any_of(paths_, [](const LoraPath& path) { return !path.lora().d_a.empty(); });
+  return !weights_.d_weight.empty() ||
+         std::ranges::any_of(paths_, [](const LoraPath& path) { return !path.lora().d_a.empty(); });
 }
 
 void Linear::finish_backward(const Tensor& dy, const Tensor& x) const {
@@ -186,7 +189,8 @@ void Linear::finish_backward(const Tensor& dy, const Tensor& x) const {
     path.backward_down(x, widens_backward(dy) ? dy.col_range(outputs(), path.ranks()) : path.d_h_scratch());
   const Tensor own = dy.col_range(0, outputs());
   if (const Tensor& d_weight = weights_.d_weight; !d_weight.empty())
-    backend_.run(Matmul{.a = own, .b = x, .transpose_a = true, .addend = d_weight, .out = d_weight, .name = "weight gradient"});
+    backend_.run(
+        Matmul{.a = own, .b = x, .transpose_a = true, .addend = d_weight, .out = d_weight, .name = "weight gradient"});
   if (!weights_.d_bias.empty()) backend_.run(ColumnSums{.x = own, .out = weights_.d_bias});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+
 #include "worker/trainer/model/lora.hpp"
 
 namespace hone::trainer {
@@ -28,7 +29,8 @@ class Linear {
  public:
   // The paths, if there are any, cover the pass's tokens between them. With DoRA, `unscaled` has room for N x O
   // elements, and carries them from the forward to the backward pass.
-  Linear(const LinearContext& context, const LinearWeights& weights, std::vector<LoraPath> paths, const Tensor& unscaled = {});
+  Linear(const LinearContext& context, const LinearWeights& weights, std::vector<LoraPath> paths,
+         const Tensor& unscaled = {});
 
   // y = x w^T + bias + the adapters' outputs + residual. With y empty, it only prepares the backward pass.
   void forward(const Tensor& x, const Tensor& y, const Tensor& residual = {}) const;

@@ -28,13 +28,16 @@ Tensor LoraPath::dropped_input(const LoraBlock& block, const Tensor& x) const {
 Tensor LoraPath::gated(const LoraBlock& block, const Tensor& from, const Tensor& to) const {
   if (block.gates.empty()) return rank_cols(block, from);
   const Tensor out = rank_cols(block, to);
-  backend_->run(Scale{.x = rank_cols(block, from), .alpha = block.gain, .row_factors = tokens_.of(block.gates), .out = out});
+  backend_->run(
+      Scale{.x = rank_cols(block, from), .alpha = block.gain, .row_factors = tokens_.of(block.gates), .out = out});
   return out;
 }
 
 void LoraPath::project_down(const Tensor& x) const {
   if (ranks() == 0) return;
-  if (!drops()) return backend_->run(Matmul{.a = tokens_.of(x), .b = lora_->a, .transpose_b = true, .alpha = lora_->scale, .out = h_});
+  if (!drops())
+    return backend_->run(
+        Matmul{.a = tokens_.of(x), .b = lora_->a, .transpose_b = true, .alpha = lora_->scale, .out = h_});
   for (const LoraBlock& block : lora_->blocks) {  // Each module has a mask of its own, as in PEFT.
     backend_->run(Matmul{.a = dropped_input(block, x),
                          .b = rank_rows(block, lora_->a),
@@ -47,7 +50,11 @@ void LoraPath::project_down(const Tensor& x) const {
 void LoraPath::project_up(const Tensor& y, bool accumulate) const {
   for (const LoraBlock& block : lora_->blocks) {
     const Tensor out = output_cols(block, tokens_.of(y));
-    backend_->run(Matmul{.a = gated(block, h_, d_h_scratch()), .b = block.b, .transpose_b = true, .addend = accumulate ? out : Tensor(), .out = out});
+    backend_->run(Matmul{.a = gated(block, h_, d_h_scratch()),
+                         .b = block.b,
+                         .transpose_b = true,
+                         .addend = accumulate ? out : Tensor(),
+                         .out = out});
   }
 }
 
@@ -68,7 +75,8 @@ void LoraPath::backward_up(const Tensor& dy, const Tensor& d_h) const {
 void LoraPath::backward_to_input(const Tensor& d_h, const Tensor& dx, bool accumulate) const {
   if (ranks() == 0) return;
   const Tensor out = tokens_.of(dx);
-  if (!drops()) return backend_->run(Matmul{.a = d_h, .b = lora_->a, .addend = accumulate ? out : Tensor(), .out = out});
+  if (!drops())
+    return backend_->run(Matmul{.a = d_h, .b = lora_->a, .addend = accumulate ? out : Tensor(), .out = out});
   const Tensor unmasked = context_->dropped.shaped(out.rows, out.cols);
   for (const LoraBlock& block : lora_->blocks) {
     backend_->run(Matmul{.a = rank_cols(block, d_h), .b = rank_rows(block, lora_->a), .out = unmasked});
@@ -80,10 +88,13 @@ void LoraPath::backward_to_input(const Tensor& d_h, const Tensor& dx, bool accum
 
 void LoraPath::backward_down(const Tensor& x, const Tensor& d_h) const {
   if (lora_->d_a.empty()) return;
-  if (!drops()) return backend_->run(Matmul{.a = d_h, .b = tokens_.of(x), .transpose_a = true, .addend = lora_->d_a, .out = lora_->d_a});
+  if (!drops())
+    return backend_->run(
+        Matmul{.a = d_h, .b = tokens_.of(x), .transpose_a = true, .addend = lora_->d_a, .out = lora_->d_a});
   for (const LoraBlock& block : lora_->blocks) {
     const Tensor d_a = rank_rows(block, lora_->d_a);
-    backend_->run(Matmul{.a = rank_cols(block, d_h), .b = dropped_input(block, x), .transpose_a = true, .addend = d_a, .out = d_a});
+    backend_->run(Matmul{
+        .a = rank_cols(block, d_h), .b = dropped_input(block, x), .transpose_a = true, .addend = d_a, .out = d_a});
   }
 }
 

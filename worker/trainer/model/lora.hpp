@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+
 #include "worker/trainer/backend/backend.hpp"
 #include "worker/trainer/model/family.hpp"
 
@@ -105,6 +106,8 @@ class LoraPath {
 
 inline Tensor rank_cols(const LoraBlock& block, const Tensor& h) { return h.col_range(block.first_rank, block.b.cols); }
 inline Tensor rank_rows(const LoraBlock& block, const Tensor& a) { return a.row_range(block.first_rank, block.b.cols); }
-inline Tensor output_cols(const LoraBlock& block, const Tensor& y) { return y.col_range(block.first_output, block.b.rows); }
+inline Tensor output_cols(const LoraBlock& block, const Tensor& y) {
+  return y.col_range(block.first_output, block.b.rows);
+}
 
 }  // namespace hone::trainer

@@ -1,6 +1,7 @@
 #include "worker/trainer/model/transformer.hpp"
 
 #include <cmath>
+
 #include "common/activity.hpp"
 #include "worker/trainer/model/rotary.hpp"
 
@@ -10,7 +11,8 @@ Transformer::Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::
                          const PassLimits& limits, const Team& team, TrainedWeights trained)
     : config_(std::move(config)),
       buffers_(arena, scratch, config_, adapters, limits),
-      weights_(arena, config_, {limits.dtype, limits.spare_columns, limits.codes, buffers_.dequantized}, team, std::move(trained)),
+      weights_(arena, config_, {limits.dtype, limits.spare_columns, limits.codes, buffers_.dequantized}, team,
+               std::move(trained)),
       angles_(arena.matrix(DType::f32, limits.row_length, 2 * std::ssize(config_.rotary_frequencies))),
       window_angles_(arena.matrix(DType::f32, limits.row_length, 2 * std::ssize(config_.window_frequencies))),
       ids_(arena.vector(DType::i32, limits.tokens)),
@@ -22,7 +24,8 @@ Transformer::Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::
 void Transformer::load(Backend& backend, const WeightFiles& files) const {
   files.load(backend, weights_);
   if (!angles_.empty()) backend.upload(rotary_angles(config_.rotary_frequencies, angles_.rows).data(), angles_);
-  if (!window_angles_.empty()) backend.upload(rotary_angles(config_.window_frequencies, angles_.rows).data(), window_angles_);
+  if (!window_angles_.empty())
+    backend.upload(rotary_angles(config_.window_frequencies, angles_.rows).data(), window_angles_);
 }
 
 Pass Transformer::pass(Backend& backend) const {
@@ -54,20 +57,23 @@ void Transformer::embed(Backend& backend) const {
   backend.run(Gather{outer.embedding.value, ids_.col_range(0, tokens_), embedded});
   if (config_.family->scaled_embedding) backend.run(Scale{.x = embedded, .alpha = embedding_scale(), .out = embedded});
   if (!types_.empty()) backend.run(Gather{outer.token_types.value, types_.col_range(0, tokens_), embedded, true});
-  if (!outer.positions.value.empty()) backend.run(Gather{outer.positions.value, positions_.col_range(0, tokens_), embedded, true});
+  if (!outer.positions.value.empty())
+    backend.run(Gather{outer.positions.value, positions_.col_range(0, tokens_), embedded, true});
 }
 
 void Transformer::embed_backward(Backend& backend) const {
   const OuterWeights& outer = weights_.outer();
   const auto add = [&](const Learned& table, const Tensor& indices, float scale) {
-    if (!table.gradient.empty()) backend.run(ScatterAdd{hidden_part(buffers_.d_stream), indices.col_range(0, tokens_), scale, table.gradient});
+    if (!table.gradient.empty())
+      backend.run(ScatterAdd{hidden_part(buffers_.d_stream), indices.col_range(0, tokens_), scale, table.gradient});
   };
   add(outer.embedding, ids_, embedding_scale());
   add(outer.token_types, types_, 1);
   add(outer.positions, positions_, 1);
 }
 
-Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens, std::vector<AdapterUse> adapters, bool training) {
+Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens, std::vector<AdapterUse> adapters,
+                            bool training) {
   training_ = training;
   adapters_ = std::move(adapters);
   tokens_ = std::ssize(tokens.ids);
@@ -105,7 +111,9 @@ void Transformer::backward(Backend& backend, const LayerGradients& collect) {
   const Pass shared = pass(backend);
   const Tensor gradient = hidden_part(buffers_.d_stream);
   run_layers(backend, true, [&] {
-    if (tokens_ > 0) norm_backward(shared, weights_.outer().final_norm, {.x = buffers_.stream.back().top(tokens_), .dy = gradient, .dx = gradient});
+    if (tokens_ > 0)
+      norm_backward(shared, weights_.outer().final_norm,
+                    {.x = buffers_.stream.back().top(tokens_), .dy = gradient, .dx = gradient});
     for (int64_t index = config_.layers() - 1; index >= 0; --index) {
       const Layer layer(shared, index, weights_.borrow(index, index - 1));
       collect(index, [&] {

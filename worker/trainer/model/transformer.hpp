@@ -20,8 +20,8 @@ struct PackedTokens {
 // The one transformer, from token ids to the final norm's output. The head and the loss are the task's.
 class Transformer {
  public:
-  Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::span<const AdapterWeights> adapters, const PassLimits& limits,
-              const Team& team, TrainedWeights trained = {});
+  Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::span<const AdapterWeights> adapters,
+              const PassLimits& limits, const Team& team, TrainedWeights trained = {});
 
   void load(Backend& backend, const WeightFiles& files) const;
   const Weights& weights() const { return weights_; }

@@ -15,7 +15,8 @@ std::vector<std::string> published_names(const std::string& name, std::string_vi
   if (name.ends_with("LayerNorm.weight")) names.push_back(name.substr(0, name.rfind('.')) + ".gamma");
   if (name.ends_with("LayerNorm.bias")) names.push_back(name.substr(0, name.rfind('.')) + ".beta");
   // A model saved without its head has no root in its names.
-  for (size_t i = 0, count = names.size(); i < count && name.starts_with(root); ++i) names.push_back(names[i].substr(root.size()));
+  for (size_t i = 0, count = names.size(); i < count && name.starts_with(root); ++i)
+    names.push_back(names[i].substr(root.size()));
   return names;
 }
 
@@ -31,7 +32,8 @@ StoredTensor stored_for(const WeightSlot& slot, const StoredTensors& stored, std
 
 }  // namespace
 
-WeightFiles::WeightFiles(const fs::path& folder, const ModelConfig& config, bool trains_pooler) : by_name_(open_model_tensors(folder)) {
+WeightFiles::WeightFiles(const fs::path& folder, const ModelConfig& config, bool trains_pooler)
+    : by_name_(open_model_tensors(folder)) {
   const TensorNames& names = *config.family->names;
   for (const WeightSlot& slot : list_slots(config)) {
     const StoredTensor& tensor = tensors_.emplace_back(stored_for(slot, by_name_, names.root));
@@ -39,7 +41,8 @@ WeightFiles::WeightFiles(const fs::path& folder, const ModelConfig& config, bool
     if (tensor.file) {
       by_name_[slot.name] = tensor;
     } else if (!of_pooler || !trains_pooler) {
-      throw Error(FailureClass::bad_config, fmt::format("model: the weights in {} lack the tensor {}", folder.string(), slot.name),
+      throw Error(FailureClass::bad_config,
+                  fmt::format("model: the weights in {} lack the tensor {}", folder.string(), slot.name),
                   of_pooler ? "train a new pooler, with adapter.modules_to_save at [pooler] or adapter.type at full"
                             : "check that config.json belongs to them, and that this is a causal language model");
     }

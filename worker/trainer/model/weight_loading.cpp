@@ -47,7 +47,8 @@ void read_rearranged(const Piece& piece, std::byte* to) {
 
 void read_piece(const Piece& piece, std::vector<std::byte>& bytes) {
   bytes.resize(piece.to.bytes());
-  if (piece.slot->arrangement.is_plain()) return piece.stored->read(piece.first, piece.to.size(), piece.to.dtype, bytes.data());
+  if (piece.slot->arrangement.is_plain())
+    return piece.stored->read(piece.first, piece.to.size(), piece.to.dtype, bytes.data());
   (piece.to.dtype == DType::f32 ? read_rearranged<float> : read_rearranged<uint16_t>)(piece, bytes.data());
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "worker/trainer/backend/quantization.hpp"
 
 namespace hone::trainer {
@@ -9,8 +10,14 @@ namespace hone::trainer {
 // Gives each weight its memory and notes which published tensor fills it.
 class Weights::Builder {
  public:
-  Builder(Arena& arena, const ModelConfig& config, const WeightFormat& format, const TrainedWeights& trained, std::vector<WeightSlot>& slots)
-      : arena_(arena), config_(config), names_(*config.family->names), format_(format), trained_(trained), slots_(slots) {}
+  Builder(Arena& arena, const ModelConfig& config, const WeightFormat& format, const TrainedWeights& trained,
+          std::vector<WeightSlot>& slots)
+      : arena_(arena),
+        config_(config),
+        names_(*config.family->names),
+        format_(format),
+        trained_(trained),
+        slots_(slots) {}
 
   void inputs(OuterWeights& outer) {
     outer.embedding = table(config_.rooted(names_.embedding), config_.vocabulary);
@@ -61,7 +68,8 @@ class Weights::Builder {
     return found ? *found : Learned{arena_.matrix(dtype, rows, cols)};
   }
 
-  void note(const std::string& name, const Learned& whole, const Tensor& part, const Arrangement& arrangement, std::optional<float> first_value = {}) {
+  void note(const std::string& name, const Learned& whole, const Tensor& part, const Arrangement& arrangement,
+            std::optional<float> first_value = {}) {
     slots_.push_back({name, part, arrangement, layer_, first_value, name, whole.gradient.empty() ? part : Tensor()});
   }
 
@@ -86,11 +94,14 @@ class Weights::Builder {
     const Family& family = *config_.family;
     const Learned weight = vector(name + ".weight", DType::f32, width, 1 - family.norm_offset);
     const Learned bias = config_.norm_bias ? vector(name + ".bias", DType::f32, width, 0) : Learned();
-    return {{family.layer_norm, config_.epsilon, weight.value, bias.value, family.norm_offset}, weight.gradient, bias.gradient};
+    return {{family.layer_norm, config_.epsilon, weight.value, bias.value, family.norm_offset},
+            weight.gradient,
+            bias.gradient};
   }
 
   LinearWeights matrix(const std::string& name, int64_t outputs, int64_t inputs) {
-    if (const auto found = find_trained(name, format_.dtype, outputs, inputs)) return {.weight = found->value, .d_weight = found->gradient};
+    if (const auto found = find_trained(name, format_.dtype, outputs, inputs))
+      return {.weight = found->value, .d_weight = found->gradient};
     if (format_.codes) {
       return {.weight = format_.dequantized.shaped(outputs, inputs),
               .quantized = lay_out_quantized(arena_, *format_.codes, outputs, inputs)};
@@ -104,12 +115,16 @@ class Weights::Builder {
     const std::vector<Module> modules = config_.modules(index, projection);
     const int64_t outputs = config_.outputs(projection);
     LinearWeights made = matrix(modules.front().name + ".weight", outputs, config_.inputs(projection));
-    const Learned bias = config_.biased[projection] ? place(modules.front().name + ".bias", format_.dtype, 1, outputs) : Learned();
+    const Learned bias =
+        config_.biased[projection] ? place(modules.front().name + ".bias", format_.dtype, 1, outputs) : Learned();
     made.bias = bias.value;
     made.d_bias = bias.gradient;
     for (const Module& module : modules) {
-      note(module.name + ".weight", {made.weight, made.d_weight}, made.weight.row_range(module.first_output, module.outputs), module.arrangement);
-      if (!made.bias.empty()) note(module.name + ".bias", bias, made.bias.col_range(module.first_output, module.outputs), module.of_vector(), 0);
+      note(module.name + ".weight", {made.weight, made.d_weight},
+           made.weight.row_range(module.first_output, module.outputs), module.arrangement);
+      if (!made.bias.empty())
+        note(module.name + ".bias", bias, made.bias.col_range(module.first_output, module.outputs), module.of_vector(),
+             0);
     }
     if (format_.codes) slots_.back().then.emplace_back(Quantize{made.weight, made.quantized});
     return made;
@@ -124,7 +139,8 @@ class Weights::Builder {
   std::optional<int64_t> layer_;
 };
 
-Weights::Weights(Arena& arena, const ModelConfig& config, const WeightFormat& format, const Team& team, TrainedWeights trained)
+Weights::Weights(Arena& arena, const ModelConfig& config, const WeightFormat& format, const Team& team,
+                 TrainedWeights trained)
     : trained_(std::move(trained)) {
   Builder build(arena, config, format, trained_, slots_);
   build.inputs(outer_);
@@ -170,7 +186,8 @@ const LayerWeights& Weights::borrow(int64_t layer, int64_t next) {
 }
 
 bool Weights::trains_inputs() const {
-  const std::array gradients{outer_.embedding.gradient, outer_.positions.gradient, outer_.token_types.gradient, layers_.front().attention_norm.d_weight};
+  const std::array gradients{outer_.embedding.gradient, outer_.positions.gradient, outer_.token_types.gradient,
+                             layers_.front().attention_norm.d_weight};
   return !std::ranges::all_of(gradients, &Tensor::empty);
 }
 

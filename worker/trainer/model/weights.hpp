@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "worker/trainer/backend/arena.hpp"
 #include "worker/trainer/model/config.hpp"
 #include "worker/trainer/model/linear.hpp"
@@ -78,7 +79,8 @@ struct TrainedWeights {
 // The model's weights on the device. When the team splits frozen ones, a layer's are one block of bytes.
 class Weights {
  public:
-  Weights(Arena& arena, const ModelConfig& config, const WeightFormat& format = {}, const Team& team = {}, TrainedWeights trained = {});
+  Weights(Arena& arena, const ModelConfig& config, const WeightFormat& format = {}, const Team& team = {},
+          TrainedWeights trained = {});
 
   // A layer's weights, valid until the next call; see LayerShares::borrow.
   const LayerWeights& borrow(int64_t layer, int64_t next);

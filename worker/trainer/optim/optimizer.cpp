@@ -15,7 +15,8 @@ Optimizer::Optimizer(Arena& arena, ParameterBuffers& parameters, TrainSpec train
     const Run own{part.offset, part.count, parameter.rate, parameter.group != Parameter::vectors};
     if (own.count == 0) continue;
     Run* last = runs_.empty() ? nullptr : &runs_.back();
-    if (last != nullptr && last->offset + last->count == own.offset && last->rate == own.rate && last->decays == own.decays) {
+    if (last != nullptr && last->offset + last->count == own.offset && last->rate == own.rate &&
+        last->decays == own.decays) {
       last->count += own.count;
     } else {
       runs_.push_back(own);
@@ -36,19 +37,19 @@ void Optimizer::step(Backend& backend, double learning_rate, double loss_scale, 
   for (const Run& run : runs_) {
     const auto part = [&](const Tensor& all) { return all.col_range(run.offset, run.count); };
     backend.run(AdamW{.weights = part(parameters_.owned_weights()),
-                    .gradients = part(parameters_.owned_gradients()),
-                    .first_moments = part(first_moments_),
-                    .second_moments = part(second_moments_),
-                    .squared_norm = squared_norm,
-                    .max_norm = static_cast<float>(train_.max_grad_norm),
-                    .learning_rate = static_cast<float>(learning_rate * run.rate),
-                    .beta1 = static_cast<float>(beta1),
-                    .beta2 = static_cast<float>(beta2),
-                    .epsilon = static_cast<float>(train_.epsilon),
-                    .weight_decay = run.decays ? static_cast<float>(train_.weight_decay) : 0,
-                    .correction1 = static_cast<float>(1 - std::pow(beta1, updates_)),
-                    .correction2 = static_cast<float>(1 - std::pow(beta2, updates_)),
-                    .unscale = static_cast<float>(1 / loss_scale)});
+                      .gradients = part(parameters_.owned_gradients()),
+                      .first_moments = part(first_moments_),
+                      .second_moments = part(second_moments_),
+                      .squared_norm = squared_norm,
+                      .max_norm = static_cast<float>(train_.max_grad_norm),
+                      .learning_rate = static_cast<float>(learning_rate * run.rate),
+                      .beta1 = static_cast<float>(beta1),
+                      .beta2 = static_cast<float>(beta2),
+                      .epsilon = static_cast<float>(train_.epsilon),
+                      .weight_decay = run.decays ? static_cast<float>(train_.weight_decay) : 0,
+                      .correction1 = static_cast<float>(1 - std::pow(beta1, updates_)),
+                      .correction2 = static_cast<float>(1 - std::pow(beta2, updates_)),
+                      .unscale = static_cast<float>(1 / loss_scale)});
   }
   parameters_.refresh_working(backend);
 }

@@ -16,12 +16,14 @@ Tensor counted_from_end(const Tensor& buffer, std::span<const Parameter> all, co
 
 }  // namespace
 
-ParameterBuffers::ParameterBuffers(Arena& arena, std::span<const Parameter> parameters, DType working_type, Team team, bool splits_layers)
+ParameterBuffers::ParameterBuffers(Arena& arena, std::span<const Parameter> parameters, DType working_type, Team team,
+                                   bool splits_layers)
     : parameters_(parameters), team_(std::move(team)) {
   const int64_t owned = owns_all() ? total_size(parameters) : lay_out_groups(arena);
   weights_ = arena.vector(DType::f32, owned);
   gradients_ = arena.vector(DType::f32, owned);
-  if (splits_layers) layers_ = LayerShares(arena, team_, groups_.rbegin()->first + 1, groups_.at(0).share * size_of(working_type));
+  if (splits_layers)
+    layers_ = LayerShares(arena, team_, groups_.rbegin()->first + 1, groups_.at(0).share * size_of(working_type));
 
   int64_t whole = 0;
   int64_t vectors = 0;
@@ -36,7 +38,8 @@ ParameterBuffers::ParameterBuffers(Arena& arena, std::span<const Parameter> para
 
 // Returns how many values this rank owns.
 int64_t ParameterBuffers::lay_out_groups(Arena& arena) {
-  for (const Parameter& parameter : parameters_) groups_.try_emplace(parameter.group, Group{parameter.offset}).first->second.size += parameter.size();
+  for (const Parameter& parameter : parameters_)
+    groups_.try_emplace(parameter.group, Group{parameter.offset}).first->second.size += parameter.size();
   int64_t owned = 0;
   int64_t widest = 0;
   for (auto& [key, group] : groups_) {
@@ -58,7 +61,9 @@ Tensor ParameterBuffers::working(const Parameter& first, int64_t size) const {
   return layers_.whole(first.group).shaped(working_.dtype, 1, group.size).col_range(first.offset - group.offset, size);
 }
 
-Tensor ParameterBuffers::floats(const Parameter& first, int64_t size) const { return counted_from_end(floats_, parameters_, first, size); }
+Tensor ParameterBuffers::floats(const Parameter& first, int64_t size) const {
+  return counted_from_end(floats_, parameters_, first, size);
+}
 
 Tensor ParameterBuffers::gradient(const Parameter& first, int64_t size) const {
   if (owns_all()) return gradients_.col_range(first.offset, size);
@@ -71,7 +76,8 @@ ParameterBuffers::Owned ParameterBuffers::owned(const Parameter& parameter) cons
   const Group& group = groups_.at(parameter.group);
   const int64_t start = parameter.offset - group.offset - team_.rank * group.share;
   const int64_t from = std::clamp<int64_t>(start, 0, group.share);
-  return {from - start, group.owned_offset + from, std::clamp<int64_t>(start + parameter.size(), 0, group.share) - from};
+  return {from - start, group.owned_offset + from,
+          std::clamp<int64_t>(start + parameter.size(), 0, group.share) - from};
 }
 
 void ParameterBuffers::collect(Backend& backend, int64_t layer, const std::function<void()>& add) const {
@@ -93,7 +99,8 @@ void ParameterBuffers::sum_gradients(Backend& backend) const {
   }
 }
 
-void ParameterBuffers::gather(Backend& backend, const Tensor& owned, int64_t key, const std::function<void(const Tensor&)>& use) const {
+void ParameterBuffers::gather(Backend& backend, const Tensor& owned, int64_t key,
+                              const std::function<void(const Tensor&)>& use) const {
   const Group& group = groups_.at(key);
   team_.run(AllGather{group.share_in(owned), group.whole});
   use(group.whole.col_range(0, group.size));

@@ -17,7 +17,8 @@ namespace hone::trainer {
 class ParameterBuffers {
  public:
   // With `splits_layers` a rank also keeps only its share of each layer's working weights; all layers must be one size.
-  ParameterBuffers(Arena& arena, std::span<const Parameter> parameters, DType working_type, Team team, bool splits_layers = false);
+  ParameterBuffers(Arena& arena, std::span<const Parameter> parameters, DType working_type, Team team,
+                   bool splits_layers = false);
 
   // What the passes read, and where they add the gradient: `size` values from a parameter on. Matrices come in the
   // activations' type, and vectors in that or in f32.

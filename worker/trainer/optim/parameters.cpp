@@ -17,7 +17,8 @@ ValueSource source_of(std::vector<float> values) {
 }
 
 AdapterSource source_of(const AdapterState& state) {
-  return {source_of(state.weights), source_of(state.first_moments), source_of(state.second_moments), state.updates, state.loss_scale};
+  return {source_of(state.weights), source_of(state.first_moments), source_of(state.second_moments), state.updates,
+          state.loss_scale};
 }
 
 std::vector<float> read_all(std::span<const Parameter> parameters, const ValueSource& source) {

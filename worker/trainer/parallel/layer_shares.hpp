@@ -2,6 +2,7 @@
 
 #include <array>
 #include <vector>
+
 #include "worker/trainer/backend/arena.hpp"
 #include "worker/trainer/parallel/team.hpp"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <vector>
+
 #include "worker/trainer/tensors/safetensors.hpp"
 
 namespace hone::trainer {
