@@ -14,7 +14,7 @@ namespace {
 void upload_as(Backend& backend, const std::vector<float>& values, const Tensor& to) {
   if (to.dtype == DType::f32) return backend.upload(values.data(), to);
   std::vector<uint16_t> narrow(values.size());
-  std::ranges::transform(values, narrow.begin(), to.dtype == DType::bf16 ? float_to_bf16 : float_to_f16);
+  std::ranges::transform(values, narrow.begin(), to.dtype == DType::bf16 ? to_bf16 : to_fp16);
   backend.upload(narrow.data(), to);
 }
 

@@ -67,6 +67,7 @@ std::string AdapterLayout::router_name(int64_t layer) const {
 
 void AdapterLayout::add(Parameter parameter, Origin origin) {
   if (parameter.arrangement.is_vector) parameter.group = Parameter::vectors;
+  if (origin.kind != Origin::Kind::of_model) added_size_ += parameter.size();
   origins_[parameter.name] = std::move(origin);
   parameters_.push_back(std::move(parameter));
 }

@@ -40,6 +40,8 @@ class AdapterLayout {
   double scale() const;
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  // How many of their values the model lacks, and each token passes through.
+  int64_t added_size() const { return added_size_; }
   // Null if there is none of that name.
   const Parameter* find(const std::string& name) const;
   // The same, by the name of a model's tensor that is trained whole.
@@ -78,6 +80,7 @@ class AdapterLayout {
   std::vector<std::string> saved_modules_;
   std::vector<Stack> stacks_;
   std::vector<Parameter> parameters_;
+  int64_t added_size_ = 0;
   std::map<std::string, size_t> places_;
   std::map<std::string, Origin> origins_;
 };

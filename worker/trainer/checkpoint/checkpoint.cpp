@@ -89,11 +89,6 @@ bool is_finite(const AdapterState& state) {
 
 void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const ModelConfig& model,
                       std::span<const AdapterPlace> places, std::span<const AdapterState> states) {
-  // An update can overflow though the loss and the gradients before it were finite.
-  if (!std::ranges::all_of(states, is_finite)) {
-    throw Error(FailureClass::diverged, fmt::format("the weights are not finite after step {}", checkpoint.step),
-                "resume from an earlier checkpoint with a lower train.learning_rate");
-  }
   const fs::path staging = folder.string() + ".partial";
   fs::remove_all(staging);
   make_folders(staging);

@@ -41,7 +41,7 @@ struct AdapterPlace {
 bool is_finite(const AdapterState& state);
 
 // The folder appears whole and on disk, or not at all. Each adapter's place is also a result that can be served.
-// Throws Error(diverged) for a state that is not finite; that of an adapter which was given up is left out.
+// The state of one that was given up is left out.
 void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const ModelConfig& model,
                       std::span<const AdapterPlace> places, std::span<const AdapterState> states);
 

@@ -6,15 +6,27 @@
 
 namespace hone::trainer {
 
-double needed_flops(const Job& job, const MicroBatch& batch) {
+double needed_flops(const Job& job, const PlacedRow& placed) {
   const ModelConfig& model = job.model;
+  const AdapterLayout& layout = job.members[placed.member].adapter.layout;
+  const Row& row = placed.row;
+  const bool is_pair = placed.question == Question::preference;
+  const auto length = static_cast<int32_t>(row.ids.size());
+  const auto targets = std::ranges::count_if(row.supervised.subspan(1), std::identity());
+
+  // One forward pass.
+  const double products = 2 * static_cast<double>(model.projection_weights()) * length;
+  const double head = 2 * static_cast<double>(model.vocabulary * model.hidden * targets);
+  const std::vector<int32_t> texts = is_pair ? std::vector{row.second, length - row.second} : std::vector{length};
+  double attention = 0;
+  for (const AttentionShape& shape : model.attention) attention += attention_flops(shape, texts);
+  if (layout.is_full()) return 3 * (products + head + attention);
+
   // Nothing needs the gradient of the first layer's input.
-  const int64_t per_token = 4 * model.projection_weights() - 2 * model.inputs(qkv) * model.outputs(qkv) +
-                            6 * total_size(job.lora.parameters());
-  double flops = static_cast<double>(per_token) * static_cast<double>(batch.tokens.ids.size());
-  flops += 4 * static_cast<double>(model.vocabulary * model.hidden) * static_cast<double>(batch.targets.size());
-  for (const AttentionShape& shape : model.attention) flops += 3 * attention_flops(shape, batch.tokens.lengths);
-  return flops;
+  const int64_t per_token = 6 * layout.added_size() - 2 * model.inputs(qkv) * model.outputs(qkv);
+  const double earlier_passes =
+      (is_pair ? products + head + attention : 0) + (layout.is_xlora() ? products + attention : 0);
+  return 2 * (products + head) + 3 * attention + static_cast<double>(per_token) * length + earlier_passes;
 }
 
 std::optional<double> known_peak(const Device& device, const std::string& precision) {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "common/hash.hpp"
 
@@ -28,22 +29,51 @@ int64_t permuted(int64_t index, int64_t size, uint64_t key) {
   return static_cast<int64_t>(value);
 }
 
-bool has_targets(const Row& row) {
-  return !row.ids.empty() && std::ranges::any_of(row.supervised.subspan(1), std::identity());
-}
-
-void append_row(MicroBatch& batch, const Row& row, std::optional<uint64_t> row_key) {
+// Tokens that attend to each other.
+void append_text(MicroBatch& batch, const PlacedRow& placed, size_t first, size_t end) {
+  const Row& row = placed.row;
   PackedTokens& tokens = batch.tokens;
-  tokens.lengths.push_back(static_cast<int32_t>(row.ids.size()));
-  for (size_t at = 0; at < row.ids.size(); ++at) {
-    if (at > 0 && row.supervised[at] != 0) {
+  tokens.lengths.push_back(static_cast<int32_t>(end - first));
+  for (size_t at = first; at < end; ++at) {
+    if (at > first && row.supervised[at] != 0) {
       batch.predictors.push_back(static_cast<int32_t>(tokens.ids.size() - 1));
       batch.targets.push_back(row.ids[at]);
     }
     tokens.ids.push_back(row.ids[at]);
-    tokens.positions.push_back(static_cast<int32_t>(at));
-    if (row_key) tokens.dropout_keys.push_back(static_cast<int32_t>(mix(*row_key, at)));
+    tokens.positions.push_back(static_cast<int32_t>(at - first));
+    tokens.types.push_back(row.second > 0 && std::cmp_greater_equal(at, row.second) ? 1 : 0);
+    if (placed.dropout_key) tokens.dropout_keys.push_back(static_cast<int32_t>(mix(*placed.dropout_key, at)));
   }
+}
+
+void append_row(MicroBatch& batch, const PlacedRow& placed) {
+  const Row& row = placed.row;
+  const int64_t start = std::ssize(batch.tokens.ids);
+  if (batch.segments.empty() || batch.segments.back().member != placed.member)
+    batch.segments.push_back({placed.member, placed.question, {start}, {std::ssize(batch.targets)}});
+  Segment& segment = batch.segments.back();
+
+  if (placed.question == Question::preference) {
+    for (const auto& [first, end] :
+         {std::pair<size_t, size_t>(0, row.second), std::pair<size_t, size_t>(row.second, row.ids.size())}) {
+      const int64_t before = std::ssize(batch.targets);
+      append_text(batch, placed, first, end);
+      segment.answers.push_back(std::ssize(batch.targets) - before);
+    }
+  } else {
+    append_text(batch, placed, 0, row.ids.size());
+  }
+  if (row.label >= 0) {
+    batch.predictors.push_back(
+        static_cast<int32_t>(placed.question == Question::class_first ? start : start + std::ssize(row.ids) - 1));
+    batch.targets.push_back(row.label);
+  }
+  segment.tokens.count = std::ssize(batch.tokens.ids) - segment.tokens.first;
+  segment.targets.count = std::ssize(batch.targets) - segment.targets.first;
+}
+
+int64_t count_targets(std::span<const uint8_t> supervised) {
+  return supervised.empty() ? 0 : std::ranges::count_if(supervised.subspan(1), std::identity());
 }
 
 }  // namespace
@@ -66,39 +96,56 @@ std::vector<int64_t> RowOrder::rows_of_step(int64_t step) const {
   return rows;
 }
 
-std::vector<MicroBatch> pack_rows(std::span<const Row> rows, int64_t tokens_max, std::optional<uint64_t> dropout_key) {
+int64_t PlacedRow::weight() const {
+  if (question == Question::next_tokens) return count_targets(row.supervised);
+  if (question != Question::preference) return row.ids.empty() ? 0 : 1;
+  return count_targets(row.supervised.first(row.second)) > 0 && count_targets(row.supervised.subspan(row.second)) > 0
+             ? 1
+             : 0;
+}
+
+std::vector<MicroBatch> pack_rows(std::span<const PlacedRow> rows, int64_t tokens_max) {
   std::vector<MicroBatch> batches;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const Row& row = rows[i];
-    if (!has_targets(row)) continue;
-    if (batches.empty() || std::ssize(batches.back().tokens.ids) + std::ssize(row.ids) > tokens_max) {
+  for (const PlacedRow& placed : rows) {
+    if (batches.empty() || std::ssize(batches.back().tokens.ids) + std::ssize(placed.row.ids) > tokens_max ||
+        batches.back().has_preferences() != (placed.question == Question::preference)) {
       batches.emplace_back();
     }
-    append_row(batches.back(), row, dropout_key ? std::optional(mix(*dropout_key, i)) : std::nullopt);
+    append_row(batches.back(), placed);
   }
   return batches;
 }
 
-void pad_tokens(PackedTokens& tokens, int64_t unit) {
+void pad_tokens(MicroBatch& batch, int64_t unit) {
+  PackedTokens& tokens = batch.tokens;
   const int64_t total = round_up(std::ssize(tokens.ids), unit);
-  if (total == std::ssize(tokens.ids)) return;
-  tokens.lengths.push_back(static_cast<int32_t>(total - std::ssize(tokens.ids)));
+  const int64_t added = total - std::ssize(tokens.ids);
+  if (added == 0) return;
+  batch.segments.back().tokens.count += added;
+  tokens.lengths.push_back(static_cast<int32_t>(added));
   tokens.ids.resize(total);
   tokens.positions.resize(total);
+  tokens.types.resize(total);
   if (!tokens.dropout_keys.empty()) tokens.dropout_keys.resize(total);
 }
 
-std::vector<std::vector<Row>> deal_rows(std::span<const Row> rows, int ranks) {
+std::vector<std::vector<PlacedRow>> deal_rows(std::span<const PlacedRow> rows, int ranks) {
   std::vector<size_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t at) { return std::pair(-std::ssize(rows[at].ids), at); });
-  std::vector<std::vector<Row>> hands(ranks, std::vector<Row>(rows.size()));
+  std::ranges::sort(order, {}, [&](size_t at) { return std::pair(-std::ssize(rows[at].row.ids), at); });
+
+  std::vector<std::optional<size_t>> holders(rows.size());
   std::vector<size_t> tokens(ranks);
   for (const size_t at : order) {
-    if (!has_targets(rows[at])) continue;
-    const auto rank = std::ranges::min_element(tokens) - tokens.begin();
-    hands[rank][at] = rows[at];
-    tokens[rank] += rows[at].ids.size();
+    if (rows[at].weight() == 0) continue;
+    const size_t rank = std::ranges::min_element(tokens) - tokens.begin();
+    holders[at] = rank;
+    tokens[rank] += rows[at].row.ids.size();
+  }
+  std::vector<std::vector<PlacedRow>> hands(ranks);
+  for (size_t at = 0; const std::optional<size_t>& holder : holders) {
+    if (holder) hands[*holder].push_back(rows[at]);
+    ++at;
   }
   return hands;
 }

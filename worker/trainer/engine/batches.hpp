@@ -26,23 +26,53 @@ class RowOrder {
   std::optional<uint64_t> shuffle_seed_;
 };
 
+// What a row's tokens are asked.
+enum class Question {
+  next_tokens,  // Each supervised token, of the one before it.
+  preference,   // The same, of two answers that do not see each other.
+  class_first,  // The row's class, of its first token,
+  class_last,   // or of its last.
+};
+
+// One of a step's rows.
+struct PlacedRow {
+  Row row;
+  size_t member = 0;  // Whose it is, among the job's adapters.
+  Question question = Question::next_tokens;
+  std::optional<uint64_t> dropout_key;  // From it each token gets one that the packing does not affect.
+
+  // What it adds to the divisor of its step's loss. With 0 it has nothing to teach.
+  int64_t weight() const;
+};
+
+// One adapter's rows in a micro-batch.
+struct Segment {
+  size_t member = 0;
+  Question question = Question::next_tokens;
+  TokenRange tokens;
+  TokenRange targets;
+  std::vector<int64_t> answers;  // For preferences, the targets of each answer: chosen and rejected by turns.
+};
+
 struct MicroBatch {
   PackedTokens tokens;
-  std::vector<int32_t> predictors;  // The places of the tokens whose successors are supervised.
-  std::vector<int32_t> targets;     // Those successors.
+  std::vector<int32_t> predictors;  // The places of the tokens that are asked,
+  std::vector<int32_t> targets;     // and the right answers.
+  std::vector<Segment> segments;
+
+  bool has_preferences() const { return !segments.empty() && segments.front().question == Question::preference; }
 };
 
 // Adds a row that nothing learns from, if that is needed for a multiple of `unit` tokens.
-void pad_tokens(PackedTokens& tokens, int64_t unit);
+void pad_tokens(MicroBatch& batch, int64_t unit);
 
-// Packs rows, in order, into micro-batches of at most `tokens_max` tokens; a longer row goes alone. Rows with nothing
-// to learn are left out. With a dropout key, each token gets one that the packing does not affect.
-std::vector<MicroBatch> pack_rows(std::span<const Row> rows, int64_t tokens_max, std::optional<uint64_t> dropout_key);
+// Packs rows, in order, into micro-batches of at most `tokens_max` tokens; a longer row goes alone. Preferences need a
+// pass of the base too, so they share no micro-batch with other rows.
+std::vector<MicroBatch> pack_rows(std::span<const PlacedRow> rows, int64_t tokens_max);
 
-// The same rows once for each rank, with those of the other ranks emptied, so that each keeps its place and its
-// dropout. The longest go first, each to the rank that has the fewest tokens; so none has more than its share of the
-// longest rows.
-std::vector<std::vector<Row>> deal_rows(std::span<const Row> rows, int ranks);
+// Each rank's rows, in their order, without those that teach nothing. The longest go first, each to the rank that has
+// the fewest tokens; so none has more than its share of the longest rows.
+std::vector<std::vector<PlacedRow>> deal_rows(std::span<const PlacedRow> rows, int ranks);
 
 uint64_t dropout_key_of_step(uint64_t seed, int64_t step);
 

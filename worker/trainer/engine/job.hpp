@@ -1,29 +1,66 @@
 #pragma once
 
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "proto/messages/pipe.hpp"
-#include "worker/trainer/adapters/peft.hpp"
+#include "proto/spec/keys.hpp"
+#include "worker/trainer/adapters/adapter.hpp"
+#include "worker/trainer/checkpoint/checkpoint.hpp"
 #include "worker/trainer/data/prepare.hpp"
 #include "worker/trainer/engine/batches.hpp"
+#include "worker/trainer/model/weight_files.hpp"
 
 namespace hone::trainer {
+
+// One of the adapters that a job trains, with its rows.
+struct Member {
+  Member(const piped::LocalJob& local, const ModelConfig& model, int samples);
+
+  Question question(const ModelConfig& model) const;
+  int64_t longest_row() const;
+
+  std::optional<std::string> name;  // Only in a job with `adapters`.
+  JobSpec spec;
+  PreparedData data;
+  Adapter adapter;
+  RowOrder order;
+  std::optional<std::string> init_adapter_folder;
+};
 
 // A job with its model's config and its rows read, but no weights. Preflight and training both start from it.
 struct Job {
   explicit Job(const piped::LocalJob& local, int samples = 0);
 
+  // What is true of all members, or can be of only one that is alone, may be asked of this one.
+  const Member& first() const { return members.front(); }
+  const BaseModel& base() const { return first().adapter.base; }
+
+  // The most of any member.
   int64_t longest_row() const;
-  // From adapter.init_from, or else from the seed.
-  std::vector<float> first_weights() const;
+  int64_t total_steps() const;
+  // Of all members together.
+  int64_t rows_per_step() const;
+  int64_t trainable_parameters() const;
+
+  WeightFiles open_weights() const;
+
+  // From adapter.init_from, or else from the seed and the files, which must outlive the result.
+  ValueSource first_weights(const Member& member, const WeightFiles& files) const;
+
+  std::vector<AdapterPlace> places() const;
+  // The job's keys of this kind, and each named member's own.
+  Json settings(OnResume kind) const;
   // What a checkpoint must share with this job to be resumed.
   Json fingerprints(const WeightFiles& weights) const;
 
   JobSpec spec;
   ModelConfig model;
-  LoraLayout lora;
-  PreparedData data;
-  RowOrder order;
-  BaseModel base;
-  std::optional<std::string> init_adapter_folder;
+  std::vector<Member> members;
 };
+
+// What a key of the member's spec is called in the job's.
+std::string key_of(const Member& member, std::string_view key);
 
 }  // namespace hone::trainer

@@ -34,16 +34,20 @@ void apply_switches(Methods& methods) {
 }
 
 bool has_even_rows(const Job& job) {
-  const DataCounts& counts = job.data.train->counts();
-  return counts.tokens == counts.rows * counts.longest_row;
+  const DataCounts& counts = job.first().data.train->counts();
+  return job.members.size() == 1 && counts.tokens == counts.rows * counts.longest_row;
 }
 
 // Timing the algorithms takes seconds, which a short run would not win back.
 bool is_long(const Job& job) {
   constexpr double flops_least = 3e14;
-  const DataCounts& counts = job.data.train->counts();
-  const double rows = static_cast<double>(job.order.total_steps()) * static_cast<double>(job.spec.train.batch_size);
-  const double tokens = rows * static_cast<double>(counts.tokens) / static_cast<double>(counts.rows);
+  double tokens = 0;
+  for (const Member& member : job.members) {
+    const DataCounts& counts = member.data.train->counts();
+    const double rows =
+        static_cast<double>(member.order.total_steps()) * static_cast<double>(member.spec.train.batch_size);
+    tokens += rows * static_cast<double>(counts.tokens) / static_cast<double>(counts.rows);
+  }
   return 4 * static_cast<double>(job.model.projection_weights()) * tokens >= flops_least;
 }
 
@@ -64,24 +68,28 @@ std::string Methods::describe() const {
 }
 
 Methods choose_methods(const Job& job, const Device& device, const std::string& precision, int ranks) {
+  const AdapterLayout& layout = job.first().adapter.layout;
+  const AttentionShape& attention = job.model.attention.front();
   Methods methods;
   if (device.accelerator == "cuda") {
     // The fast kernels want their inner dimension in whole 16 bytes.
-    methods = {.widening = job.spec.adapter.rank % 8 == 0 && job.lora.widest_stack() <= widened_ranks_max &&
-                           precision != "fp32",
-               .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
-               .padding = !has_even_rows(job),
-               .graphs = true,
-               .tuning = is_long(job),
-               .cudnn = attention_support(device, job.model.head_size(), precision).works() &&
-                        variable("HONE_CUDA_ATTENTION") != "plain"};
+    methods = {
+        .widening = layout.spec().rank % 8 == 0 && layout.widest_stack() <= widened_ranks_max && precision != "fp32",
+        .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
+        .padding = !has_even_rows(job),
+        .graphs = true,
+        .tuning = is_long(job),
+        .cudnn = attention_support(device, job.model.head_size(), precision).works() && !attention.bidirectional &&
+                 attention.alibi_max == 0 && variable("HONE_CUDA_ATTENTION") != "plain"};
   }
   apply_switches(methods);
   // Weights that are rebuilt for each use have no spare columns, and collectives cannot be replayed.
   const Team team{.ranks = ranks, .sharding = job.spec.resources.sharding};
   methods.widening &= job.spec.quantize == "none" && !team.splits_weights();
+  methods.widening &= job.members.size() == 1 && layout.spec().type == "lora";
   methods.fp8_products &= job.spec.quantize == "fp8" && (precision == "bf16" || device.accelerator == "cpu");
-  methods.graphs &= !team.splits_state();
+  // Where one member's rows end differs from pass to pass.
+  methods.graphs &= !team.splits_state() && job.members.size() == 1;
   methods.tuning &= !team.splits_state();
   return methods;
 }

@@ -1,6 +1,7 @@
 #include "worker/trainer/engine/next_token_loss.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace hone::trainer {
 namespace {
@@ -28,16 +29,35 @@ NextTokenLoss::NextTokenLoss(Arena& scratch, const ModelConfig& model, const Pas
           model.hidden)),
       logits_(scratch.matrix(limits.dtype, states_.rows, padded(model.vocabulary)).col_range(0, model.vocabulary)) {}
 
-int64_t NextTokenLoss::divisor(std::span<const MicroBatch> batches) {
-  int64_t count = 0;
-  for (const MicroBatch& batch : batches) count += std::ssize(batch.targets);
-  return count;
+// From a chunk's logits to its losses and every gradient.
+void NextTokenLoss::differentiate(Backend& backend, TokenRange chunk, const Request& request) const {
+  const Tensor states = states_.top(chunk.count);
+  const Tensor logits = logits_.top(chunk.count);
+  for (const auto& [targets, scale] : request.stretches) {
+    const int64_t first = std::max(targets.first, chunk.first);
+    const int64_t rows = std::min(targets.first + targets.count, chunk.first + chunk.count) - first;
+    // A scale of exactly 0 would ask for no gradient at all.
+    const float never_zero = scale == 0 ? std::numeric_limits<float>::min() : scale;
+    if (rows > 0)
+      backend.run(CrossEntropy{logits.row_range(first - chunk.first, rows), targets_.col_range(first, rows),
+                               losses_.col_range(first, rows), never_zero});
+  }
+  const LinearWeights& head = request.head;
+  if (!head.d_weight.empty())
+    backend.run(Matmul{.a = logits,
+                       .b = states,
+                       .transpose_a = true,
+                       .addend = head.d_weight,
+                       .out = head.d_weight,
+                       .name = "head product"});
+  if (!head.d_bias.empty()) backend.run(ColumnSums{.x = logits, .out = head.d_bias});
+  backend.run(Matmul{.a = logits, .b = head.weight, .out = states, .name = "head product"});
+  backend.run(Scatter{states, predictors_.col_range(chunk.first, chunk.count), request.d_hidden});
 }
 
-void NextTokenLoss::run(Backend& backend, const MicroBatch& batch, const Request& request) const {
+Tensor NextTokenLoss::run(Backend& backend, const MicroBatch& batch, const Request& request) const {
   const Span span(backend, "loss");
   const int64_t count = std::ssize(batch.targets);
-  const bool training = !request.d_hidden.empty();
   backend.upload(batch.predictors.data(), predictors_.col_range(0, count));
   backend.upload(batch.targets.data(), targets_.col_range(0, count));
 
@@ -46,18 +66,22 @@ void NextTokenLoss::run(Backend& backend, const MicroBatch& batch, const Request
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const int64_t first = count * chunk / chunks;
     const int64_t rows = count * (chunk + 1) / chunks - first;
-    const Tensor places = predictors_.col_range(first, rows);
     const Tensor states = states_.top(rows);
     const Tensor logits = logits_.top(rows);
-    backend.run(Gather{request.hidden, places, states});
-    backend.run(Matmul{.a = states, .b = request.head, .transpose_b = true, .out = logits, .name = "head product"});
-    backend.run(CrossEntropy{logits, targets_.col_range(first, rows), losses_.col_range(first, rows),
-                             training ? request.gradient_scale : 0});
-    if (!training) continue;
-    backend.run(Matmul{.a = logits, .b = request.head, .out = states, .name = "head product"});
-    backend.run(Scatter{states, places, request.d_hidden});
+    backend.run(Gather{request.hidden, predictors_.col_range(first, rows), states});
+    backend.run(Matmul{.a = states,
+                       .b = request.head.weight,
+                       .transpose_b = true,
+                       .bias = request.head.bias,
+                       .out = logits,
+                       .name = "head product"});
+    if (request.d_hidden.empty()) {
+      backend.run(CrossEntropy{logits, targets_.col_range(first, rows), losses_.col_range(first, rows)});
+    } else {
+      differentiate(backend, {first, rows}, request);
+    }
   }
-  backend.run(Sum{.values = losses_.col_range(0, count), .total = request.loss_sum});
+  return losses_.col_range(0, count);
 }
 
 }  // namespace hone::trainer

@@ -4,26 +4,32 @@
 
 namespace hone::trainer {
 
-// The task of supervised fine-tuning: the head and the cross entropy, on supervised tokens only and a chunk at a time,
+// The language model's head and the cross entropy, on supervised tokens only and a chunk at a time,
 // so that the logits of a whole micro-batch never exist.
 class NextTokenLoss {
  public:
   // Its memory is in use only during `run`.
   NextTokenLoss(Arena& scratch, const ModelConfig& model, const PassLimits& limits, int64_t micro_batch_tokens);
 
-  // What the summed loss of a step, over all its micro-batches, is divided by.
-  static int64_t divisor(std::span<const MicroBatch> batches);
+  // Targets whose gradients have one scale.
+  struct Stretch {
+    TokenRange targets;
+    float gradient_scale = 0;
+  };
 
   struct Request {
-    Tensor head;               // [vocabulary, hidden]
-    Tensor hidden;             // [N, hidden]
-    Tensor loss_sum;           // [1, 1] f32, added to
-    Tensor d_hidden;           // [N, hidden] zeros, written where a token predicts; may be empty
-    float gradient_scale = 0;  // The loss scale over the divisor.
+    const LinearWeights& head;
+    Tensor hidden;                       // [N, hidden]
+    Tensor d_hidden;                     // [N, hidden] zeros, written where a token predicts; may be empty
+    std::span<const Stretch> stretches;  // With d_hidden, they cover the targets.
   };
-  void run(Backend& backend, const MicroBatch& batch, const Request& request) const;
+
+  // Returns each target's loss, [1, targets] f32, in its own memory.
+  Tensor run(Backend& backend, const MicroBatch& batch, const Request& request) const;
 
  private:
+  void differentiate(Backend& backend, TokenRange chunk, const Request& request) const;
+
   Tensor predictors_;
   Tensor targets_;
   Tensor losses_;

@@ -4,24 +4,47 @@
 
 #include "proto/spec/traced_steps.hpp"
 #include "worker/trainer/engine/sizing.hpp"
+#include "worker/trainer/engine/warnings.hpp"
 
 namespace hone::trainer {
 namespace {
 
 // A hub model's weights are fetched only for training, so only a folder's can be checked here.
 void check_weights(const Job& job, std::vector<std::string>& warnings) {
-  if (job.base.revision) return;
+  if (job.base().revision) return;
   try {
-    const WeightFiles files(job.base.folder, job.model);
+    std::ranges::move(end_token_warnings(job, job.open_weights()), std::back_inserter(warnings));
   } catch (const Error& error) {
-    if (WeightFiles::exist_in(job.base.folder)) throw;
+    if (WeightFiles::exist_in(job.base().folder)) throw;
     warnings.emplace_back(error.what());  // Planning from a config alone is useful.
   }
 }
 
+void add_counts(DataCounts& total, const DataCounts& part) {
+  Json sum = total;
+  const Json added = part;
+  for (const auto& [key, count] : added.items()) sum[key] = sum[key].get<int64_t>() + count.get<int64_t>();
+  sum["longest_row"] = std::max(total.longest_row, part.longest_row);
+  total = sum;
+}
+
+void report_member(const Job& job, const Member& member, Preflight& report) {
+  const DataCounts& counts = member.data.train->counts();
+  add_counts(report.train, counts);
+  if (member.data.eval) add_counts(report.eval ? *report.eval : report.eval.emplace(), member.data.eval->counts());
+  for (const std::string& warning : member.data.warnings)
+    report.warnings.push_back(member.name ? fmt::format("{}: {}", *member.name, warning) : warning);
+  if (member.name)
+    report.adapters.push_back(
+        {*member.name, counts, total_size(member.adapter.layout.parameters()), member.order.total_steps()});
+  if (member.init_adapter_folder) job.first_weights(member, {});
+}
+
 std::vector<Support> support_for(const Job& job, const Sizing& sizing, const Device& device) {
   std::vector<Support> used{precision_support(device, sizing.precision)};
-  if (device.accelerator != "cpu") used.push_back(attention_support(device, job.model.head_size(), sizing.precision));
+  const AttentionShape& attention = job.model.attention.front();
+  if (device.accelerator != "cpu" && !attention.bidirectional && attention.alibi_max == 0)
+    used.push_back(attention_support(device, job.model.head_size(), sizing.precision));
   if (job.spec.quantize != "none") used.push_back(quantisation_support(device, job.spec.quantize));
   used.push_back(resume_support(device));
   if (sizing.ranks > 1) used.push_back(collectives_support(device));
@@ -38,11 +61,10 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
   };
   const Sizing sizing = choose_sizing(job, local.device, static_cast<int>(resources.devices));
   Arena measured;
-  Preflight report{.train = job.data.train->counts(),
-                   .model_type = std::string(job.model.family->model_type),
+  Preflight report{.model_type = std::string(job.model.family->model_type),
                    .parameters = Weights(measured, job.model).parameter_count(),
-                   .trainable_parameters = total_size(job.lora.parameters()),
-                   .total_steps = job.order.total_steps(),
+                   .trainable_parameters = job.trainable_parameters(),
+                   .total_steps = job.total_steps(),
                    .accelerator = local.device.accelerator,
                    .precision = sizing.precision,
                    .micro_batch_tokens = sizing.micro_batch_tokens,
@@ -54,15 +76,14 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
                    .device = local.device.name,
                    .device_memory_bytes = local.device.memory_bytes,
                    .support = support_for(job, sizing, local.device),
-                   .warnings = job.data.warnings,
-                   .samples = job.data.samples};
-  if (job.data.eval) report.eval = job.data.eval->counts();
-  if (job.init_adapter_folder) job.first_weights();
-  if (job.spec.train.batch_size < resources.devices) {
+                   .samples = job.first().data.samples,
+                   .classes = job.first().data.classes};
+  for (const Member& member : job.members) report_member(job, member, report);
+  if (job.rows_per_step() < resources.devices) {
     report.warnings.push_back(
         fmt::format("train.batch_size is {}, so only that many of the {} devices get a row in a step. Raise it, or use "
                     "fewer devices.",
-                    job.spec.train.batch_size, resources.devices));
+                    job.rows_per_step(), resources.devices));
   }
   if (job.spec.trace && traced_steps(*job.spec.trace, 0, report.total_steps).value().first > report.total_steps) {
     report.warnings.push_back(

@@ -117,6 +117,13 @@ bool would_fit(const Job& job, const Device& device, int ranks, double share) {
   return fits(job, frugal_sizing(job, device, ranks), device, share);
 }
 
+Adapter as_lora(const Job& job) {
+  JobSpec spec = job.spec;
+  spec.adapter.type = "lora";
+  spec.adapter.targets.clear();
+  return {job.model, spec, {}, job.first().data.classes, job.base()};
+}
+
 std::string what_would_fit(Job job, int ranks, const Device& device) {
   constexpr int ranks_suggested_max = 64;
   job.spec.train.micro_batch_tokens.reset();
@@ -132,7 +139,20 @@ std::string what_would_fit(Job job, int ranks, const Device& device) {
     return helps;
   };
   if (has_precision(device, "fp16")) try_setting(job.spec.precision, "fp16", "precision");
-  if (!try_setting(job.spec.quantize, "int8", "quantize")) try_setting(job.spec.quantize, "nf4", "quantize");
+  const auto try_quantizing = [&](std::string_view key) {
+    return try_setting(job.spec.quantize, "int8", key) || try_setting(job.spec.quantize, "nf4", key);
+  };
+  if (!job.first().adapter.layout.is_full()) {
+    try_quantizing("quantize");
+  } else if (job.spec.weights != "random") {
+    const Adapter full = std::exchange(job.members.front().adapter, as_lora(job));
+    if (would_fit(job, device, ranks, 1)) {
+      ways.emplace_back("set adapter.type to lora");
+    } else {
+      try_quantizing("adapter.type to lora and quantize");
+    }
+    job.members.front().adapter = full;
+  }
   job.spec.resources.sharding = "zero3";
   for (int count = std::max(ranks, 2); count <= ranks_suggested_max; ++count) {
     if (!would_fit(job, device, count, 0.9)) continue;
@@ -140,6 +160,7 @@ std::string what_would_fit(Job job, int ranks, const Device& device) {
         fmt::format("split the model, with resources.sharding at zero3 and resources.devices at {} or more", count));
     break;
   }
+  if (job.members.size() > 1) ways.emplace_back("share the adapters between several jobs");
   if (ways.empty()) return "lower data.max_length, or use a smaller model or a larger device";
   return fmt::to_string(fmt::join(ways, "; or "));
 }

@@ -10,29 +10,39 @@
 #include "worker/trainer/engine/plan.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 #include "worker/trainer/engine/training_loop.hpp"
+#include "worker/trainer/engine/warnings.hpp"
 #include "worker/trainer/parallel/meeting.hpp"
 
 namespace hone::trainer {
 namespace {
 
-Checkpoint starting_point(const piped::Train& request, const Job& job, const Json& fingerprints) {
-  if (!request.resume_from) return {.fingerprints = fingerprints, .adapter = {.weights = job.first_weights()}};
-  Checkpoint checkpoint = read_checkpoint(*request.resume_from, fingerprints, job.lora);
-  if (checkpoint.step > job.order.total_steps()) {
+Resumed starting_point(const piped::Train& request, const Job& job, const WeightFiles& files) {
+  const Json fingerprints = job.fingerprints(files);
+  Resumed start{{.standings = std::vector<Standing>(job.members.size())}};
+  if (request.resume_from) {
+    start = read_checkpoint(*request.resume_from, fingerprints, job.places());
+  } else {
+    for (const Member& member : job.members) start.sources.push_back({.weights = job.first_weights(member, files)});
+  }
+  if (start.checkpoint.step > job.total_steps()) {
     throw Error(FailureClass::bad_config,
-                fmt::format("the run is at step {} already, but the job now ends at step {}", checkpoint.step,
-                            job.order.total_steps()),
+                fmt::format("the run is at step {} already, but the job now ends at step {}", start.checkpoint.step,
+                            job.total_steps()),
                 "raise train.steps or train.epochs, or start a new run");
   }
-  checkpoint.fingerprints = fingerprints;
-  return checkpoint;
+  start.checkpoint.fingerprints = fingerprints;
+  return start;
 }
 
 void log_start(const Job& job, const Device& device, const Plan& plan, int64_t step) {
-  for (const std::string& warning : job.data.warnings) spdlog::warn("{}", warning);
-  const DataCounts& counts = job.data.train->counts();
-  spdlog::info("Training {} parameters of {} on {} ({} tokens) for {}", total_size(job.lora.parameters()), job.base.id,
-               counted(counts.rows, "row"), counts.tokens, counted(job.order.total_steps(), "step"));
+  for (const Member& member : job.members) {
+    const std::string whose = member.name ? *member.name + ": " : "";
+    for (const std::string& warning : member.data.warnings) spdlog::warn("{}{}", whose, warning);
+    const DataCounts& counts = member.data.train->counts();
+    spdlog::info("{}Training {} parameters of {} on {} ({} tokens) for {}", whose,
+                 total_size(member.adapter.layout.parameters()), job.base().id, counted(counts.rows, "row"),
+                 counts.tokens, counted(member.order.total_steps(), "step"));
+  }
   const Sizing& sizing = plan.sizing;
   spdlog::info(
       "On {} in {}{}, up to {} tokens a pass{}, in about {}; methods: {}; {}", device.name, sizing.precision,
@@ -43,19 +53,33 @@ void log_start(const Job& job, const Device& device, const Plan& plan, int64_t s
   if (step > 0) spdlog::info("Resuming after step {}", step);
 }
 
+// A large model's are not worth reading whole on every rank, and differ in the first of them if at all.
+std::string digest_weights(const AdapterLayout& layout, const ValueSource& weights) {
+  constexpr int64_t values_max = int64_t{1} << 28;
+  Sha256 hash;
+  for (const Parameter& parameter : layout.parameters()) {
+    if (!weights || parameter.offset > values_max) break;
+    const std::vector<float> values = weights(parameter);
+    hash.update({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+  }
+  return hash.finish().substr(0, 16);
+}
+
 // What every rank must have the same of, or they would train different things.
-Json shared_terms(const Job& job, const Checkpoint& start) {
+Json shared_terms(const Job& job, const Resumed& start) {
   Json terms = {{"hone's version", HONE_VERSION},
-                {"the step to resume from", start.step},
-                {"resources.sharding", job.spec.resources.sharding}};
-  terms.update(start.fingerprints);
-  terms.update(settings(job.spec, OnResume::inexact));
-  terms["data.eval"] = job.data.eval ? job.data.eval->fingerprint().substr(0, 16) : "none";
-  terms["train.eval_every_steps"] = job.spec.train.eval_every_steps;
-  terms["trace"] = job.spec.trace;
-  const std::vector<float>& weights = start.adapter.weights;
-  terms["the adapter's weights"] =
-      sha256({reinterpret_cast<const char*>(weights.data()), weights.size() * sizeof(float)}).substr(0, 16);
+                {"the step to resume from", start.checkpoint.step},
+                {"resources.sharding", job.spec.resources.sharding},
+                {"trace", job.spec.trace}};
+  terms.update(start.checkpoint.fingerprints);
+  terms.update(job.settings(OnResume::inexact));
+  for (size_t i = 0; i < job.members.size(); ++i) {
+    const Member& member = job.members[i];
+    terms[key_of(member, "data.eval")] = member.data.eval ? member.data.eval->fingerprint().substr(0, 16) : "none";
+    terms[key_of(member, "train.eval_every_steps")] = member.spec.train.eval_every_steps;
+    terms[member.name.value_or("the adapter") + "'s weights"] =
+        digest_weights(member.adapter.layout, start.sources[i].weights);
+  }
   return terms;
 }
 
@@ -106,12 +130,13 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   supervisor.report(piped::Phase{"tokenizing"});
   const Job job(request.job);
   supervisor.report(piped::Phase{"loading"});
-  const WeightFiles files(job.base.folder, job.model);
-  Checkpoint start = starting_point(request, job, job.fingerprints(files));
+  const WeightFiles files = job.open_weights();
+  Resumed resumed = starting_point(request, job, files);
+  Checkpoint& start = resumed.checkpoint;
   const auto earlier = start.plan.get<std::optional<Plan>>();
 
   if (request.ranks > 1) supervisor.report(piped::Phase{"connecting"});
-  const Meeting meeting(request, supervisor, request.ranks > 1 ? shared_terms(job, start) : Json());
+  const Meeting meeting(request, supervisor, request.ranks > 1 ? shared_terms(job, resumed) : Json());
   Device device = request.job.device;
   const bool same_kind = earlier && earlier->accelerator == device.accelerator;
   const bool same_team = same_kind && earlier->sizing.ranks == request.ranks;
@@ -130,7 +155,7 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
       .threads = device.threads,
       .sizing = agree_on_sizing(meeting, choose_sizing(job, device, request.ranks,
                                                        same_kind ? std::optional(earlier->sizing) : std::nullopt)),
-      .settings = settings(job.spec, OnResume::inexact)};
+      .settings = job.settings(OnResume::inexact)};
   supervisor.report(piped::Planned{footprint_of(job, plan.sizing, device)});
   if (const std::optional<Error> shortage = memory_shortage(job, plan.sizing, device)) throw Error(*shortage);
 
@@ -142,7 +167,8 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   if (const auto setback = backend->attention_setback(); setback && request.rank == 0)
     spdlog::info("Attention is hone's own: {}", *setback);
   plan.backend = joint_identity(meeting, *backend, collectives.get());
-  learner.restore(std::exchange(start.adapter, {}));
+  for (size_t member = 0; const AdapterSource& source : std::exchange(resumed.sources, {}))
+    learner.restore(member++, source);
   learner.agree(false);  // After this no rank needs a notice, so they may be forgotten.
   const std::optional<std::string> changes = earlier ? compare_plans(*earlier, plan) : std::nullopt;
   if (earlier) plan.inexact_because = changes ? changes : earlier->inexact_because;
@@ -151,7 +177,10 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   if (request.rank == 0) log_start(job, device, plan, start.step);
   if (request.rank == 0 && changes)
     spdlog::warn("The resume is not exact, and follows the new settings' schedule from here: {}", *changes);
-  supervisor.report(piped::Started{start.step, job.order.total_steps(), start.plan, plan.inexact_because});
+  supervisor.report(piped::Started{start.step, job.total_steps(), start.plan, plan.inexact_because});
+  if (request.rank == 0 && start.step == 0) {
+    for (const std::string& warning : end_token_warnings(job, files)) supervisor.report(piped::Warned{warning});
+  }
   return run_steps(job, learner, tracer, supervisor, request.attempt_folder, std::move(start));
 }
 

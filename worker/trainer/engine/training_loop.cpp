@@ -4,8 +4,10 @@
 
 #include <cmath>
 
+#include "proto/spec/adapters.hpp"
 #include "proto/spec/traced_steps.hpp"
 #include "worker/trainer/checkpoint/saver.hpp"
+#include "worker/trainer/engine/warnings.hpp"
 #include "worker/trainer/optim/schedule.hpp"
 
 namespace hone::trainer {
@@ -22,19 +24,18 @@ class TrainingLoop {
         supervisor_(supervisor),
         folder_(std::move(folder)),
         progress_(std::move(start)),
-        saved_step_(progress_.step) {
-    if (job.spec.trace) traced_ = traced_steps(*job.spec.trace, progress_.step, job.order.total_steps()).value();
+        saved_step_(progress_.step),
+        lowest_eval_losses_(job.members.size(), std::numeric_limits<double>::infinity()) {
+    if (job.spec.trace) traced_ = traced_steps(*job.spec.trace, progress_.step, job.total_steps()).value();
   }
 
   piped::Up run() {
-    const int64_t total = job_.order.total_steps();
-    const int64_t eval_every = job_.spec.train.eval_every_steps.value_or((total + 9) / 10);
     if (progress_.step == 0 || progress_.owes_evaluation) evaluate();
     bool stopping = learner_.agree(supervisor_.stop_requested())[0];
-    while (progress_.step < total && !stopping) {
+    while (!turns_of(progress_.step + 1).empty() && !stopping) {
       take_step();
       if (progress_.step == traced_.last) hand_in_trace();
-      const bool is_best = (progress_.step % eval_every == 0 || progress_.step == total) && evaluate();
+      const bool is_best = evaluate();
       saver_.poll();
       const bool due = leads() && checkpoint_due(job_.spec.checkpoint, progress_.step, saver_.seconds_since_start(),
                                                  saver_.last_save_seconds(), is_best);
@@ -42,7 +43,7 @@ class TrainingLoop {
       stopping = stop;
       if (saving) save();
     }
-    return conclude(progress_.step == total && !progress_.owes_evaluation);
+    return conclude(turns_of(progress_.step + 1).empty() && !progress_.owes_evaluation);
   }
 
  private:
@@ -52,68 +53,150 @@ class TrainingLoop {
     if (std::exchange(phase_, phase) != phase) supervisor_.report(piped::Phase{phase});
   }
 
-  void require_finite(double value, std::string_view what, int64_t step) {
-    if (std::isfinite(value)) return;
+  void warn(const std::string& message) {
+    if (leads()) supervisor_.report(piped::Warned{message});
+  }
+
+  bool takes_part(size_t member, int64_t step) const {
+    return !progress_.standings[member].diverged_at && step <= job_.members[member].order.total_steps();
+  }
+
+  std::vector<Turn> turns_of(int64_t step) const {
+    std::vector<Turn> turns;
+    for (size_t i = 0; i < job_.members.size(); ++i) {
+      const Member& member = job_.members[i];
+      if (takes_part(i, step))
+        turns.push_back({i, learning_rate_at(member.spec.train, step, member.order.total_steps())});
+    }
+    return turns;
+  }
+
+  // Gives a member up. With the last one, the attempt fails.
+  void diverge(size_t member, const std::string& cause, int64_t step) {
+    progress_.standings[member].diverged_at = step;
+    const std::optional<std::string>& name = job_.members[member].name;
+    if (!std::ranges::all_of(progress_.standings,
+                             [](const Standing& standing) { return standing.diverged_at.has_value(); })) {
+      return warn(
+          fmt::format("Adapter {} diverged and was stopped, while the others go on: {}. Train it again with a lower "
+                      "train.learning_rate.",
+                      name.value(), cause));
+    }
     saver_.wait();  // The last good checkpoint is what the user will want, so no rank may end the attempt before it.
     learner_.agree(false);
-    const std::string fix = step <= 1 ? "check the model's weights for damage"
-                                      : "resume from an earlier checkpoint with a lower train.learning_rate";
+    const std::string fix = progress_.step == 0 ? "check the model's weights for damage"
+                                                : "resume from an earlier checkpoint with a lower train.learning_rate";
     const bool in_fp16 = progress_.plan.at("precision") == "fp16";
-    throw Error(FailureClass::diverged, fmt::format("the {} is not finite at step {}", what, step),
+    throw Error(FailureClass::diverged,
+                name ? fmt::format("every adapter has diverged; in {}, {}", *name, cause) : cause,
                 in_fp16 ? "set precision to bf16 or fp32, since some models exceed fp16's range; or " + fix : fix);
+  }
+
+  bool is_finite_or_diverges(size_t member, double value, std::string_view what, int64_t step) {
+    if (!std::isfinite(value)) diverge(member, fmt::format("the {} is not finite at step {}", what, step), step);
+    return std::isfinite(value);
   }
 
   void take_step() {
     enter("training");
     const int64_t step = progress_.step + 1;
-    const double rate = learning_rate_at(job_.spec.train, step, job_.order.total_steps());
+    const std::vector<Turn> turns = turns_of(step);
     const Stopwatch watch;
     tracer_.begin_step(step, traced_.holds(step));
-    const StepResult result = learner_.step(step, rate);
+    const std::vector<StepResult> results = learner_.step(step, turns);
     const double seconds = watch.seconds();
-    tracer_.end_step(result.tokens, result.flops);
-    require_finite(result.loss, "loss", step);
-    require_finite(result.grad_norm, "gradient", step);
+    StepResult all;
+    for (const StepResult& result : results)
+      all = {.tokens = all.tokens + result.tokens, .flops = all.flops + result.flops};
+    tracer_.end_step(all.tokens, all.flops);
+
+    for (size_t i = 0; i < turns.size(); ++i) {
+      const auto [member, rate] = turns[i];
+      const StepResult& result = results[i];
+      if (!is_finite_or_diverges(member, result.loss, "loss", step) ||
+          !is_finite_or_diverges(member, result.grad_norm, "gradient", step))
+        continue;
+      supervisor_.report(
+          piped::Stepped{{.step = step,
+                          .loss = result.loss,
+                          .grad_norm = result.grad_norm,
+                          .learning_rate = rate,
+                          .tokens = result.tokens,
+                          .tokens_per_second = static_cast<double>(result.tokens) / std::max(seconds, 1e-9),
+                          .memory_bytes = tracer_.peak_bytes(),
+                          .mfu = tracer_.share_of_peak(all.flops, seconds),
+                          .adapter = job_.members[member].name}});
+      if (const auto warning = step == 1 ? guessing_warning(job_, job_.members[member], result.loss) : std::nullopt)
+        warn(*warning);
+    }
     progress_.step = step;
-    supervisor_.report(
-        piped::Stepped{{.step = step,
-                        .loss = result.loss,
-                        .grad_norm = result.grad_norm,
-                        .learning_rate = rate,
-                        .tokens = result.tokens,
-                        .tokens_per_second = static_cast<double>(result.tokens) / std::max(seconds, 1e-9),
-                        .memory_bytes = tracer_.peak_bytes(),
-                        .mfu = tracer_.share_of_peak(result.flops, seconds)}});
   }
 
-  // Returns whether the loss is this attempt's lowest. A stop does not wait for it, since its grace may be short.
+  bool evaluation_due(size_t index) const {
+    const Member& member = job_.members[index];
+    const int64_t total = member.order.total_steps();
+    const int64_t every = member.spec.train.eval_every_steps.value_or((total + 9) / 10);
+    return member.data.eval && takes_part(index, progress_.step) &&
+           (progress_.step % every == 0 || progress_.step == total);
+  }
+
+  // Returns whether the loss is this attempt's lowest.
+  bool take_in(size_t member, const Evaluation& evaluation) {
+    const double loss = evaluation.loss;
+    const std::optional<std::string>& name = job_.members[member].name;
+    if (!is_finite_or_diverges(member, loss, "evaluation loss", progress_.step)) return false;
+    std::string scores;
+    for (const auto& [score, value] : evaluation.scores) scores += fmt::format(", {} {:.4f}", score, value);
+    if (leads())
+      spdlog::info("Step {}{}: evaluation loss {:.4f}{}", progress_.step, name ? " of " + *name : "", loss, scores);
+    supervisor_.report(piped::Evaluated{{progress_.step, loss, name, evaluation.scores}});
+    std::optional<BestWeights>& best = progress_.standings[member].best;
+    if (job_.spec.checkpoint.select == "best" && (!best || loss < best->eval_loss))
+      best = {progress_.step, loss, learner_.weights(member)};
+    return loss < std::exchange(lowest_eval_losses_[member], std::min(loss, lowest_eval_losses_[member]));
+  }
+
+  // The members whose turn it is; returns whether any has its lowest loss. A stop does not wait, since its grace may be
+  // short, and then none counts.
   bool evaluate() {
-    if (!job_.data.eval) return progress_.owes_evaluation = false;
-    enter("evaluating");
-    const std::optional<double> loss =
-        learner_.evaluate(*job_.data.eval, [this] { return supervisor_.stop_requested(); });
-    progress_.owes_evaluation = !loss;
-    if (!loss) return false;
-    require_finite(*loss, "evaluation loss", progress_.step);
-    if (leads()) spdlog::info("Step {}: evaluation loss {:.4f}", progress_.step, *loss);
-    supervisor_.report(piped::Evaluated{{progress_.step, *loss}});
-    if (job_.spec.checkpoint.select == "best" && (!progress_.best || *loss < progress_.best->eval_loss)) {
-      progress_.best = {progress_.step, *loss, learner_.save().weights};
+    std::map<size_t, Evaluation> done;
+    progress_.owes_evaluation = true;
+    for (size_t member = 0; member < job_.members.size(); ++member) {
+      if (!evaluation_due(member)) continue;
+      enter("evaluating");
+      const std::optional<Evaluation> evaluation =
+          learner_.evaluate(member, [this] { return supervisor_.stop_requested(); });
+      if (!evaluation) return false;
+      done[member] = *evaluation;
     }
-    return *loss < std::exchange(lowest_eval_loss_, std::min(*loss, lowest_eval_loss_));
+    progress_.owes_evaluation = false;
+    bool any_lowest = false;
+    for (const auto& [member, evaluation] : done) any_lowest |= take_in(member, evaluation);
+    return any_lowest;
+  }
+
+  // Empty for a member that has been given up.
+  AdapterState state_of(size_t member) {
+    if (progress_.standings[member].diverged_at) return {};
+    AdapterState state = learner_.save(member);
+    // An update can overflow though the loss and the gradients before it were finite. The others also wait for a slow
+    // disk here, where that is not taken for a hang.
+    if (!learner_.agree(!is_finite(state))[0]) return state;
+    diverge(member, fmt::format("the weights are not finite after step {}", progress_.step), progress_.step);
+    return {};
   }
 
   void save() {
     if (std::exchange(saved_step_, progress_.step) == progress_.step) return;
     enter("saving");
     saver_.wait();  // Before the copy, so that there are never two.
-    Checkpoint copy = progress_;
-    copy.adapter = learner_.save();
-    learner_.agree(false);  // The others wait for a slow disk here, where that is not taken for a hang.
+    std::vector<AdapterState> states;
+    states.reserve(job_.members.size());
+    for (size_t member = 0; member < job_.members.size(); ++member) states.push_back(state_of(member));
     if (!leads()) return;
-    saver_.start([this, checkpoint = std::move(copy)] {
+    saver_.start([this, checkpoint = progress_, states = std::move(states)] {
       const fs::path folder = folder_ / fmt::format("step-{}", checkpoint.step);
-      write_checkpoint(folder, checkpoint, job_.lora, job_.base);
+      write_checkpoint(folder, checkpoint, job_.model, job_.places(), states);
       supervisor_.report(piped::Saved{checkpoint.step, folder.string()});
     });
   }
@@ -133,28 +216,46 @@ class TrainingLoop {
     }
   }
 
+  // By member. One that was given up has none, unless its best was kept.
+  std::map<size_t, BestWeights> selected_weights() {
+    std::map<size_t, BestWeights> selected;
+    for (size_t member = 0; member < job_.members.size(); ++member) {
+      Standing& standing = progress_.standings[member];
+      if (standing.best) {
+        selected[member] = std::move(*standing.best);
+      } else if (!standing.diverged_at) {
+        selected[member] = {job_.members[member].order.total_steps(), 0, learner_.weights(member)};
+      }
+    }
+    return selected;
+  }
+
   piped::Up conclude(bool finished) {
     save();
     hand_in_trace();
     enter("saving");
-    const BestWeights result =
-        progress_.best ? *progress_.best
-                       : BestWeights{progress_.step, 0, finished ? learner_.save().weights : std::vector<float>()};
+    const std::map<size_t, BestWeights> selected = finished ? selected_weights() : std::map<size_t, BestWeights>();
     if (Collectives* collectives = learner_.team().collectives) collectives->close();
     saver_.wait();
     if (!finished) return piped::Stopped{progress_.step};
-    return leads() ? write_result(result) : piped::Finished{.selected_step = result.step};
+
+    piped::Finished result{.name = result_name(job_.spec.document)};
+    for (const auto& [member, own] : selected) result.selected_step = std::max(result.selected_step, own.step);
+    if (!leads()) return result;
+    result.folder = folder_ / result.name;
+    saver_.start([&] { write_result(result.folder, selected); });
+    saver_.wait();
+    spdlog::info("Finished with the weights of step {}", result.selected_step);
+    return result;
   }
 
-  piped::Finished write_result(const BestWeights& result) {
-    const fs::path folder = folder_ / "adapter";
-    saver_.start([&] {
+  void write_result(const fs::path& result, const std::map<size_t, BestWeights>& selected) const {
+    for (const auto& [index, own] : selected) {
+      const Member& member = job_.members[index];
+      const fs::path folder = member.name ? result / *member.name : result;
       make_folders(folder);
-      write_peft_adapter(folder, job_.lora, result.weights, job_.base);
-    });
-    saver_.wait();
-    spdlog::info("Finished with the weights of step {}", result.step);
-    return {folder.string(), result.step};
+      member.adapter.write(folder, job_.model, own.weights);
+    }
   }
 
   const Job& job_;
@@ -162,10 +263,10 @@ class TrainingLoop {
   Tracer& tracer_;
   Supervisor& supervisor_;
   fs::path folder_;
-  Checkpoint progress_;  // All but the adapter's state, which is on the device.
+  Checkpoint progress_;  // All but the adapters' states, which are on the device.
   int64_t saved_step_;
   StepRange traced_;
-  double lowest_eval_loss_ = std::numeric_limits<double>::infinity();
+  std::vector<double> lowest_eval_losses_;
   std::string phase_;
   Saver saver_;  // Last, so that its thread ends before what it reads.
 };
