@@ -1,151 +1,192 @@
 #!/usr/bin/env python3
-"""Rewrites tests/fixtures/families: for each case a tiny random model, and how transformers + PEFT train it.
+"""Rewrites tests/fixtures/families, or the cases named: a tiny random model, and how transformers + PEFT train it.
 
-Needs torch, transformers and peft. The tests that read the fixtures need none of them.
+Needs torch, transformers, peft and scikit-learn. The tests that read the fixtures need none of them.
 """
 
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import peft
 import safetensors.torch
 import torch
 import transformers
+from fixture_cases import CASES
+from fixture_tasks import Classification, NextTokens, Preferences
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures/families"
-VOCABULARY, ROWS, BATCH, STEPS, WARMUP = 61, 10, 4, 5, 1  # The third step is short, and the fourth starts an epoch.
+ROWS, BATCH, STEPS, WARMUP = 10, 4, 5, 1  # The third step is short, and the fourth starts an epoch.
 TRAIN = {"learning_rate": 3e-3, "betas": [0.8, 0.95], "weight_decay": 0.5, "max_grad_norm": 0.7}
-
-SIZES = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2, "initializer_range": 0.15}
-LLAMA = SIZES | {
-    "hidden_size": 24,
-    "intermediate_size": 35,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 128,
-}
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-GPT2 = SIZES | {"n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 128}
-GPT2 |= {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
-
-# Between them the cases cover each family, each stored type, shards, both forms of config.json, and partial targets.
-CASES = {
-    "llama": {
-        "config": LLAMA | {"model_type": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True},
-        "dtype": torch.bfloat16,
-        "shard": "10KB",
-    },
-    "llama-v4": {
-        "config": LLAMA | {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"},
-        "old_keys": {"rope_theta": 300.0, "rope_scaling": {"type": "linear", "factor": 2.0}, "torch_dtype": "float16"},
-        "targets": ["q_proj", "v_proj", "layers.1.mlp.up_proj"],
-        "schedule": "linear",
-    },
-    "mistral": {"config": LLAMA | {"model_type": "mistral", "sliding_window": 7, "head_dim": 8}},
-    "qwen2": {
-        "config": LLAMA
-        | {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 50, "max_window_layers": 1}
-    },
-    "qwen3": {"config": LLAMA | {"model_type": "qwen3", "head_dim": 18}},
-    "gpt2": {"config": GPT2 | {"model_type": "gpt2"}, "dtype": torch.float32},
+TRAIN |= {"steps": STEPS, "batch_size": BATCH, "schedule": "cosine", "warmup_steps": WARMUP}
+LORA = {"rank": 3, "alpha": 5, "targets": "all-linear", "init_from": "first"}
+EXPERTS = {"expert-0": LORA, "expert-1": LORA | {"rank": 2, "rslora": True}, "expert-2": LORA | {"alpha": 1}}
+XLORA_KEYS = {
+    "depth": "xlora_depth",
+    "size": "xlora_size",
+    "dropout": "xlora_dropout_p",
+    "layerwise": "layerwise_scalings",
+    "temperature": "softmax_temperature",
+    "top_k": "top_k_lora",
+    "top_k_softmax": "enable_softmax_topk",
+    "scaling_pass_value": "scaling_pass_value",
+    "global_scale": "global_scaling_weight",
 }
 
 
-def write_base(folder, case):
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**case["config"]))
+def write_json(path, value):
+    path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def job_of(case):
+    spec = case.get("spec", {})
+    own = spec.get("adapter", {})
+    usual = {"full": {}, "xlora": {"experts": list(EXPERTS), "init_from": "first"}}.get(own.get("type"), LORA)
+    data = {"train": "rows.jsonl", "eval": "rows.jsonl", "shuffle": False}
+    return {"model": "base", "data": data} | spec | {"adapter": usual | own, "train": TRAIN | spec.get("train", {})}
+
+
+def disturb_vectors(model):
+    """Ones and zeros would hide a norm weight or a bias that is left out."""
     for parameter in model.parameters():
-        if parameter.ndim == 1:  # Ones and zeros would hide a norm weight or a bias that is left out.
+        if parameter.ndim == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
+
+
+def write_base(folder, case, classifies):
+    """Returns a function that loads it."""
+    if "class" in case:
+        model = case["class"](case["config"])
+        disturb_vectors(model)
+        folder.mkdir(parents=True)
+        write_json(folder / "config.json", case["config"])
+        safetensors.torch.save_file(model.half().state_dict(), folder / "model.safetensors")
+        return model.float
+
+    auto = transformers.AutoModelForSequenceClassification if classifies else transformers.AutoModelForCausalLM
+    model = auto.from_config(transformers.AutoConfig.for_model(**case["config"]))
+    disturb_vectors(model)
     model.to(case.get("dtype", torch.float16)).save_pretrained(folder, max_shard_size=case.get("shard", "1GB"))
-    (folder / "generation_config.json").unlink()
+    (folder / "generation_config.json").unlink(missing_ok=True)
     if "old_keys" in case:
         config = json.loads((folder / "config.json").read_text())
         del config["rope_parameters"], config["dtype"], config["head_dim"]
-        (folder / "config.json").write_text(json.dumps(config | case["old_keys"], indent=2) + "\n")
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        write_json(folder / "config.json", config | case["old_keys"])
+    return lambda: auto.from_pretrained(folder, dtype=torch.float32, use_cache=False)
 
 
-def write_adapter(folder, base, case):
+def trained_tensors(model, adapter):
+    """Under the names that they are stored by."""
+    if adapter.get("type") not in ("full", "xlora"):
+        return peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+    named = model.named_parameters()
+    return {name: value.detach() for name, value in named if adapter["type"] == "full" or "xlora_classifier" in name}
+
+
+def save_adapter(folder, model, adapter, **replaced):
+    model.peft_config["default"].save_pretrained(folder)
+    saved = json.loads((folder / "adapter_config.json").read_text()) | {"base_model_name_or_path": "base"} | replaced
+    write_json(folder / "adapter_config.json", saved)
+    safetensors.torch.save_file(trained_tensors(model, adapter), folder / "adapter_model.safetensors")
+
+
+def write_lora(folder, base, adapter, classifies=False):
+    known = isinstance(base, transformers.PreTrainedModel)
+    linears = {name.rpartition(".")[2] for name, part in base.named_modules() if isinstance(part, torch.nn.Linear)}
     config = peft.LoraConfig(
-        r=3,
-        lora_alpha=5,
-        target_modules=case.get("targets", "all-linear"),
-        fan_in_fan_out=base.config.model_type == "gpt2",
-        task_type="CAUSAL_LM",
+        r=adapter["rank"],
+        lora_alpha=adapter["alpha"],
+        target_modules=adapter["targets"] if known else sorted(linears - {"output_layer"}),
+        use_rslora=adapter.get("rslora", False),
+        use_dora=adapter.get("type") == "dora",
+        modules_to_save=adapter.get("modules_to_save"),
+        fan_in_fan_out=known and base.config.model_type == "gpt2",
+        task_type=("SEQ_CLS" if classifies else "CAUSAL_LM") if known else None,
     )
     model = peft.get_peft_model(base, config)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             parameter.data.normal_(std=0.05)
-    model.save_pretrained(folder)
-    (folder / "README.md").unlink()
-    saved = json.loads((folder / "adapter_config.json").read_text())
-    saved |= {"base_model_name_or_path": "base", "target_modules": sorted(saved["target_modules"])}
-    (folder / "adapter_config.json").write_text(json.dumps(saved, indent=2) + "\n")
+    save_adapter(folder, model, adapter, target_modules=sorted(model.peft_config["default"].target_modules))
     return model
 
 
-def write_rows(path, rng):
-    rows = []
-    for length in [2, 110, *(rng.randrange(5, 60) for _ in range(ROWS - 2))]:
-        ids = [rng.randrange(VOCABULARY) for _ in range(length)]
-        labels = [token if rng.random() < 0.6 else -100 for token in ids[:-1]] + ids[-1:]
-        rows.append({"input_ids": ids, "labels": labels})
-    path.write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
-    return rows
+def write_xlora(folder, load_base, job):
+    for name, expert in EXPERTS.items():
+        write_lora(folder / name, load_base(), expert)
+    base = load_base()
+    config = peft.XLoraConfig(
+        task_type="CAUSAL_LM",
+        hidden_size=base.config.hidden_size,
+        adapters={str(number): str(folder / name) for number, name in enumerate(EXPERTS)},
+        **{XLORA_KEYS[key]: value for key, value in job["xlora"].items()},
+    )
+    model = peft.get_peft_model(base, config)
+    save_adapter(folder / "first", model, job["adapter"], adapters={str(n): name for n, name in enumerate(EXPERTS)})
+    return model
 
 
-def mean_loss(model, rows):
-    logits = torch.cat([model(input_ids=torch.tensor([row["input_ids"]])).logits[0, :-1] for row in rows])
-    return torch.nn.functional.cross_entropy(logits, torch.tensor([y for row in rows for y in row["labels"][1:]]))
+def optimizer_for(model, job):
+    named = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
+    train, ratio = job["train"], job["adapter"].get("lr_ratio", 1)
+    groups = [
+        {
+            "params": [parameter],
+            "lr": train["learning_rate"] * (ratio if "lora_B" in name else 1),
+            "weight_decay": train["weight_decay"] if parameter.ndim > 1 else 0,
+        }
+        for name, parameter in named
+    ]
+    return torch.optim.AdamW(groups, betas=train["betas"], eps=train.get("epsilon", 1e-8))
 
 
-def train(model, rows, schedule_name):
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, TRAIN["learning_rate"], TRAIN["betas"], weight_decay=TRAIN["weight_decay"])
-    schedule = transformers.get_scheduler(schedule_name, optimizer, WARMUP, STEPS)
-    batches = [rows[start : start + BATCH] for start in range(0, ROWS, BATCH)]
-    expected = {"eval_losses": [mean_loss(model, rows).item()], "steps": []}
+def train(model, job, task, rows):
+    optimizer = optimizer_for(model, job)  # Before any pass, since X-LoRA's unfreezes its experts.
+    trained = [group["params"][0] for group in optimizer.param_groups]
+    start = torch.nn.utils.parameters_to_vector(trained).detach()
+    schedule = transformers.get_scheduler(job["train"]["schedule"], optimizer, WARMUP, STEPS)
+    batches = [rows[first : first + BATCH] for first in range(0, ROWS, BATCH)]
+    evaluations, steps = [task.measure(model, rows)], []
     for step in range(STEPS):
-        loss = mean_loss(model, batches[step % len(batches)])
+        loss, _ = task.measure(model, batches[step % len(batches)])
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(trained, TRAIN["max_grad_norm"])
-        rate = schedule.get_last_lr()[0]
-        expected["steps"].append({"loss": loss.item(), "grad_norm": norm.item(), "learning_rate": rate})
+        steps.append({"loss": loss.item(), "grad_norm": norm.item(), "learning_rate": schedule.get_last_lr()[0]})
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
-        expected["eval_losses"].append(mean_loss(model, rows).item())
-    return expected
+        evaluations.append(task.measure(model, rows))
+    return {
+        "eval_losses": [loss.item() for loss, _ in evaluations],
+        "scores": evaluations[-1][1],
+        "steps": steps,
+        "change": (torch.nn.utils.parameters_to_vector(trained) - start).norm().item(),
+    }
 
 
 def write_case(folder, case):
     torch.manual_seed(0)
-    model = write_adapter(folder / "first", write_base(folder / "base", case), case)
-    rows = write_rows(folder / "rows.jsonl", random.Random(folder.name))
-    schedule = case.get("schedule", "cosine")
-    job = {
-        "model": "base",
-        "data": {"train": "rows.jsonl", "eval": "rows.jsonl", "shuffle": False},
-        "adapter": {"rank": 3, "alpha": 5, "targets": case.get("targets", "all-linear"), "init_from": "first"},
-        "train": TRAIN | {"steps": STEPS, "batch_size": BATCH, "schedule": schedule, "warmup_steps": WARMUP},
-    }
-    (folder / "job.json").write_text(json.dumps(job, indent=2) + "\n")
-    (folder / "expected.json").write_text(json.dumps(train(model, rows, schedule), indent=2) + "\n")
-    safetensors.torch.save_file(peft.get_peft_model_state_dict(model), folder / "expected.safetensors")
+    job = job_of(case)
+    kind, classifies = job["adapter"].get("type"), job.get("task") == "classification"
+    load_base = write_base(folder / "base", case, classifies)
+    if kind == "xlora":
+        model = write_xlora(folder, load_base, job)
+    else:
+        model = load_base() if kind == "full" else write_lora(folder / "first", load_base(), job["adapter"], classifies)
+
+    task = Preferences(**job["dpo"]) if "dpo" in job else NextTokens()
+    task = Classification(pairs=case["config"]["model_type"] == "bert") if classifies else task
+    rng = random.Random(folder.name)
+    rows = [task.row(rng, length) for length in [2, 110, *(rng.randrange(5, 60) for _ in range(ROWS - 2))]]
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
+    write_json(folder / "job.json", job)
+    write_json(folder / "expected.json", train(model, job, task, rows))
+    safetensors.torch.save_file(trained_tensors(model, job["adapter"]), folder / "expected.safetensors")
 
 
 if __name__ == "__main__":
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    for name, case in CASES.items():
-        write_case(FIXTURES / name, case)
+    for name in sys.argv[1:] or CASES:
+        shutil.rmtree(FIXTURES / name, ignore_errors=True)
+        write_case(FIXTURES / name, CASES[name])

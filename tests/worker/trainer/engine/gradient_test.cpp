@@ -1,6 +1,7 @@
 // The hand-written backward pass against finite differences of the forward pass, with dropout on.
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "tests/worker/trainer/engine/fixture/fixture.hpp"
@@ -16,23 +17,27 @@ class Probe {
   Probe(const Fixture& fixture, int64_t tokens, bool recompute)
       : job(fixture.job),
         backend_(cpu_platform().open(fixture.job.device)),
-        learner_(*backend_, job, {"fp32", tokens, recompute ? job.model.layers() : 0},
-                 WeightFiles(job.base.folder, job.model)) {}
+        files_(job.open_weights()),
+        learner_(*backend_, job, {"fp32", tokens, recompute ? job.model.layers() : 0}, files_) {}
+
+  const std::vector<Parameter>& parameters() const { return job.first().adapter.layout.parameters(); }
+  std::vector<float> first_weights() const { return read_all(parameters(), job.first_weights(job.first(), files_)); }
 
   double loss(const std::vector<float>& weights, int64_t step = 1) {
-    learner_.restore({.weights = weights});
-    return learner_.step(step, 0).loss;
+    learner_.restore(0, {.weights = source_of(weights)});
+    return learner_.step(step, std::array{Turn()}).front().loss;
   }
 
   std::vector<float> gradient(const std::vector<float>& weights) {
     loss(weights);
-    return learner_.save().first_moments;
+    return learner_.save(0).first_moments;
   }
 
   const Job job;
 
  private:
   std::unique_ptr<Backend> backend_;
+  WeightFiles files_;
   Learner learner_;
 };
 
@@ -43,12 +48,14 @@ Fixture dropping(std::string_view name) {
 TEST_CASE("each parameter's gradient matches finite differences under dropout") {
   std::mt19937 random(3);
   std::normal_distribution<float> noise;
-  for (const std::string& name : Fixture::names()) {
+  // DoRA is left out, since by design its gradient is not that of its loss.
+  for (const std::string name :
+       {"llama", "llama-v4", "mistral", "qwen2", "qwen3", "gpt2", "gemma3_text", "phi", "chatglm", "llama-dpo"}) {
     const Fixture fixture = dropping(name);
     Probe probe(fixture, 64, true);
-    const std::vector<float> weights = probe.job.first_weights();
+    const std::vector<float> weights = probe.first_weights();
     const std::vector<float> gradient = probe.gradient(weights);
-    for (const Parameter& parameter : probe.job.lora.parameters()) {
+    for (const Parameter& parameter : probe.parameters()) {
       INFO(name, ": ", parameter.name);
       // A random direction that leans along the gradient, so that the change stands clear of rounding.
       std::vector<float> up = weights;
@@ -66,10 +73,34 @@ TEST_CASE("each parameter's gradient matches finite differences under dropout") 
   }
 }
 
+TEST_CASE("the gradient as a whole matches them for a classifier, and for X-LoRA with all its dropouts") {
+  for (const std::string name : {"bert", "glm-xlora"}) {
+    CAPTURE(name);
+    Fixture fixture = dropping(name);
+    for (const std::string& folder : fixture.job.expert_folders) {
+      Json config = read_json_file(folder + "/adapter_config.json");
+      config["lora_dropout"] = 0.3;
+      write_file_atomically(folder + "/adapter_config.json", config.dump());
+    }
+    fixture.set("xlora.dropout=0.3");
+    if (name != "bert") fixture.job.init_adapter_folder.reset();  // With dropout its layers have other numbers.
+    Probe probe(fixture, 64, true);
+    std::vector<float> up = probe.first_weights();
+    std::vector<float> down = up;
+    const std::vector<float> gradient = probe.gradient(up);
+    const double length = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
+    for (size_t i = 0; i < gradient.size(); ++i) {
+      up[i] += static_cast<float>(5e-3 * gradient[i] / length);
+      down[i] -= static_cast<float>(5e-3 * gradient[i] / length);
+    }
+    CHECK((probe.loss(up) - probe.loss(down)) / 1e-2 / length == doctest::Approx(1).epsilon(0.01));
+  }
+}
+
 TEST_CASE("dropout follows the seed and the step, not the packing") {
   Fixture fixture = dropping("qwen3");
   Probe whole(fixture, 1024, false);
-  const std::vector<float> weights = whole.job.first_weights();
+  const std::vector<float> weights = whole.first_weights();
   const double loss = whole.loss(weights);
   CHECK(whole.loss(weights) == loss);
   CHECK(Probe(fixture, 1, false).loss(weights) == doctest::Approx(loss).epsilon(1e-6));

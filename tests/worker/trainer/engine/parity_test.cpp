@@ -45,20 +45,20 @@ TEST_CASE("every family has a fixture") {
     CHECK_MESSAGE(covered.contains(family.model_type), std::string(family.model_type));
 }
 
-TEST_CASE("the result names its tensors and targets as PEFT does") {
-  for (const char* name : {"gpt2", "llama-v4"}) {
+TEST_CASE("the result's config is what PEFT writes") {
+  for (const char* name : {"gpt2", "llama-v4", "bert", "gemma3_text", "gpt_neox-dora", "glm-xlora", "llama-xlora"}) {
     Fixture fixture(name);
     fixture.job.model_revision = "0123abc";
     const fs::path folder = fixture.train().adapter_folder();
-    const StoredTensors written = open_safetensors(folder / "adapter_model.safetensors");
-    for (const auto& [key, tensor] : open_safetensors(fixture / "expected.safetensors")) {
-      CHECK(written.at(key).shape == tensor.shape);
-    }
     const Json config = read_json_file(folder / "adapter_config.json");
     const Json peft = read_json_file(fixture / "first/adapter_config.json");
-    for (const char* key : {"peft_type", "task_type", "r", "lora_alpha", "fan_in_fan_out", "base_model_name_or_path"}) {
-      CHECK(config[key] == peft[key]);
+    for (const auto& [key, value] : config.items()) {
+      const std::set<std::string> worded_otherwise{"revision", "target_modules", "modules_to_save", "adapters",
+                                                   "inference_mode"};
+      if (!worded_otherwise.contains(key))
+        CHECK_MESSAGE(value == peft.at(key), std::string(name), " ", std::string(key));
     }
+    for (const char* key : {"use_dora", "use_rslora"}) CHECK(config.value(key, false) == peft.value(key, false));
     CHECK(config["revision"] == "0123abc");
   }
 }

@@ -44,15 +44,16 @@ TEST_CASE("packing keeps rows whole, and pairs each target with the token before
   const std::vector<uint8_t> some{1, 0, 1, 1, 0};
   const std::vector<uint8_t> only_first{1, 0, 0, 0, 0};
   const Row short_row{std::span(ids).first(3), std::span(some).first(3)};
-  const std::vector<Row> rows{short_row, {ids, only_first}, short_row, {ids, some}};
-  const std::vector<MicroBatch> batches = pack_rows(rows, 6, std::nullopt);
+  const std::vector<PlacedRow> all{{short_row}, {{ids, only_first}}, {short_row}, {{ids, some}}};
+  const std::vector<PlacedRow> rows = deal_rows(all, 1).front();
+  const std::vector<MicroBatch> batches = pack_rows(rows, 6);
   REQUIRE(batches.size() == 2);
   CHECK(batches[0].tokens.lengths == std::vector{3, 3});
   CHECK(batches[0].tokens.positions == std::vector{0, 1, 2, 0, 1, 2});
   CHECK(batches[0].predictors == std::vector{1, 4});
   CHECK(batches[0].targets == std::vector{12, 12});
   CHECK(batches[1].targets == std::vector{12, 13});
-  CHECK(pack_rows(rows, 1, std::nullopt).size() == 3);
+  CHECK(pack_rows(rows, 1).size() == 3);
 }
 
 TEST_CASE("each row is dealt to one rank, keeps its place, and no rank has much more than another") {
@@ -60,22 +61,22 @@ TEST_CASE("each row is dealt to one rank, keeps its place, and no rank has much 
   const std::vector<int32_t> ids(100);
   const std::vector<uint8_t> learned(100, 1);
   for (int round = 0; round < 200; ++round) {
-    std::vector<Row> rows(1 + random() % 12);
-    for (Row& row : rows) {
+    std::vector<PlacedRow> rows(1 + random() % 12);
+    for (size_t at = 0; at < rows.size(); ++at) {
       const size_t length = 2 + random() % 99;
-      row = {std::span(ids).first(length), std::span(learned).first(length)};
+      rows[at] = {{std::span(ids).first(length), std::span(learned).first(length)}, at};
     }
     std::vector<size_t> dealt(rows.size());
     std::vector<size_t> loads;
-    for (const std::vector<Row>& hand : deal_rows(rows, 1 + round % 5)) {
-      REQUIRE(hand.size() == rows.size());
+    for (const std::vector<PlacedRow>& hand : deal_rows(rows, 1 + round % 5)) {
+      CHECK(std::ranges::is_sorted(hand, {}, &PlacedRow::member));
       size_t& load = loads.emplace_back();
-      for (size_t at = 0; at < rows.size(); ++at) {
-        dealt[at] += hand[at].ids.size();
-        load += hand[at].ids.size();
+      for (const PlacedRow& placed : hand) {
+        dealt[placed.member] += placed.row.ids.size();
+        load += placed.row.ids.size();
       }
     }
-    for (size_t at = 0; at < rows.size(); ++at) CHECK(dealt[at] == rows[at].ids.size());
+    for (size_t at = 0; at < rows.size(); ++at) CHECK(dealt[at] == rows[at].row.ids.size());
     CHECK(std::ranges::max(loads) - std::ranges::min(loads) <= std::ranges::max(dealt));
   }
 }
@@ -157,10 +158,11 @@ TEST_CASE("recomputing any number of layers gives the same bits") {
   for (int64_t layers = 1; layers <= job.model.layers(); ++layers) {
     const auto backend = fixture.platform.open(fixture.job.device);
     const auto state_with = [&](int64_t recomputed) {
-      Learner learner(*backend, job, {"fp32", 64, recomputed}, WeightFiles(job.base.folder, job.model));
-      learner.restore({.weights = job.first_weights()});
-      learner.step(1, 0.01);
-      return learner.save().first_moments;
+      const WeightFiles files = job.open_weights();
+      Learner learner(*backend, job, {"fp32", 64, recomputed}, files);
+      learner.restore(0, {.weights = job.first_weights(job.first(), files)});
+      learner.step(1, std::array{Turn{0, 0.01}});
+      return learner.save(0).first_moments;
     };
     CHECK((state_with(layers) == state_with(0)));
   }

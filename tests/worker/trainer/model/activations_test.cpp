@@ -13,7 +13,7 @@ std::span<std::byte> bytes_of(const Tensor& tensor) {
 
 TEST_CASE("no buffer lies where attention may read beyond the last token") {
   const ModelConfig config = read_model_config(testing::source_path("tests/fixtures/families/qwen3/base"));
-  const std::vector<LayerLora> lora(config.layers());
+  const std::vector<AdapterWeights> lora;
   std::vector<std::byte> memory(size_t{4} << 20);
   Arena arena(memory.data());
   Arena scratch;
