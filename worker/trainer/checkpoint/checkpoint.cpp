@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "proto/messages/manifest.hpp"
 #include "proto/spec/keys.hpp"
 #include "worker/trainer/adapters/parameter_files.hpp"
 

@@ -242,8 +242,8 @@ class TrainingLoop {
     piped::Finished result{.name = result_name(job_.spec.document)};
     for (const auto& [member, own] : selected) result.selected_step = std::max(result.selected_step, own.step);
     if (!leads()) return result;
-    result.folder = folder_ / result.name;
-    saver_.start([&] { write_result(result.folder, selected); });
+    result.adapter_folder = folder_ / result.name;
+    saver_.start([&] { write_result(result.adapter_folder, selected); });
     saver_.wait();
     spdlog::info("Finished with the weights of step {}", result.selected_step);
     return result;
