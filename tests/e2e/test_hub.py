@@ -62,6 +62,20 @@ def test_shards_named_templates_and_branches(hone, hub, files):
     assert fetch(hone, f"{MODEL}@refs/pr/1", env={"HF_HUB_OFFLINE": "true"})[1] == wanted
 
 
+@pytest.mark.parametrize("shards", [["pytorch_model.bin"], ["one.bin", "two.bin"]])
+def test_a_model_in_older_formats_arrives_whole(hone, hub, files, shards):
+    names = [*shards, "vocab.txt", "vocab.json", "merges.txt", "tokenizer.model"]
+    wanted = {name: name.encode() for name in names} | {"config.json": files["config.json"]}
+    if len(shards) > 1:
+        wanted["pytorch_model.bin.index.json"] = json.dumps({"weight_map": {name: name for name in shards}}).encode()
+    hub.publish(wanted | {"training_args.bin": b"unneeded", "modeling.py": b"unneeded"})
+    assert fetch(hone)[1] == wanted
+    hub.requests.clear()
+    assert fetch(hone, f"{MODEL}@{hub.refs['main']}")[1] == wanted
+    assert fetch(hone, env={"HF_HUB_OFFLINE": "1"})[1] == wanted
+    assert hub.requests == []
+
+
 def test_the_variables_move_the_cache(hone, hub):
     assert fetch(hone, env={"HF_HOME": "moved"})[0].is_relative_to(hone.folder / "moved/hub")
     assert fetch(hone, env={"HF_HOME": "moved", "HF_HUB_CACHE": "~/own"})[0].is_relative_to(hone.folder / "home/own")
@@ -157,13 +171,13 @@ def test_a_private_authority_is_trusted_only_when_named(hone, hub, files, tls):
     [
         ("owner/absent", "no such model"),
         (f"{MODEL}@absent", "no revision absent"),
-        (f"{MODEL}@pickled", "no safetensors weights"),
+        (f"{MODEL}@flax", "no safetensors weights"),
         (f"{MODEL}@escaping", "does not list the files beside it"),
         (f"{MODEL}@../../x", "neither a folder nor a hub id"),
     ],
 )
 def test_a_model_that_cannot_be_had_is_explained(hone, hub, model, words):
-    hub.publish({"config.json": b"{}", "pytorch_model.bin": b"x"}, "pickled")
+    hub.publish({"config.json": b"{}", "flax_model.msgpack": b"x"}, "flax")
     hub.publish({"config.json": b"{}", "model.safetensors.index.json": b'{"weight_map": {"a": "../a"}}'}, "escaping")
     assert words in hone.run("fetch", model, code=2).stderr
 

@@ -101,6 +101,20 @@ def flagged_tokens(file):
     return {"added_tokens": file["added_tokens"] + tokens}
 
 
+def gemma3(file):
+    # Runs of white space are added tokens that the vocabulary has too, and no mark is put before a text.
+    first = len(file["model"]["vocab"])
+    runs = {run: first + index for index, run in enumerate(["\n\n", "\t\t", MARK * 3])}
+    added = [{"id": number, "content": run} | dict.fromkeys(FLAGS, False) for run, number in runs.items()]
+    space = {"String": " "}
+    return {
+        "normalizer": {"type": "Replace", "pattern": space, "content": MARK, "normalizers": None},
+        "pre_tokenizer": {"type": "Split", "pattern": space, "behavior": "MergedWithPrevious", "invert": False},
+        "model": {"vocab": runs},
+        "added_tokens": file["added_tokens"] + added,
+    }
+
+
 def byte_level_pipelines(file):
     nfc = {"normalizer": {"type": "NFC"}}
     processor = {"type": "Sequence", "processors": [bytes_step(True), starts_with_bos(0)]}
@@ -124,6 +138,7 @@ def byte_fallback_pipelines(file):
         "no token across words": {"model": {"vocab": dict.fromkeys(sorted(crossing)), "merges": merges}},
         "phi3": flagged_tokens(file),
         "mistral": metaspace("first", cut=False) | flagged_tokens(file),
+        "gemma3": gemma3(file),
         "metaspace always": metaspace("always", cut=True),
         "metaspace never": metaspace("never", cut=True),
         "fused unknowns": {"model": {"byte_fallback": False}},

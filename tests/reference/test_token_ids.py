@@ -3,6 +3,7 @@
 The reference is tokenizer.json itself: AutoTokenizer rebuilds some tokenizers with rules of its own.
 """
 
+import base64
 import functools
 import json
 import os
@@ -28,6 +29,7 @@ TOKENIZERS = {
     "phi-2": ("<|endoftext|>", "<|endoftext|>"),
     "phi-3-mini": ("<s>", "<|endoftext|>"),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("<|im_start|>", "<|im_end|>"),
+    "EleutherAI/pythia-70m": ("<|endoftext|>", "<|endoftext|>"),
     "openai-community/gpt2": ("<|endoftext|>", "<|endoftext|>"),
 }
 CONFIG = {
@@ -101,11 +103,14 @@ def check(folder, name, rows, **data):
     (model / "config.json").write_text(json.dumps(CONFIG))
     bos, eos = TOKENIZERS[name]
     (model / "tokenizer_config.json").write_text(json.dumps({"bos_token": bos, "eos_token": eos}))
+    return check_model(model, rows, "sft", **data | {"max_length": CONFIG["max_position_embeddings"]})
+
+
+def check_model(model, rows, task, **data):
+    folder = model.parent
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    data |= {"train": "rows.jsonl", "max_length": CONFIG["max_position_embeddings"]}
-    (folder / "job.json").write_text(
-        json.dumps({"model": str(model), "data": data, "resources": {"accelerator": "cpu"}})
-    )
+    job = {"model": str(model), "task": task, "data": data | {"train": "rows.jsonl"}, "resources": {"accelerator": "cpu"}}
+    (folder / "job.json").write_text(json.dumps(job))
     command = [HONE, "check", folder / "job.json", "--json", "--show", str(len(rows))]
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
@@ -125,6 +130,81 @@ def test_plain_text(name, tmp_path):
     found = check(tmp_path, name, [{"text": text} for text in texts])
     for text, ids in zip(texts, found, strict=True):
         assert ids == [*tokenizer.encode(text).ids, eos], ascii(text)
+
+
+def copy_from_hub(name, files, folder):
+    folder.mkdir()
+    for file in files:
+        cached = hub.try_to_load_from_cache(name, file)
+        if not isinstance(cached, str):
+            pytest.skip(f"the hub cache lacks {file} of {name}; `hf download {name} {file}` puts it there")
+        (folder / file).write_bytes(Path(cached).read_bytes())
+    return folder
+
+
+def mixed_texts(extras):
+    with open(DATA / "datasets/dolly_2000.jsonl") as lines:
+        answers = [json.loads(line)["response"] for line in lines]
+    return [f"{text}." for text in random_texts(seed=4, count=3000, extras=extras) + answers]
+
+
+@pytest.mark.parametrize("max_length", [32, 512])
+@pytest.mark.parametrize("vocabulary", ["tokenizer.json", "vocab.txt"])
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
+def test_pairs_for_bert(name, vocabulary, max_length, tmp_path):
+    from transformers import AutoTokenizer
+
+    model = copy_from_hub(name, ["config.json", "tokenizer_config.json", vocabulary], tmp_path / "model")
+    pairs = [line.split("\t")[1:3] for line in (DATA / "datasets/qnli_dev.tsv").read_text().splitlines()[1:]]
+    texts = mixed_texts(["[MASK]", "[SEP]", "[mask]"])
+    pairs += zip(texts[::2], texts[1::2], strict=True)
+    rows = [{"question": first, "sentence": second, "label": 0} for first, second in pairs]
+    found = check_model(model, rows, "classification", max_length=max_length)
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    for pair, ids in zip(pairs, found, strict=True):
+        assert ids == tokenizer(*pair, truncation=True, max_length=max_length)["input_ids"], ascii(pair)
+
+
+def test_a_vocabulary_with_merges(tmp_path):
+    model = copy_from_hub("openai-community/gpt2", ["vocab.json", "merges.txt"], tmp_path / "model")
+    (model / "config.json").write_text(json.dumps(CONFIG | {"eos_token_id": 50256}))
+    (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "GPT2Tokenizer"}))
+    texts = mixed_texts(["<|endoftext|>"])
+    found = check_model(model, [{"text": text} for text in texts], "sft", max_length=16384)
+    for text, ids in zip(texts, found, strict=True):
+        assert ids == [*reference("openai-community/gpt2").encode(text).ids, 50256], ascii(text)
+
+
+def test_a_tiktoken_file_with_glms_template(tmp_path):
+    """GPT-NeoX's vocabulary stands in for GLM-4's, in the same file format."""
+    tiktoken = pytest.importorskip("tiktoken", reason="the reference needs tiktoken")
+    from make_tokenizer_fixtures import LLAMA3
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    vocabulary = reference("gpt-neox-20b").get_vocab(with_added_tokens=False)
+    spelled = [bytes(byte_of[letter] for letter in token) for token in sorted(vocabulary, key=vocabulary.get)[2:]]
+    ranks = {token: rank for rank, token in enumerate(dict.fromkeys([bytes([n]) for n in range(256)] + spelled))}
+    names = ["<|endoftext|>", "[gMASK]", "<sop>", "<|system|>", "<|user|>", "<|assistant|>"]
+    special = {name: len(ranks) + index for index, name in enumerate(names)}
+    encoding = tiktoken.Encoding("glm", pat_str=LLAMA3, mergeable_ranks=ranks, special_tokens=special)
+
+    model = tmp_path / "model"
+    model.mkdir()
+    (model / "tokenizer.model").write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), r) for t, r in ranks.items()))
+    (model / "config.json").write_text(json.dumps(CONFIG | {"eos_token_id": [special[names[0]], special["<|user|>"]]}))
+    template = (DATA / "templates/glm-4-9b-chat.jinja").read_text()
+    listed = {number: {"content": name, "special": True} for name, number in special.items()}
+    config = {"tokenizer_class": "ChatGLM4Tokenizer", "added_tokens_decoder": listed, "chat_template": template}
+    (model / "tokenizer_config.json").write_text(json.dumps(config))
+
+    texts = mixed_texts(names)
+    chats = [row["messages"] for row in chat_rows() if "tools" not in row]
+    rows = [{"text": text} for text in texts] + [{"messages": chat} for chat in chats]
+    expected = [f"[gMASK]<sop>{text}<|endoftext|>" for text in texts]
+    expected += [f"{text}<|user|>" for text in renderer.render_jinja_template(chats, chat_template=template)[0]]
+    for text, ids in zip(expected, check_model(model, rows, "sft", max_length=16384), strict=True):
+        assert ids == encoding.encode(text, allowed_special="all"), ascii(text)
 
 
 @pytest.mark.parametrize("template", TEMPLATES)

@@ -45,7 +45,8 @@ std::vector<std::string> cached_models() {
     if (const size_t dashes = id.find("--"); dashes != std::string::npos) id.replace(dashes, 2, "/");
     for (fs::recursive_directory_iterator file(model.path() / "snapshots", unreadable); file != fs::end(file);
          file.increment(unreadable)) {
-      if (file->path().extension() == ".safetensors") ids.insert(id);
+      const fs::path extension = file->path().extension();
+      if (extension == ".safetensors" || extension == ".bin") ids.insert(id);
     }
   }
   return {ids.begin(), ids.end()};

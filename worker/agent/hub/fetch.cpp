@@ -15,14 +15,26 @@ namespace hone::agent {
 namespace {
 
 constexpr const char* config_name = "config.json";
-constexpr const char* weights_name = "model.safetensors";
-constexpr const char* index_name = "model.safetensors.index.json";
+constexpr const char* tokenizer_name = "tokenizer.json";
 constexpr std::string_view template_folder = "additional_chat_templates/";
 
 // Fetched in this order and before any weights, so a snapshot that has its config has the rest.
 constexpr std::array small_files{
-    "tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    tokenizer_name,        "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "chat_template.jinja", "chat_template.json",    "generation_config.json",  config_name};
+
+// What a model with no tokenizer.json has instead.
+constexpr std::array vocabulary_files{"vocab.txt", "vocab.json", "merges.txt", "tokenizer.model"};
+
+// Only the first that a model has is fetched, which is the one that the trainer opens.
+constexpr std::array weight_files{"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+                                  "pytorch_model.bin.index.json"};
+
+template <class Has>
+std::optional<std::string> first_weights(const Has& has) {
+  const auto found = std::ranges::find_if(weight_files, has);
+  return found == weight_files.end() ? std::nullopt : std::optional<std::string>(*found);
+}
 
 bool hub_is_offline() {
   const std::string value = variable("HF_HUB_OFFLINE").value_or(variable("TRANSFORMERS_OFFLINE").value_or(""));
@@ -74,43 +86,50 @@ class ModelFetch {
   bool is_usable(const std::string& commit) const {
     const auto has = [&](const std::string& file) { return cache_.has(commit, file); };
     if (!has(config_name)) return false;
-    if (!options_.weights || has(weights_name)) return true;
-    return has(index_name) && std::ranges::all_of(shards_of(cache_.snapshot(commit) / index_name), has);
+    if (!options_.weights) return true;
+    const std::optional<std::string> weights = first_weights(has);
+    if (!weights) return false;
+    return !weights->ends_with(".json") || std::ranges::all_of(shards_of(cache_.snapshot(commit) / *weights), has);
   }
 
   // Another program may have fetched the weights and left out the tokenizer or the template.
   bool is_complete(const std::string& commit) const {
-    return std::ranges::all_of(
-        small_files, [&](const char* file) { return cache_.has(commit, file) || cache_.knows_absent(commit, file); });
+    const auto is_settled = [&](const char* file) {
+      return cache_.has(commit, file) || cache_.knows_absent(commit, file);
+    };
+    return std::ranges::all_of(small_files, is_settled) &&
+           (cache_.has(commit, tokenizer_name) || std::ranges::all_of(vocabulary_files, is_settled));
   }
 
-  void check_trainable(const HubListing& listing) const {
+  // The file that holds the weights or lists their shards.
+  std::string choose_weights(const HubListing& listing) const {
     if (!listing.files.contains(config_name)) {
       throw Error(FailureClass::bad_config, fmt::format("{} has no {}", id_.name, config_name),
                   "name a whole transformers model, not an adapter or a GGUF file");
     }
-    if (!listing.files.contains(weights_name) && !listing.files.contains(index_name)) {
-      throw Error(FailureClass::bad_config, fmt::format("{} has no safetensors weights", id_.name),
-                  "save it again with transformers' save_pretrained, and name that folder");
-    }
+    const auto weights = first_weights([&](const char* file) { return listing.files.contains(file); });
+    if (weights) return *weights;
+    throw Error(FailureClass::bad_config,
+                fmt::format("{} has no safetensors weights and no pytorch_model.bin", id_.name),
+                "save it again with transformers' save_pretrained, and name that folder");
   }
 
   Snapshot download(const HubListing& listing) const {
-    check_trainable(listing);
+    const std::string weights = choose_weights(listing);
     std::vector<std::string> names;
     std::ranges::copy_if(listing.files, std::back_inserter(names), [](const std::string& name) {
       return name.starts_with(template_folder) && is_plain_file_name(name.substr(template_folder.size()));
     });
-    for (const char* name : small_files) {
+    const auto want = [&](const char* name) {
       listing.files.contains(name) ? void(names.emplace_back(name)) : cache_.mark_absent(listing.commit, name);
-    }
+    };
+    if (!listing.files.contains(tokenizer_name)) std::ranges::for_each(vocabulary_files, want);
+    std::ranges::for_each(small_files, want);
     download_files(listing.commit, names);
 
-    if (options_.weights && listing.files.contains(weights_name)) {
-      download_files(listing.commit, {weights_name});
-    } else if (options_.weights) {
-      download_files(listing.commit, {index_name});
-      const std::set<std::string> shards = shards_of(cache_.snapshot(listing.commit) / index_name);
+    if (options_.weights) download_files(listing.commit, {weights});
+    if (options_.weights && weights.ends_with(".json")) {
+      const std::set<std::string> shards = shards_of(cache_.snapshot(listing.commit) / weights);
       download_files(listing.commit, {shards.begin(), shards.end()});
     }
     // A preflight must not turn a branch from a snapshot that has weights to one that has none.

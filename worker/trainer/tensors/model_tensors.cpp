@@ -2,15 +2,26 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "common/folder_digest.hpp"
+#include "worker/trainer/tensors/torch_file.hpp"
 
 namespace hone::trainer {
 namespace {
 
-constexpr const char* single_name = "model.safetensors";
-constexpr const char* index_name = "model.safetensors.index.json";
+// In the order in which transformers prefers them.
+constexpr std::array weight_file_names{"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+                                       "pytorch_model.bin.index.json"};
+
+// Empty if the folder has none.
+fs::path first_weight_file(const fs::path& folder) {
+  const auto* found =
+      std::ranges::find_if(weight_file_names, [&](const char* name) { return fs::exists(folder / name); });
+  return found == weight_file_names.end() ? fs::path() : folder / *found;
+}
 
 std::set<std::string> shard_names(const fs::path& index_path) {
   const auto bad_index = [&](std::string_view how) {
@@ -30,28 +41,27 @@ std::set<std::string> shard_names(const fs::path& index_path) {
 
 }  // namespace
 
-StoredTensors open_tensors(const fs::path& path) { return open_safetensors(path); }
-
-bool holds_model_tensors(const fs::path& folder) {
-  return fs::exists(folder / single_name) || fs::exists(folder / index_name);
+StoredTensors open_tensors(const fs::path& path) {
+  return path.extension() == ".bin" ? open_torch_file(path) : open_safetensors(path);
 }
 
+bool holds_model_tensors(const fs::path& folder) { return !first_weight_file(folder).empty(); }
+
 StoredTensors open_model_tensors(const fs::path& folder) {
-  if (fs::exists(folder / single_name)) return open_safetensors(folder / single_name);
-  if (!fs::exists(folder / index_name)) {
-    const bool pickled =
-        fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json");
-    throw Error(FailureClass::bad_config, fmt::format("model: {} holds no {}", folder.string(), single_name),
-                pickled ? "convert its .bin weights by loading them in transformers and calling save_pretrained"
-                        : "put the model's safetensors files beside its config.json");
+  const fs::path first = first_weight_file(folder);
+  if (first.empty()) {
+    throw Error(FailureClass::bad_config,
+                fmt::format("model: {} holds no model.safetensors or pytorch_model.bin", folder.string()),
+                "put the model's weights beside its config.json");
   }
+  if (first.extension() != ".json") return open_tensors(first);
   StoredTensors tensors;
-  for (const std::string& name : shard_names(folder / index_name)) {
+  for (const std::string& name : shard_names(first)) {
     if (!fs::exists(folder / name)) {
       throw Error(FailureClass::bad_config, fmt::format("model: {} lacks the shard {}", folder.string(), name),
                   "finish downloading or copying the model");
     }
-    tensors.merge(open_safetensors(folder / name));
+    tensors.merge(open_tensors(folder / name));
   }
   return tensors;
 }

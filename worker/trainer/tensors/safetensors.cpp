@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "common/words.hpp"
 #include "worker/trainer/tensors/half.hpp"
@@ -24,7 +25,6 @@ std::span<char> as_chars(T* values, size_t count) {
   return {reinterpret_cast<char*>(values), count * sizeof(T)};
 }
 
-// What a Git checkout leaves in place of a large file when LFS is not installed.
 bool is_lfs_pointer(const File& file) {
   constexpr std::string_view mark = "version https://git-lfs";
   std::string start(mark.size(), '\0');
@@ -72,12 +72,33 @@ StoredTensors read_header(const std::shared_ptr<const File>& file, FailureClass 
   return tensors;
 }
 
-void read_exactly(const StoredTensor& tensor, uint64_t skipped, std::span<char> bytes) {
-  assert(skipped + bytes.size() <= tensor.bytes);
+void read_in_order(const StoredTensor& tensor, uint64_t skipped, std::span<char> bytes) {
   if (tensor.file->read_at(tensor.offset + skipped, bytes) != bytes.size()) {
     throw Error(FailureClass::storage, fmt::format("{} shrank while it was being read", tensor.file->path().string()),
                 "leave a model's files alone while it loads");
   }
+}
+
+// Models converted from TensorFlow were saved with their matrices as transposed views.
+void read_strided(const StoredTensor& tensor, uint64_t skipped, std::span<char> bytes) {
+  const uint64_t width = float_bytes(tensor.dtype);
+  std::vector<uint64_t> places(bytes.size() / width);
+  if (places.empty()) return;
+  for (size_t at = 0; at < places.size(); ++at) {
+    uint64_t index = skipped / width + at;
+    for (size_t axis = tensor.shape.size(); axis-- > 0; index /= tensor.shape[axis]) {
+      places[at] += index % tensor.shape[axis] * tensor.strides[axis] * width;
+    }
+  }
+  const auto [least, greatest] = std::ranges::minmax(places);
+  std::string covered(greatest + width - least, '\0');
+  read_in_order(tensor, least, covered);
+  for (size_t at = 0; at < places.size(); ++at) std::memcpy(&bytes[at * width], &covered[places[at] - least], width);
+}
+
+void read_exactly(const StoredTensor& tensor, uint64_t skipped, std::span<char> bytes) {
+  assert(skipped + bytes.size() <= tensor.bytes);
+  tensor.strides.empty() ? read_in_order(tensor, skipped, bytes) : read_strided(tensor, skipped, bytes);
 }
 
 }  // namespace
@@ -121,13 +142,17 @@ void StoredTensor::read(int64_t first, int64_t count, DType as, void* to) const 
   convert(halves, [](uint16_t bits) { return from_bf16(bits); });
 }
 
-StoredTensors open_safetensors(const fs::path& path, FailureClass on_error) {
-  const auto file = std::make_shared<const File>(File::open(path));
+std::shared_ptr<const File> open_weights_file(const fs::path& path, FailureClass on_error) {
+  auto file = std::make_shared<const File>(File::open(path));
   if (is_lfs_pointer(*file)) {
     throw Error(on_error, fmt::format("{} is a Git LFS pointer, not the weights", path.string()),
                 "run `git lfs pull` in that checkout");
   }
-  return read_header(file, on_error);
+  return file;
+}
+
+StoredTensors open_safetensors(const fs::path& path, FailureClass on_error) {
+  return read_header(open_weights_file(path, on_error), on_error);
 }
 
 void write_safetensors(const fs::path& path, std::span<const NamedValues> tensors) {

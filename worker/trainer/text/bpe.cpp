@@ -12,17 +12,11 @@
 namespace hone::trainer {
 namespace {
 
-constexpr size_t cached_words_max = 30'000;
-constexpr size_t cached_word_bytes_max = 64;
-
 uint64_t pair_key(int32_t left, int32_t right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
 
-void refuse_other_models(const Section& model) {
-  // Old files name no type; of the models, only BPE has merges.
-  const std::string untyped = model.contains("merges") ? "BPE" : model.at("vocab").is_array() ? "Unigram" : "WordPiece";
-  if (const auto type = member_or(model, "type", untyped); type != "BPE") throw unsupported("the model", type);
+void refuse_bpe_options(const Section& model) {
   if (member_or(model, "dropout", 0.0) != 0) throw unsupported("the BPE option", "dropout");
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!member_or<std::string>(model, option, "").empty()) throw unsupported("the BPE option", option);
@@ -31,20 +25,16 @@ void refuse_other_models(const Section& model) {
 
 }  // namespace
 
-int32_t read_token_id(const Section& id) {
-  constexpr uint64_t ids_max = 1 << 22;  // Tables are indexed by id.
-  if (id.is_number_unsigned() && id.get<uint64_t>() < ids_max) return id.get<int32_t>();
-  throw Error(FailureClass::bad_config, fmt::format("a token's id is not a whole number below {}", ids_max),
-              "fetch the model's tokenizer again");
-}
-
 Bpe::Bpe(const Section& model)
-    : fuse_unknown_(member_or(model, "fuse_unk", false)), ignore_merges_(member_or(model, "ignore_merges", false)) {
-  refuse_other_models(model);
-  const auto& vocabulary = model.at("vocab").get_ref<const Section::object_t&>();
-  ids_.reserve(vocabulary.size());
-  for (const auto& [spelling, id] : vocabulary) ids_.emplace(spelling, read_token_id(id));
-  read_merges(model.at("merges"));
+    : WordModel(model),
+      fuse_unknown_(member_or(model, "fuse_unk", false)),
+      ignore_merges_(member_or(model, "ignore_merges", false)) {
+  refuse_bpe_options(model);
+  if (member(model, "type") == "tiktoken") {
+    derive_merges();
+  } else {
+    read_merges(model.at("merges"));
+  }
   if (const auto unknown = member_or<std::string>(model, "unk_token", ""); !unknown.empty())
     unknown_id_ = find(unknown);
   if (!member_or(model, "byte_fallback", false)) return;
@@ -69,9 +59,15 @@ void Bpe::read_merges(const Section& merges) {
   }
 }
 
-std::optional<int32_t> Bpe::find(std::string_view spelling) const {
-  const auto found = ids_.find(spelling);
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+void Bpe::derive_merges() {
+  for (const auto& [spelling, id] : vocabulary()) {
+    const std::string_view whole = spelling;
+    for (size_t cut = 1; cut < whole.size(); ++cut) {
+      const auto left = (whole[cut] & 0xc0) == 0x80 ? std::nullopt : find(whole.substr(0, cut));
+      const auto right = left ? find(whole.substr(cut)) : std::nullopt;
+      if (right) merges_[pair_key(*left, *right)] = {.rank = static_cast<uint32_t>(id), .id = id};
+    }
+  }
 }
 
 bool Bpe::may_cut_before(std::string_view mark) const {
@@ -80,7 +76,7 @@ bool Bpe::may_cut_before(std::string_view mark) const {
     while (rest.starts_with(mark)) rest.remove_prefix(mark.size());
     return rest.find(mark) != std::string_view::npos;
   };
-  return !ignore_merges_ && find(mark) && std::ranges::none_of(ids_, reaches_across);
+  return !ignore_merges_ && find(mark) && std::ranges::none_of(vocabulary(), reaches_across);
 }
 
 int32_t Bpe::require(std::string_view spelling) const {
@@ -165,18 +161,9 @@ std::vector<Token> Bpe::merge_all(std::vector<Token> tokens) const {
   return tokens;
 }
 
-const std::vector<Token>& Bpe::encode(std::string_view word, WordCache& cache) const {
-  const bool cacheable = word.size() <= cached_word_bytes_max;
-  if (const auto found = cacheable ? cache.words.find(word) : cache.words.end(); found != cache.words.end()) {
-    return found->second;
-  }
+std::vector<Token> Bpe::spell(std::string_view word) const {
   const auto whole = ignore_merges_ ? find(word) : std::nullopt;
-  cache.uncached = whole ? std::vector<Token>{{*whole, make_range(0, word.size())}} : merge_all(characters_of(word));
-  if (cacheable) {
-    if (cache.words.size() == cached_words_max) cache.words.clear();
-    cache.words.emplace(word, cache.uncached);
-  }
-  return cache.uncached;
+  return whole ? std::vector<Token>{{*whole, make_range(0, word.size())}} : merge_all(characters_of(word));
 }
 
 }  // namespace hone::trainer

@@ -39,6 +39,18 @@ struct ReplaceInToken {
   }
 };
 
+struct SpaceWords {
+  std::string prefix;  // Of a token that continues a word.
+  bool joins_punctuation = true;
+
+  std::string operator()(const std::string& spelling) const {
+    if (spelling.starts_with(prefix)) return spelling.substr(prefix.size());
+    const auto starts = [&](const char* mark) { return spelling.starts_with(mark); };
+    constexpr std::array joined{".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    return joins_punctuation && std::ranges::any_of(joined, starts) ? spelling : " " + spelling;
+  }
+};
+
 }  // namespace
 
 Decoder::Decoder(const Section& section) {
@@ -55,6 +67,9 @@ Decoder::Decoder(const Section& section) {
       steps_.emplace_back(ReplaceInToken{step->at("replacement").get<std::string>(), " "});
       strips_first_space_ =
           member_or(*step, "add_prefix_space", true) && member_or<std::string>(*step, "prepend_scheme", "") != "never";
+    } else if (type == "WordPiece") {
+      steps_.emplace_back(SpaceWords{member_or<std::string>(*step, "prefix", "##"), member_or(*step, "cleanup", true)});
+      strips_first_space_ = spaces_words_ = true;
     } else if (type == "Strip" && member_or<std::string>(*step, "content", "") == " " &&
                member_or(*step, "start", 0) <= 1 && member_or(*step, "stop", 0) == 0) {
       strips_first_space_ = member_or(*step, "start", 0) == 1;

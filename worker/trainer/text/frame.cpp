@@ -1,6 +1,6 @@
 #include "worker/trainer/text/frame.hpp"
 
-#include "worker/trainer/text/bpe.hpp"
+#include "worker/trainer/text/word_model.hpp"
 
 namespace hone::trainer {
 namespace {

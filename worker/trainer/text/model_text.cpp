@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "common/hash.hpp"
+#include "worker/trainer/text/vocabulary_files.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -65,6 +68,20 @@ Json read_special_tokens(const fs::path& folder, const Json& model_config, const
   return tokens;
 }
 
+// The class that the model's files name, or else its family's.
+std::string tokenizer_class_of(const Json& config, const Json& model_config) {
+  const std::string usual = usual_tokenizer_class(string_at(model_config, "model_type").value_or(""));
+  return string_at(config, "tokenizer_class").value_or(string_at(model_config, "tokenizer_class").value_or(usual));
+}
+
+Tokenizer load_tokenizer(const fs::path& folder, const Json& model_config) {
+  if (is_present(folder / tokenizer_file)) return Tokenizer::load(folder / tokenizer_file);
+  Json config = read_settings(folder / tokenizer_config_file);
+  if (!config.contains("added_tokens_decoder")) config.update(read_settings(folder / token_map_file));
+  config["tokenizer_class"] = tokenizer_class_of(config, model_config);
+  return Tokenizer::load_vocabulary(folder, Section::parse(dump_json(config)));
+}
+
 }  // namespace
 
 TemplateSources read_chat_templates(const fs::path& folder) {
@@ -84,12 +101,8 @@ TemplateSources read_chat_templates(const fs::path& folder) {
 }
 
 ModelText ModelText::load(const fs::path& folder) {
-  if (!is_present(folder / tokenizer_file)) {
-    throw Error(FailureClass::bad_config, fmt::format("{} has no {}", folder.string(), tokenizer_file),
-                "write one with transformers' AutoTokenizer.save_pretrained, or give the rows as input_ids");
-  }
-  ModelText text{.tokenizer = Tokenizer::load(folder / tokenizer_file)};
   const Json model_config = read_settings(folder / model_config_file);
+  ModelText text{.tokenizer = load_tokenizer(folder, model_config)};
   text.special_tokens = read_special_tokens(folder, model_config, text.tokenizer);
   if (const auto eos = string_at(text.special_tokens, "eos_token")) {
     text.eos_id = text.tokenizer.find(*eos);
@@ -106,7 +119,10 @@ std::optional<std::string> standalone_tokenizer_config(const fs::path& folder) {
   try {
     Json config = read_settings(folder / tokenizer_config_file);
     if (string_at(config, "tokenizer_class")) return std::nullopt;
-    config["tokenizer_class"] = "PreTrainedTokenizerFast";
+    // The general class needs a tokenizer.json, and gives neither padding nor the token types of BERT's pairs.
+    const std::string own = tokenizer_class_of(config, read_settings(folder / model_config_file));
+    const bool needs_own = own == "BertTokenizer" || !is_present(folder / tokenizer_file);
+    config["tokenizer_class"] = needs_own ? own : "PreTrainedTokenizerFast";
     config.update(ModelText::load(folder).special_tokens);
     return dump_json(config, 2) + '\n';
   } catch (const Error&) {
@@ -116,17 +132,19 @@ std::optional<std::string> standalone_tokenizer_config(const fs::path& folder) {
 
 std::span<const std::string_view> tokenizer_file_names() {
   static constexpr auto names =
-      std::to_array<std::string_view>({tokenizer_file, tokenizer_config_file, token_map_file, "added_tokens.json",
-                                       "vocab.txt", "vocab.json", "merges.txt", "tokenizer.model"});
+      std::to_array<std::string_view>({tokenizer_file, tokenizer_config_file, token_map_file, added_tokens_file,
+                                       word_list_file, vocabulary_file, merges_file, rank_file});
   return names;
 }
 
 std::string digest_text_files(const fs::path& folder) {
   Sha256 hash;
-  for (const char* name : {tokenizer_file, tokenizer_config_file, token_map_file, usual_template_file,
-                           tool_template_file, model_config_file, generation_config_file}) {
+  const auto add = [&](std::string_view name) {
     hash.update(is_present(folder / name) ? sha256_of_file(folder / name) : "-");
-  }
+  };
+  std::ranges::for_each(tokenizer_file_names(), add);
+  for (const char* name : {usual_template_file, tool_template_file, model_config_file, generation_config_file})
+    add(name);
   return hash.finish();
 }
 

@@ -1,6 +1,7 @@
 #include "worker/trainer/text/normalizer.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "worker/trainer/text/pattern.hpp"
 #include "worker/trainer/text/unicode.hpp"
@@ -75,6 +76,59 @@ Aligned with_replacements(const Aligned& input, const Pattern& pattern, std::str
   return output;
 }
 
+// The blocks that the `tokenizers` library takes for Chinese.
+bool is_ideograph(char32_t code) {
+  constexpr auto blocks = std::to_array<std::array<char32_t, 2>>({{0x3400, 0x4dbf},
+                                                                  {0x4e00, 0x9fff},
+                                                                  {0xf900, 0xfaff},
+                                                                  {0x20000, 0x2a6df},
+                                                                  {0x2a700, 0x2b81f},
+                                                                  {0x2b920, 0x2ceaf},
+                                                                  {0x2f800, 0x2fa1f}});
+  return std::ranges::any_of(blocks, [code](const auto& block) { return code >= block[0] && code <= block[1]; });
+}
+
+class BertNormalizer {
+ public:
+  explicit BertNormalizer(const Section& step)
+      : cleans_(member_or(step, "clean_text", true)),
+        spaces_ideographs_(member_or(step, "handle_chinese_chars", true)),
+        lowers_(member_or(step, "lowercase", true)),
+        strips_accents_(member_or(step, "strip_accents", lowers_)) {
+    for (char32_t code = 0; code < ascii_.size(); ++code) ascii_.at(code) = rewrite(code);
+  }
+
+  Aligned operator()(const Aligned& input) const {
+    Aligned output;
+    output.reserve(input.text.size());
+    for (size_t at = 0; at < input.text.size();) {
+      const auto [code, bytes] = first_character(std::string_view(input.text).substr(at));
+      output.append(code < ascii_.size() ? ascii_[code] : rewrite(code), input.source(make_range(at, at + bytes)));
+      at += bytes;
+    }
+    return output;
+  }
+
+ private:
+  std::string rewrite(char32_t code) const {
+    if (cleans_) {
+      if (code == 0xfffd || (is_unprintable(code) && code != '\t' && code != '\n' && code != '\r')) return "";
+      if (is_white_space(code)) return " ";
+    }
+    std::string text;
+    for (const char32_t part : strips_accents_ ? without_accents(code) : std::u32string{code}) {
+      for (const char32_t letter : lowers_ ? lowercase(part) : std::u32string{part}) text += to_utf8(letter);
+    }
+    return spaces_ideographs_ && is_ideograph(code) ? " " + text + " " : text;
+  }
+
+  bool cleans_;
+  bool spaces_ideographs_;
+  bool lowers_;
+  bool strips_accents_;
+  std::array<std::string, 128> ascii_;  // What each becomes.
+};
+
 }  // namespace
 
 Normalizer::Normalizer(const Section& section) {
@@ -82,6 +136,8 @@ Normalizer::Normalizer(const Section& section) {
     const std::string type = type_of(*step);
     if (type == "NFC") {
       steps_.emplace_back(to_form_c);
+    } else if (type == "BertNormalizer") {
+      steps_.emplace_back(BertNormalizer(*step));
     } else if (type == "Prepend") {
       steps_.emplace_back(
           [prefix = step->at("prepend").get<std::string>()](const Aligned& text) { return with_prefix(text, prefix); });

@@ -19,12 +19,11 @@ struct Behaviour {
 constexpr Behaviour isolated{"Isolated", [](bool, bool) { return false; }};
 constexpr Behaviour contiguous{"Contiguous", [](bool after, bool is) { return after == is; }};
 constexpr Behaviour merged_with_next{"MergedWithNext", [](bool after, bool is) { return after && !is; }};
+constexpr Behaviour removed{"Removed", isolated.joins, false};
 constexpr std::array behaviours{
-    isolated,
-    contiguous,
-    merged_with_next,
-    Behaviour{"MergedWithPrevious", [](bool after, bool is) { return !after && is; }},
-    Behaviour{"Removed", isolated.joins, false},
+    isolated,         contiguous,
+    merged_with_next, Behaviour{"MergedWithPrevious", [](bool after, bool is) { return !after && is; }},
+    removed,
 };
 
 Behaviour behaviour_named(const std::string& name) {
@@ -107,6 +106,9 @@ void spell_bytes(Words& input) {
 // ByteLevel's own pattern, which tokenizer.json does not spell out.
 constexpr std::string_view gpt2_words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
+// Each punctuation mark is a word of its own, and all of ASCII's symbols count as such.
+constexpr std::string_view bert_words = R"([^\s\p{P}$+<=>^`|~]+|\S)";
+
 }  // namespace
 
 PreTokenizer::PreTokenizer(const Section& section) {
@@ -126,6 +128,8 @@ void PreTokenizer::add_step(const Section& step) {
     if (member_or(step, "add_prefix_space", true)) steps_.emplace_back(MarkSpaces{" ", "always"});
     if (member_or(step, "use_regex", true)) steps_.emplace_back(Split{Pattern::regex(gpt2_words)});
     steps_.emplace_back(spell_bytes);
+  } else if (type == "BertPreTokenizer") {
+    steps_.emplace_back(Split{Pattern::regex(bert_words), removed, true});
   } else if (type == "Metaspace") {
     const auto mark = step.at("replacement").get<std::string>();
     const std::string scheme =

@@ -31,7 +31,7 @@ std::vector<const Section*> steps_of(const Section& stage, const char* list_key)
 
 Error unsupported(std::string_view what, std::string_view name) {
   return {FailureClass::bad_config, fmt::format("{} {} is not supported", what, excerpt(name)),
-          "use a model with a byte-level or byte-fallback BPE tokenizer, or give the rows as input_ids"};
+          "use a model with a BPE or WordPiece tokenizer, or give the rows as input_ids"};
 }
 
 }  // namespace hone::trainer

@@ -4,7 +4,10 @@
 
 #include "common/files.hpp"
 #include "common/words.hpp"
+#include "worker/trainer/text/bpe.hpp"
 #include "worker/trainer/text/unicode.hpp"
+#include "worker/trainer/text/vocabulary_files.hpp"
+#include "worker/trainer/text/word_piece.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -12,34 +15,54 @@ namespace {
 // Rewriting makes text longer, and places in it have 32 bits.
 constexpr size_t text_bytes_max = size_t{128} << 20;
 
-}  // namespace
+std::shared_ptr<const WordModel> read_word_model(const Section& model) {
+  // Old files name no type; of the models, only BPE has merges.
+  const std::string untyped = model.contains("merges") ? "BPE" : model.at("vocab").is_array() ? "Unigram" : "WordPiece";
+  const auto type = member_or(model, "type", untyped);
+  if (type == "BPE" || type == "tiktoken") return std::make_shared<Bpe>(model);
+  if (type == "WordPiece") return std::make_shared<WordPiece>(model);
+  throw unsupported("the model", type);
+}
 
-Tokenizer Tokenizer::load(const fs::path& file) {
-  const std::string text = read_file(file);
+// Runs `read`, and names `place` in whatever it throws.
+template <class Read>
+Tokenizer read_tokenizer_at(const fs::path& place, const Read& read) {
   try {
-    return Tokenizer(Section::parse(text));
+    return read();
   } catch (const Section::exception& error) {
     const std::string_view reason = error.what();
     throw Error(
         FailureClass::bad_config,
-        fmt::format("{} is not a sound tokenizer: {}", file.string(), excerpt(reason.substr(reason.find(' ') + 1))),
+        fmt::format("{} is not a sound tokenizer: {}", place.string(), excerpt(reason.substr(reason.find(' ') + 1))),
         "fetch the model's tokenizer again");
   } catch (const Error& error) {
-    throw error.at(file.string());
+    if (error.cause().find(place.string()) != std::string::npos) throw;
+    throw error.at(place.string());
   }
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::load(const fs::path& file) {
+  return read_tokenizer_at(file, [&] { return Tokenizer(Section::parse(read_file(file))); });
+}
+
+Tokenizer Tokenizer::load_vocabulary(const fs::path& folder, const Section& settings) {
+  return read_tokenizer_at(folder, [&] { return Tokenizer(describe_vocabulary(folder, settings)); });
 }
 
 // The file's `truncation` and `padding` are left over from whoever saved it; transformers resets them too.
 Tokenizer::Tokenizer(const Section& file)
-    : model_(file.at("model")),
+    : model_(read_word_model(file.at("model"))),
       normalizer_(member(file, "normalizer")),
       pre_tokenizer_(member(file, "pre_tokenizer")),
       frames_(read_frames(member(file, "post_processor"))),
       decoder_(member(file, "decoder")) {
-  for (const auto& [spelling, id] : model_.vocabulary()) set_spelling(id, spelling, false);
+  for (const auto& [spelling, id] : model_->vocabulary()) set_spelling(id, spelling, false);
   read_added_tokens(member(file, "added_tokens"));
   // Tokenizers from SentencePiece take a whole text as one word, which the word cache cannot help with.
-  if (const std::string space_mark = "\u2581"; model_.may_cut_before(space_mark)) pre_tokenizer_.cut_before(space_mark);
+  if (const std::string space_mark = "\u2581"; model_->may_cut_before(space_mark))
+    pre_tokenizer_.cut_before(space_mark);
 }
 
 void Tokenizer::set_spelling(int32_t id, const std::string& spelling, bool added) {
@@ -50,7 +73,7 @@ void Tokenizer::set_spelling(int32_t id, const std::string& spelling, bool added
 void Tokenizer::read_added_tokens(const Section& list) {
   for (const Section& item : list) {
     const auto content = item.at("content").get<std::string>();
-    AddedToken token{.id = model_.find(content).value_or(read_token_id(item.at("id"))),
+    AddedToken token{.id = model_->find(content).value_or(read_token_id(item.at("id"))),
                      .content = content,
                      .single_word = member_or(item, "single_word", false),
                      .lstrip = member_or(item, "lstrip", false),
@@ -96,7 +119,7 @@ std::vector<Token> Tokenizer::encode(std::string_view text, WordCache& cache) co
 void Tokenizer::encode_words(Aligned text, WordCache& cache, std::vector<Token>& tokens) const {
   const Words words = pre_tokenizer_.apply(std::move(text));
   for (const Range word : words.words) {
-    for (const Token& token : model_.encode(words.text.view(word), cache)) {
+    for (const Token& token : model_->encode(words.text.view(word), cache)) {
       tokens.push_back({token.id, words.text.source({word.begin + token.source.begin, word.begin + token.source.end})});
     }
   }
@@ -106,7 +129,8 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, bool starts_text) co
   std::string text;
   for (const int32_t id : ids) {
     const std::string spelled(spelling(id));
-    text += spelled.empty() || entries_[id].added ? spelled : decoder_.bytes_of(spelled);
+    if (spelled.empty()) continue;
+    text += entries_[id].added && !decoder_.spaces_words() ? spelled : decoder_.bytes_of(spelled);
   }
   if (starts_text && decoder_.strips_first_space() && text.starts_with(' ')) text.erase(0, 1);
   return text;
@@ -114,7 +138,7 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, bool starts_text) co
 
 std::optional<int32_t> Tokenizer::find(std::string_view spelling) const {
   const auto added = added_ids_.find(spelling);
-  return added != added_ids_.end() ? added->second : model_.find(spelling);
+  return added != added_ids_.end() ? added->second : model_->find(spelling);
 }
 
 std::string_view Tokenizer::spelling(int32_t id) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,11 +10,11 @@
 #include <vector>
 
 #include "worker/trainer/text/added_tokens.hpp"
-#include "worker/trainer/text/bpe.hpp"
 #include "worker/trainer/text/decoder.hpp"
 #include "worker/trainer/text/frame.hpp"
 #include "worker/trainer/text/normalizer.hpp"
 #include "worker/trainer/text/pre_tokenizer.hpp"
+#include "worker/trainer/text/word_model.hpp"
 
 namespace hone::trainer {
 
@@ -22,6 +23,8 @@ class Tokenizer {
  public:
   // Throws Error(bad_config), naming a part that is not supported.
   static Tokenizer load(const std::filesystem::path& file);
+  // The same for a folder with a bare vocabulary; see describe_vocabulary.
+  static Tokenizer load_vocabulary(const std::filesystem::path& folder, const Section& settings);
 
   // The tokens of `text`, with no frame. Throws Error(bad_data) if it is not UTF-8.
   std::vector<Token> encode(std::string_view text, WordCache& cache) const;
@@ -49,7 +52,7 @@ class Tokenizer {
     bool added = false;
   };
 
-  Bpe model_;
+  std::shared_ptr<const WordModel> model_;
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
   Frames frames_;

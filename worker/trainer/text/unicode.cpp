@@ -61,6 +61,27 @@ bool is_word_character(char32_t code) {
          joiner;
 }
 
+bool is_unprintable(char32_t code) {
+  const auto category = utf8proc_category(static_cast<int32_t>(code));
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_CO;
+}
+
+std::u32string without_accents(char32_t code) {
+  std::array<int32_t, 8> parts{};  // No character has more than four.
+  const auto count =
+      utf8proc_decompose_char(static_cast<int32_t>(code), parts.data(), parts.size(), UTF8PROC_DECOMPOSE, nullptr);
+  std::u32string kept;
+  for (int at = 0; at < count; ++at) {
+    if (utf8proc_category(parts.at(at)) != UTF8PROC_CATEGORY_MN) kept += static_cast<char32_t>(parts.at(at));
+  }
+  return kept;
+}
+
+std::u32string lowercase(char32_t code) {
+  if (code == U'\u0130') return U"i\u0307";  // The only one that becomes two.
+  return {static_cast<char32_t>(utf8proc_tolower(static_cast<int32_t>(code)))};
+}
+
 std::string_view trim_left(std::string_view text) {
   while (!text.empty() && is_white_space(first_character(text).code)) text.remove_prefix(first_character(text).bytes);
   return text;

@@ -21,6 +21,13 @@ Character last_character(std::string_view text);
 // Unicode's White_Space, and what \w matches.
 bool is_white_space(char32_t code);
 bool is_word_character(char32_t code);
+// Control, format and private-use characters.
+bool is_unprintable(char32_t code);
+
+// The character's canonical decomposition, less its non-spacing marks.
+std::u32string without_accents(char32_t code);
+// Whatever stands around it, so a final sigma is like any other.
+std::u32string lowercase(char32_t code);
 
 std::string_view trim_left(std::string_view text);
 std::string_view trim_right(std::string_view text);

@@ -82,8 +82,7 @@ TEST_CASE("weights that do not go with the config say how") {
   sharded.write("model.safetensors.index.json", R"({"weight_map": {"a": "../elsewhere.safetensors"}})");
   sharded.check_refused({"not a file beside it"});
   fs::remove(sharded / "model.safetensors.index.json");
-  sharded.write("pytorch_model.bin", "");
-  sharded.check_refused({"holds no model.safetensors", "save_pretrained"});
+  sharded.check_refused({"holds no model.safetensors"});
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ TEST_CASE("a word of a megabyte is encoded") {
 TEST_CASE("what is not supported is refused by name") {
   const std::vector<std::pair<std::string_view, std::string_view>> cases{
       {R"({"model": {"type": "Unigram"}})", "Unigram"},
-      {R"({"model": {"type": null, "merges": null}})", "WordPiece"},
+      {R"({"model": {"type": null, "merges": null}})", "[UNK]"},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {R"({"model": {"merges": ["a zebra"]}})", "zebra"},

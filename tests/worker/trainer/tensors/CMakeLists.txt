@@ -1,0 +1,1 @@
+hone_test(tensors_test LINKS hone_tensors)

@@ -1,0 +1,314 @@
+#include "worker/trainer/tensors/pickle.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/words.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// A tensor takes about 50, so this is room for 80,000 in a file. It bounds the memory and time that a pickle can take.
+constexpr size_t pickle_steps_max = 4'000'000;
+
+constexpr std::string_view ordered_dictionary = "collections.OrderedDict";
+
+// By their names in Python's pickletools.
+enum class Opcode : uint8_t {
+  mark = '(',
+  empty_tuple = ')',
+  stop = '.',
+  binbytes = 'B',
+  short_binbytes = 'C',
+  binfloat = 'G',
+  binint = 'J',
+  binint1 = 'K',
+  binint2 = 'M',
+  none = 'N',
+  binpersid = 'Q',
+  reduce = 'R',
+  binstring = 'T',
+  short_binstring = 'U',
+  binunicode = 'X',
+  empty_list = ']',
+  append = 'a',
+  build = 'b',
+  global = 'c',
+  appends = 'e',
+  binget = 'h',
+  long_binget = 'j',
+  binput = 'q',
+  long_binput = 'r',
+  setitem = 's',
+  tuple = 't',
+  setitems = 'u',
+  empty_dict = '}',
+  proto = 0x80,
+  tuple1 = 0x85,
+  tuple2 = 0x86,
+  tuple3 = 0x87,
+  newtrue = 0x88,
+  newfalse = 0x89,
+  long1 = 0x8a,
+  short_binunicode = 0x8c,
+  stack_global = 0x93,
+  memoize = 0x94,
+  frame = 0x95,
+};
+
+Error damaged_pickle() { return damaged_weights("its pickle is damaged, or not laid out as torch.save does"); }
+
+Error beyond_tensors(std::string_view what) {
+  return {
+      FailureClass::bad_config, fmt::format("its pickle {}, and hone reads only tensors and runs nothing", what),
+      "use the model's safetensors files; or if you trust this file, load it in PyTorch and save only its state_dict"};
+}
+
+class Unpickling {
+ public:
+  Unpickling(Cursor& input, std::span<const std::string_view> allowed, std::deque<Pickled>& values)
+      : input_(input), allowed_(allowed), values_(values) {}
+
+  const Pickled* run() {
+    for (auto code = next(); code != Opcode::stop; code = next()) {
+      if (read_value(code) || gather(code) || keep_books(code) || refer(code)) continue;
+      throw beyond_tensors(fmt::format("has the instruction {:#04x}", static_cast<int>(code)));
+    }
+    if (stack_.size() != 1 || !marks_.empty()) throw damaged_pickle();
+    return stack_.back();
+  }
+
+ private:
+  using Kind = Pickled::Kind;
+  using Items = std::vector<const Pickled*>;
+
+  void spend(size_t steps) {
+    steps_ += steps;
+    if (steps_ <= pickle_steps_max) return;
+    throw Error(FailureClass::bad_config, "its pickle is too long", "save the weights in several shards");
+  }
+
+  Opcode next() {
+    spend(1);
+    return static_cast<Opcode>(input_.number(1));
+  }
+
+  bool push(Pickled value) {
+    stack_.push_back(&values_.emplace_back(std::move(value)));
+    return true;
+  }
+
+  size_t since_mark() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
+
+  Pickled& top() {
+    if (since_mark() == 0) throw damaged_pickle();
+    return *stack_.back();
+  }
+
+  Items pop(size_t count) {
+    if (count > since_mark()) throw damaged_pickle();
+    Items items(stack_.end() - static_cast<ptrdiff_t>(count), stack_.end());
+    stack_.resize(stack_.size() - count);
+    return items;
+  }
+
+  Items pop_to_mark() {
+    if (marks_.empty()) throw damaged_pickle();
+    Items items = pop(since_mark());
+    marks_.pop_back();
+    return items;
+  }
+
+  bool push_integer(uint64_t value) { return push({.kind = Kind::integer, .integer = static_cast<int64_t>(value)}); }
+
+  bool push_signed(uint64_t bytes) {
+    if (bytes > 8) return push({.text = input_.take(bytes)});
+    if (bytes == 0) return push_integer(0);
+    const uint64_t sign = uint64_t{1} << (8 * bytes - 1);
+    return push_integer((input_.number(bytes) ^ sign) - sign);
+  }
+
+  bool push_text(size_t length_bytes) {
+    return push({.kind = Kind::text, .text = input_.take(input_.number(length_bytes))});
+  }
+
+  // Each of these four returns whether the instruction was one of its own.
+  bool read_value(Opcode code) {
+    switch (code) {
+      case Opcode::none:
+        return push({});
+      case Opcode::binfloat:
+        return push({.text = input_.take(8)});
+      case Opcode::newfalse:
+        return push_integer(0);
+      case Opcode::newtrue:
+        return push_integer(1);
+      case Opcode::binint1:
+        return push_integer(input_.number(1));
+      case Opcode::binint2:
+        return push_integer(input_.number(2));
+      case Opcode::binint:
+        return push_signed(4);
+      case Opcode::long1:
+        return push_signed(input_.number(1));
+      case Opcode::short_binbytes:
+      case Opcode::short_binstring:
+      case Opcode::short_binunicode:
+        return push_text(1);
+      case Opcode::binbytes:
+      case Opcode::binstring:
+      case Opcode::binunicode:
+        return push_text(4);
+      default:
+        return false;
+    }
+  }
+
+  bool extend(Kind kind, const Items& items) {
+    if (top().kind != kind || (kind == Kind::dictionary && items.size() % 2 != 0)) throw damaged_pickle();
+    top().items.insert(top().items.end(), items.begin(), items.end());
+    return true;
+  }
+
+  bool gather(Opcode code) {
+    switch (code) {
+      case Opcode::empty_list:
+      case Opcode::empty_tuple:
+        return push({.kind = Kind::list});
+      case Opcode::empty_dict:
+        return push({.kind = Kind::dictionary});
+      case Opcode::tuple1:
+        return push({.kind = Kind::list, .items = pop(1)});
+      case Opcode::tuple2:
+        return push({.kind = Kind::list, .items = pop(2)});
+      case Opcode::tuple3:
+        return push({.kind = Kind::list, .items = pop(3)});
+      case Opcode::tuple:
+        return push({.kind = Kind::list, .items = pop_to_mark()});
+      case Opcode::append:
+        return extend(Kind::list, pop(1));
+      case Opcode::appends:
+        return extend(Kind::list, pop_to_mark());
+      case Opcode::setitem:
+        return extend(Kind::dictionary, pop(2));
+      case Opcode::setitems:
+        return extend(Kind::dictionary, pop_to_mark());
+      default:
+        return false;
+    }
+  }
+
+  bool keep_books(Opcode code) {
+    switch (code) {
+      case Opcode::proto:
+        input_.take(1);
+        break;
+      case Opcode::frame:
+        input_.take(8);
+        break;
+      case Opcode::mark:
+        marks_.push_back(stack_.size());
+        break;
+      case Opcode::memoize:
+        memo_.insert_or_assign(memo_.size(), &top());
+        break;
+      case Opcode::binput:
+      case Opcode::long_binput:
+        memo_[input_.number(code == Opcode::binput ? 1 : 4)] = &top();
+        break;
+      case Opcode::binget:
+      case Opcode::long_binget: {
+        const auto found = memo_.find(input_.number(code == Opcode::binget ? 1 : 4));
+        if (found == memo_.end()) throw damaged_pickle();
+        stack_.push_back(found->second);
+        break;
+      }
+      default:
+        return false;
+    }
+    return true;
+  }
+
+  bool push_name(std::string_view module, std::string_view member) {
+    const std::string name = fmt::format("{}.{}", module, member);
+    if (name == ordered_dictionary) return push({.kind = Kind::name, .text = ordered_dictionary});
+    const auto found = std::ranges::find(allowed_, name);
+    if (found == allowed_.end()) throw beyond_tensors(fmt::format("asks for {}", excerpt(name)));
+    return push({.kind = Kind::name, .text = *found});
+  }
+
+  // One list may be handed over any number of times, so copies of it count as steps.
+  Items copy_items(const Pickled& list) {
+    spend(list.as(Kind::list).items.size());
+    return list.items;
+  }
+
+  bool push_call(const Pickled& function, const Pickled& arguments) {
+    if (function.as(Kind::name).text != ordered_dictionary) {
+      return push({.kind = Kind::call, .text = function.text, .items = copy_items(arguments)});
+    }
+    Items items;
+    // Python 2 hands over the pairs; Python 3 sets them afterwards.
+    if (!arguments.as(Kind::list).items.empty()) {
+      for (const Pickled* pair : copy_items(arguments.at(0))) items.insert(items.end(), {&pair->at(0), &pair->at(1)});
+    }
+    return push({.kind = Kind::dictionary, .items = std::move(items)});
+  }
+
+  bool refer(Opcode code) {
+    switch (code) {
+      case Opcode::global: {
+        const std::string_view module = input_.line();
+        return push_name(module, input_.line());
+      }
+      case Opcode::stack_global: {
+        const Items parts = pop(2);
+        return push_name(parts[0]->as(Kind::text).text, parts[1]->as(Kind::text).text);
+      }
+      case Opcode::reduce: {
+        const Items parts = pop(2);
+        return push_call(*parts[0], *parts[1]);
+      }
+      case Opcode::binpersid:
+        return push({.kind = Kind::reference, .items = copy_items(*pop(1).front())});
+      case Opcode::build:  // Only a state_dict's `_metadata`, which holds the versions of its modules.
+        pop(1);
+        top().as(Kind::dictionary);
+        return true;
+      default:
+        return false;
+    }
+  }
+
+  Cursor& input_;
+  std::span<const std::string_view> allowed_;
+  std::deque<Pickled>& values_;
+  std::vector<Pickled*> stack_;
+  std::vector<size_t> marks_;
+  std::map<uint64_t, Pickled*> memo_;
+  size_t steps_ = 0;
+};
+
+}  // namespace
+
+const Pickled& Pickled::as(Kind expected) const {
+  if (kind != expected) throw damaged_pickle();
+  return *this;
+}
+
+const Pickled& Pickled::at(size_t index) const {
+  if (index >= items.size()) throw damaged_pickle();
+  return *items[index];
+}
+
+int64_t Pickled::count() const {
+  if (as(Kind::integer).integer < 0) throw damaged_pickle();
+  return integer;
+}
+
+Pickle::Pickle(Cursor& input, std::span<const std::string_view> allowed)
+    : root_(Unpickling(input, allowed, values_).run()) {}
+
+}  // namespace hone::trainer
