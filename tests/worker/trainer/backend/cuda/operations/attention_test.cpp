@@ -108,6 +108,38 @@ TEST_CASE("attention alternates between shapes, and follows each set of rows") {
       attention_rigour);
 }
 
+TEST_CASE("attention with ALiBi or over whole rows takes the plain path") {
+  for (const auto& traits : {std::pair{false, 8.0F}, {true, 0}, {true, 8}}) {
+    AttentionShape shape = attention_shape(3, 1, 16);
+    std::tie(shape.bidirectional, shape.alibi_max) = traits;
+    CAPTURE(shape.bidirectional);
+    CAPTURE(shape.alibi_max);
+    Comparison comparison;
+    comparison.prepare({.attention = {shape}, .tokens_max = 104, .rows_max = 3, .row_length_max = 70});
+    CHECK(comparison.gpu().identity().at("attention") == "plain");
+    CHECK(comparison.gpu().attention_setback().has_value());
+    comparison.check([&](Bench& bench) { attend(bench, shape, std::array{70, 1, 33}); }, attention_rigour);
+  }
+}
+
+TEST_CASE("cached attention, over more keys and columns than a block takes at once") {
+  AttentionShape with_alibi = attention_shape(3, 1, 6);
+  with_alibi.alibi_max = 8;
+  Comparison comparison;
+  for (const AttentionShape& shape :
+       {with_alibi, attention_shape(4, 2, 16), attention_shape(1, 1, 136), attention_shape(2, 1, 8, 130)}) {
+    CAPTURE(shape.head_size);
+    comparison.check(
+        [&](Bench& bench) {
+          bench.backend().run(CachedAttention{
+              shape, bench.random(3, out_width(shape)), bench.random(170, 2 * shape.kv_heads * shape.head_size),
+              bench.integers(std::array{0, 9, 9}), bench.integers(std::array{0, 127, 160}),
+              bench.blank(3, out_width(shape))});
+        },
+        {.f32 = 1e-4, .every_placement = shape.head_size == 16});
+  }
+}
+
 TEST_CASE("cuDNN serves usual shapes on capability 9") {
   if (!first_gpu().capability.starts_with("9.")) {
     hone::testing::report_skip("the choice of cuDNN, which is only certain on capability 9");

@@ -57,7 +57,7 @@ TEST_CASE("gather and scatter move the indexed rows") {
   });
 }
 
-TEST_CASE("rotary turns whole and partial heads, both ways") {
+TEST_CASE("rotary turns whole and partial heads, both ways, in both pairings") {
   Comparison comparison;
   for (const auto& sizes : {std::pair{2, 2}, {6, 6}, {16, 16}, {20, 16}, {24, 8}, {64, 64}, {80, 32}}) {
     CAPTURE(sizes.first);
@@ -65,7 +65,10 @@ TEST_CASE("rotary turns whole and partial heads, both ways") {
       const Tensor positions = bench.integers(std::array{0, 1, 2, 6, 0});
       const Tensor angles = bench.random(DType::f32, 7, sizes.second);
       for (const bool inverse : {false, true}) {
-        bench.backend().run(Rotary{bench.random(5, int64_t{3} * sizes.first), sizes.first, positions, angles, inverse});
+        for (const bool interleaved : {false, true}) {
+          const Tensor x = bench.random(5, int64_t{3} * sizes.first);
+          bench.backend().run(Rotary{x, sizes.first, positions, angles, inverse, interleaved});
+        }
       }
     });
   }
@@ -73,7 +76,7 @@ TEST_CASE("rotary turns whole and partial heads, both ways") {
 
 TEST_CASE("activations, gated and not, forward and backward") {
   using enum ActivationKind;
-  for (const ActivationKind kind : {silu, gelu_tanh, gelu_erf, relu}) {
+  for (const ActivationKind kind : {silu, gelu_tanh, gelu_erf, relu, ActivationKind::tanh}) {
     for (const int64_t halves : {1, 2}) {
       CAPTURE(kind);
       CAPTURE(halves);
@@ -93,7 +96,7 @@ TEST_CASE("activations stay finite far from zero") {
   constexpr std::array<float, 8> extremes{-8192, -128, -88, -16, 0, 16, 128, 8192};
   Comparison().check([&](Bench& bench) {
     const Tensor x = bench.filled(bench.dtype(), 1, 8, [&](int64_t, int64_t col) { return extremes.at(col); });
-    for (const ActivationKind kind : {silu, gelu_tanh, gelu_erf, relu}) {
+    for (const ActivationKind kind : {silu, gelu_tanh, gelu_erf, relu, ActivationKind::tanh}) {
       bench.backend().run(ActivationForward{kind, x, bench.blank(1, 8)});
       bench.backend().run(ActivationBackward{kind, x, bench.random(1, 8), bench.blank(1, 8)});
     }
@@ -135,6 +138,54 @@ TEST_CASE("AdamW clips when it should, and only zeroes when the norm is not fini
       op.max_norm = norms.second;
       bench.backend().run(op);
     });
+  }
+}
+
+TEST_CASE("scale, bare and with every operand, also in place") {
+  for_each_width([](Bench& bench, int64_t width) {
+    const Tensor x = bench.random(5, width);
+    const Tensor addend = bench.random(5, width);
+    bench.backend().run(Scale{.x = x,
+                              .alpha = -1.5F,
+                              .row_factors = bench.random(DType::f32, 5, 3).col_range(1, 1),
+                              .column_factors = bench.random(DType::f32, 1, width),
+                              .column_divisors = bench.filled(
+                                  DType::f32, 1, width, [](int64_t, int64_t col) { return col % 2 == 0 ? 3 : -1; }),
+                              .bias = bench.random(1, width),
+                              .addend = addend,
+                              .out = addend});
+    bench.backend().run(Scale{.x = x, .alpha = 0.3F, .out = x});
+  });
+}
+
+TEST_CASE("clamp stops the gradient at a limit that 16 bits cannot hold") {
+  for_each_width([](Bench& bench, int64_t width) {
+    const Tensor x = bench.filled(bench.dtype(), 5, width,
+                                  [](int64_t row, int64_t col) { return static_cast<float>((row + col) % 9 - 4) / 4; });
+    bench.backend().run(Clamp{x, 0.7F});
+    bench.backend().run(Clamp{x, 0.7F, bench.random(5, width)});
+  });
+}
+
+TEST_CASE("gates in every mode, forward and backward") {
+  Comparison comparison;
+  for (const int64_t experts : {int64_t{1}, int64_t{3}, experts_max}) {
+    for (unsigned mode = 0; mode < 8; ++mode) {
+      CAPTURE(experts);
+      CAPTURE(mode);
+      comparison.check([&](Bench& bench) {
+        const Tensor logits = bench.random(3, 2 * experts);
+        const GateForward op{logits,
+                             experts,
+                             (mode & 1U) != 0,
+                             0.7F,
+                             mode & 2U,
+                             (mode & 4U) != 0,
+                             bench.blank(DType::f32, 3, 2 * experts)};
+        bench.backend().run(op);
+        bench.backend().run(GateBackward{op, bench.random(DType::f32, 3, 2 * experts), logits});
+      });
+    }
   }
 }
 

@@ -15,6 +15,7 @@ void for_each_norm(const std::function<void(Bench&, const Norm&, int64_t cols)>&
       CAPTURE(centered);
       comparison.check([&](Bench& bench) {
         Norm norm{.centered = centered, .epsilon = 0.01F, .weight = bench.random(DType::f32, 1, sizes.first)};
+        norm.weight_offset = centered ? 0 : 1;
         if (centered) norm.bias = bench.random(DType::f32, 1, sizes.first);
         scenario(bench, norm, int64_t{sizes.first} * sizes.second);
       });
@@ -100,6 +101,54 @@ TEST_CASE("sums add to their total") {
           }
         },
         {.bf16 = 1e-5, .every_placement = count < 5000});
+  }
+}
+
+TEST_CASE("column sums, in one pass and in shares of the rows") {
+  Comparison comparison;
+  for (const auto& sizes : {std::pair{1, 1}, {5, 7}, {33, 33}, {40, 72}, {131, 8}, {200, 9}}) {
+    CAPTURE(sizes.second);
+    comparison.check(
+        [&](Bench& bench) {
+          const auto [rows, width] = sizes;
+          const Tensor x = bench.random(rows, int64_t{2} * width);
+          const ColumnSums op{x, bench.random(rows, x.cols), bench.random(DType::f32, 1, width),
+                              bench.random(DType::f32, 1, width)};
+          bench.backend().run(op);
+          bench.backend().run(ColumnSums{.x = x, .out = bench.random(DType::f32, 1, x.cols)});
+          bench.backend().run(ColumnSums{.x = x.top(0), .out = op.out});
+        },
+        {.bf16 = 1e-5});
+  }
+}
+
+TEST_CASE("row sums and lengths, into columns of a wider matrix") {
+  Comparison comparison;
+  for (const int64_t width : {1, 8, 31, 33, 520, 4104}) {
+    CAPTURE(width);
+    comparison.check(
+        [&](Bench& bench) {
+          const Tensor x = bench.random(3, width);
+          const Tensor out = bench.random(DType::f32, 3, 3);
+          bench.backend().run(RowSums{x, bench.random(3, width), 0.5F, out.col_range(1, 1)});
+          bench.backend().run(RowSums{.x = x, .out = out.col_range(2, 1)});
+        },
+        {.bf16 = 1e-5});
+  }
+}
+
+TEST_CASE("scatter add, with indices that repeat near and far") {
+  Comparison comparison;
+  for (const auto& sizes : {std::pair{1, 1}, {70, 7}, {40, 32}, {6, 257}, {4, 2056}}) {
+    CAPTURE(sizes.second);
+    std::vector<int32_t> indices(sizes.first);
+    for (int i = 0; i < sizes.first; ++i) indices[i] = i % 3 == 0 ? 5 : i * 7 % 37 % 11;
+    comparison.check(
+        [&](Bench& bench) {
+          bench.backend().run(ScatterAdd{bench.random(sizes.first, sizes.second), bench.integers(indices), 3,
+                                         bench.random(DType::f32, 12, sizes.second)});
+        },
+        {.bf16 = 1e-5});
   }
 }
 

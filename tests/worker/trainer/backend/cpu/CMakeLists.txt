@@ -1,0 +1,1 @@
+hone_test(cpu_test LINKS hone_cpu)
