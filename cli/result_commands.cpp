@@ -1,0 +1,135 @@
+// What to do with a trained model: generate and merge.
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "cli/console.hpp"
+#include "cli/local_work.hpp"
+#include "cli/model_source.hpp"
+#include "cli/signals.hpp"
+#include "common/words.hpp"
+#include "worker/agent/inventory.hpp"
+
+namespace hone::cli {
+namespace {
+
+std::string read_input(const std::string& path) {
+  return path == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : read_file(path);
+}
+
+std::vector<piped::PlacedPrompt> prompts_in_file(const std::string& path) {
+  std::vector<piped::PlacedPrompt> prompts;
+  std::istringstream lines(read_input(path));
+  int64_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    const std::string place = fmt::format("{}:{}", path == "-" ? "standard input" : path, ++number);
+    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    try {
+      prompts.push_back({place, parse_json(line, FailureClass::bad_data)});
+    } catch (const Error& error) {
+      throw error.at(place);
+    }
+  }
+  return prompts;
+}
+
+std::vector<piped::PlacedPrompt> gather_prompts(const Options& options) {
+  std::vector<std::string> texts = options.prompts;
+  if (texts.empty() && options.rows_file.empty() && ::isatty(STDIN_FILENO) == 0) {
+    std::string text = read_input("-");
+    if (text.ends_with('\n')) text.pop_back();
+    if (!text.empty()) texts.push_back(std::move(text));
+  }
+  std::vector<piped::PlacedPrompt> prompts;
+  if (!options.rows_file.empty()) prompts = prompts_in_file(options.rows_file);
+  for (const std::string& text : texts) prompts.push_back({fmt::format("prompt {}", prompts.size() + 1), {{"prompt", text}}});
+  if (prompts.empty())
+    throw Error(FailureClass::bad_config, "there is no prompt", "give one after the model, on standard input or by --file");
+  for (auto& [place, prompt] : prompts) {
+    if (!options.system.empty() && prompt.is_object() && !prompt.contains("system")) prompt["system"] = options.system;
+  }
+  return prompts;
+}
+
+Json read_template_args(const std::string& text) {
+  Json arguments = Json::parse(text, nullptr, false);
+  if (arguments.is_object()) return arguments;
+  throw Error(FailureClass::bad_config, fmt::format("--template-args: {} is not a JSON object", excerpt(text)),
+              R"(write it as '{"enable_thinking": false}')");
+}
+
+void print_answers(const piped::Generated& generated, bool as_json) {
+  int64_t tokens = 0;
+  int64_t cut = 0;
+  for (const piped::Answer& answer : generated.answers) {
+    if (!as_json) print_line(tokens == 0 ? answer.output : '\n' + answer.output);
+    tokens += std::ssize(answer.output_ids);
+    cut += answer.ended ? 0 : 1;
+  }
+  if (as_json) print_json(generated.answers);
+  spdlog::info("{} in {:.1f}s{}", counted(tokens, "token"), generated.seconds,
+               cut == 0 ? "" : fmt::format("; {} cut at --max-new-tokens or the context's end", counted(cut, "answer")));
+}
+
+void require_vacant(const fs::path& output) {
+  if (!fs::exists(output) || (fs::is_directory(output) && fs::is_empty(output))) return;
+  throw Error(FailureClass::bad_config, fmt::format("--output: {} is taken", output.string()),
+              "name a new or an empty folder");
+}
+
+}  // namespace
+
+int generate_command(const Options& options) {
+  const bool is_named = options.chat_template == "auto" || options.chat_template == "none" || options.chat_template == "chatml";
+  // All input is read while Ctrl-C still ends the program.
+  piped::Generate request{.prompts = gather_prompts(options),
+                          .chat_template = is_named ? options.chat_template : read_file(options.chat_template),
+                          .template_args = read_template_args(options.template_args),
+                          .precision = options.precision,
+                          .quantize = options.quantize,
+                          .max_new_tokens = options.max_new_tokens,
+                          .temperature = options.temperature,
+                          .top_p = options.top_p,
+                          .seed = options.seed};
+  const ModelSource source(options);
+  const StopSignals signals;
+  piped::Up reply;
+  {
+    ProgressBar bar;
+    request.model = source.fetch(bar, signals.token());
+    request.device = agent::find_devices(options.accelerator, signals.token()).front();
+    bar.note("generating");
+    WatchingSink sink(bar);
+    reply = agent::run_trainer(agent::trainer_program(request.device.accelerator), request, sink, {.stop = signals.token()});
+  }
+  print_answers(std::get<piped::Generated>(reply), options.json);
+  return exit_done;
+}
+
+int merge_command(const Options& options) {
+  const fs::path output = fs::weakly_canonical(fs::absolute(options.output) / "x").parent_path();
+  require_vacant(output);
+  const ModelSource source(options);
+  if (!source.is_adapter()) {
+    throw Error(FailureClass::bad_config, options.model + " is a whole model, with no adapter to merge",
+                "give its folder to transformers as it is; `hone download` fetches a job's");
+  }
+  const StopSignals signals;
+  {
+    ProgressBar bar;
+    const piped::ModelFolders folders = source.fetch(bar, signals.token());
+    const PassingFolder staging(output);
+    bar.note("merging");
+    WatchingSink sink(bar);
+    agent::run_trainer(agent::trainer_program("cpu"), piped::Merge{folders, staging.path(), options.precision}, sink,
+                       {.stop = signals.token()});
+    rename_durably(staging.path(), output);  // It fails, rather than replace a folder that has been filled meanwhile.
+  }
+  print_line(output.string());
+  return exit_done;
+}
+
+}  // namespace hone::cli

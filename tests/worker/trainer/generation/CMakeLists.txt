@@ -1,0 +1,1 @@
+hone_test(generation_test LINKS hone_generation)

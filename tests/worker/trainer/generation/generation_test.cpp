@@ -1,0 +1,52 @@
+#include <array>
+#include <cmath>
+#include <sstream>
+
+#include "common/files.hpp"
+#include "common/hash.hpp"
+#include "tests/support/support.hpp"
+#include "worker/trainer/generation/overlap.hpp"
+#include "worker/trainer/generation/sampling.hpp"
+
+namespace hone::trainer {
+namespace {
+
+TEST_CASE("ROUGE and BLEU-4 are those of rouge-score and nltk") {
+  std::istringstream lines(read_file(testing::source_path("tests/fixtures/generation/overlaps.jsonl")));
+  int compared = 0;
+  for (std::string line; std::getline(lines, line);) {
+    CAPTURE(line);
+    const Json row = parse_json(line);
+    for (const auto& [name, score] : overlap_scores(row["output"].get<std::string>(), row["reference"].get<std::string>())) {
+      CHECK(score == doctest::Approx(row["scores"][name].get<double>()).epsilon(1e-12));
+      ++compared;
+    }
+  }
+  CHECK(compared == 4 * 45);
+}
+
+TEST_CASE("words in other scripts count too") {
+  CHECK(scored_words("GRÖSSE: Привет, 宽松的T恤2件。\xff") ==
+        std::vector<std::string>{"grösse", "привет", "宽", "松", "的", "t", "恤", "2", "件"});
+}
+
+// The shares of four tokens whose probabilities are 0.1, 0.4, 0.2 and 0.3.
+void check_shares(const Sampling& sampling, std::array<double, 4> expected) {
+  const std::array logits{std::log(1.0F), std::log(4.0F), std::log(2.0F), std::log(3.0F)};
+  constexpr int draws = 20'000;
+  std::array<double, 4> shares{};
+  for (int draw = 0; draw < draws; ++draw) shares.at(choose_token(logits, sampling, mix(1, draw))) += 1.0 / draws;
+  for (size_t id = 0; id < shares.size(); ++id) CHECK(std::abs(shares[id] - expected[id]) <= (expected[id] > 0 ? 0.012 : 0));
+}
+
+TEST_CASE("tokens are drawn as often as temperature and top-p say") {
+  check_shares({}, {0, 1, 0, 0});
+  check_shares({.temperature = 1e-300}, {0, 1, 0, 0});
+  check_shares({.temperature = 1}, {0.1, 0.4, 0.2, 0.3});
+  check_shares({.temperature = 0.5}, {1.0 / 30, 16.0 / 30, 4.0 / 30, 9.0 / 30});
+  check_shares({.temperature = 1, .top_p = 0.6}, {0, 4.0 / 7, 0, 3.0 / 7});
+  check_shares({.temperature = 1, .top_p = 0}, {0, 1, 0, 0});
+}
+
+}  // namespace
+}  // namespace hone::trainer

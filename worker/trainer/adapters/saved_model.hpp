@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "proto/messages/pipe.hpp"
+#include "worker/trainer/adapters/adapter.hpp"
+#include "worker/trainer/model/weight_files.hpp"
+
+namespace hone::trainer {
+
+// A model's folder, with or without an adapter's, opened for use rather than for training.
+struct SavedModel {
+  // Throws Error(bad_config) if they are damaged or do not belong together.
+  explicit SavedModel(const piped::ModelFolders& folders);
+
+  // The one that it was trained with, or else its base's.
+  std::optional<std::string> chat_template() const;
+
+  fs::path folder;
+  std::optional<fs::path> adapter_folder;
+  BaseSettings settings;
+  ModelConfig config;
+  std::optional<Adapter> adapter;
+  ValueSource weights;  // The adapter's.
+  WeightFiles files;
+};
+
+}  // namespace hone::trainer

@@ -1,0 +1,110 @@
+#include "worker/trainer/merging/merged_weights.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/activity.hpp"
+#include "worker/trainer/adapters/parameter_files.hpp"
+#include "worker/trainer/tensors/half.hpp"
+
+namespace hone::trainer {
+namespace {
+
+constexpr int64_t piece_values = int64_t{1} << 20;
+
+std::vector<Parameter> merged_tensors(const ModelConfig& model, const AdapterLayout& layout) {
+  std::vector<Parameter> tensors;
+  for (const WeightSlot& slot : list_slots(model))
+    tensors.push_back({.name = slot.name, .rows = slot.tensor.rows, .cols = slot.tensor.cols, .arrangement = slot.arrangement});
+  for (const char* part : {".weight", ".bias"}) {
+    const std::string name = std::string(model.family->names->classifier) + part;
+    if (const Parameter* classifier = layout.find_whole(name)) tensors.emplace_back(*classifier).name = name;
+  }
+  return tensors;
+}
+
+// weight += scale * b a. DoRA then gives each row its magnitude as its length.
+void add_lora(std::span<float> weight, const Module& module, const AdapterLayout& layout, const ValueSource& source) {
+  const auto values_of = [&](std::string_view part) {
+    const Parameter* parameter = layout.find(AdapterLayout::lora_name(module, part));
+    return parameter == nullptr ? std::vector<float>() : source(*parameter);
+  };
+  const std::vector<float> a = values_of("lora_A.weight");
+  const std::vector<float> b = values_of("lora_B.weight");
+  const std::vector<float> magnitudes = values_of("lora_magnitude_vector");
+  const size_t rank = layout.spec().rank;
+  const size_t inputs = a.size() / rank;
+  const auto scale = static_cast<float>(layout.scale());
+  std::vector<float> change(inputs);
+  for (size_t output = 0; output < b.size() / rank; ++output) {
+    std::ranges::fill(change, 0.0F);
+    for (size_t r = 0; r < rank; ++r) {
+      const float factor = b[output * rank + r];
+      for (size_t i = 0; i < inputs; ++i) change[i] += factor * a[r * inputs + i];
+    }
+    const std::span<float> row = weight.subspan(output * inputs, inputs);
+    for (size_t i = 0; i < inputs; ++i) row[i] += scale * change[i];
+    note_activity();
+    if (magnitudes.empty()) continue;
+    double squares = 0;
+    for (const double value : row) squares += value * value;
+    const auto stretch = static_cast<float>(squares == 0 ? 1 : magnitudes[output] / std::sqrt(squares));
+    for (float& value : row) value *= stretch;
+  }
+}
+
+// As they are to be stored.
+std::vector<float> merged_values(const Parameter& tensor, const SavedModel& saved) {
+  const AdapterLayout& layout = saved.adapter.value().layout;
+  const Parameter* whole = layout.find_whole(tensor.name);
+  std::vector<float> values = whole != nullptr ? saved.weights(*whole) : read_values(tensor, *saved.files.find(tensor.name));
+  const Module module{.name = tensor.name.substr(0, tensor.name.rfind('.'))};
+  if (tensor.name.ends_with(".weight") && layout.find(AdapterLayout::lora_name(module, "lora_A.weight")) != nullptr)
+    add_lora(values, module, layout, saved.weights);
+  if (tensor.arrangement.is_plain()) return values;
+  return tensor.arrangement.to_stored<float>(values, tensor.rows);
+}
+
+void write_header(AtomicFile& file, std::span<const Parameter> tensors, DType dtype) {
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  const char* type_name = dtype == DType::f32 ? "F32" : dtype == DType::f16 ? "F16" : "BF16";
+  for (int64_t offset = 0; const Parameter& tensor : tensors) {
+    const int64_t begin = std::exchange(offset, offset + tensor.size() * size_of(dtype));
+    header[tensor.name] = {{"dtype", type_name}, {"shape", stored_shape(tensor)}, {"data_offsets", {begin, offset}}};
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text), 8), ' ');  // Readers that map the file want its data aligned.
+  const uint64_t length = text.size();
+  file.write({reinterpret_cast<const char*>(&length), sizeof length});
+  file.write(text);
+}
+
+void write_values(AtomicFile& file, std::span<const float> values, DType dtype) {
+  if (dtype == DType::f32) return file.write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  std::vector<uint16_t> narrow(values.size());
+  std::ranges::transform(values, narrow.begin(), dtype == DType::bf16 ? to_bf16 : to_fp16);
+  file.write({reinterpret_cast<const char*>(narrow.data()), narrow.size() * sizeof(uint16_t)});
+}
+
+}  // namespace
+
+void write_merged_weights(const fs::path& path, const SavedModel& saved, DType dtype) {
+  const std::vector<Parameter> tensors = merged_tensors(saved.config, saved.adapter.value().layout);
+  const float limit = dtype == DType::f16 ? 65520 : INFINITY;  // From there on, values round to infinity.
+  AtomicFile file(path);
+  write_header(file, tensors, dtype);
+  for (const Parameter& tensor : tensors) {
+    const std::vector<float> values = merged_values(tensor, saved);
+    if (!std::ranges::all_of(values, [&](float value) { return std::abs(value) < limit; })) {
+      throw Error(FailureClass::bad_config, fmt::format("the merged {} has values that are not finite", tensor.name),
+                  dtype == DType::f16 ? "add --precision bf16" : "check the base's files, and the adapter's");
+    }
+    for (int64_t first = 0; first < tensor.size(); first += piece_values)
+      write_values(file, std::span(values).subspan(first, std::min(piece_values, tensor.size() - first)), dtype);
+  }
+  file.commit();
+}
+
+}  // namespace hone::trainer
