@@ -132,7 +132,7 @@ class Grammar {
     CLI::App& train = add("train", "Train here, with no server; run it again to resume", train_command);
     add_spec(train);
     const auto named = [](const std::string& path) { return path.empty() ? "the folder's name is empty" : ""; };
-    train.add_option("--output", options_.output, "The folder for metrics, checkpoints and the adapter")
+    train.add_option("--output", options_.output, "The folder for metrics, checkpoints and the result")
         ->required()
         ->check(named);
     add_checkpoint(train);
@@ -141,7 +141,7 @@ class Grammar {
     CLI::App& sbatch = add("sbatch", "Print a batch script that runs `hone train` under Slurm", sbatch_command);
     add_spec(sbatch);
     add_trace(sbatch);
-    sbatch.add_option("--output", options_.output, "The folder for metrics, checkpoints and the adapter [JOB-output]")
+    sbatch.add_option("--output", options_.output, "The folder for metrics, checkpoints and the result [JOB-output]")
         ->check(named);
 
     CLI::App& check = add("check", "Read a job's model and data, and predict its memory", check_command);
@@ -310,8 +310,7 @@ class Grammar {
     add_client("wait", "Show progress until jobs end; exit 0 if all succeeded", wait_command)
         .add_option("JOB", options_.jobs, "Jobs' ids")
         ->required();
-    add_job_client("download", "Download a job's adapter, metrics and trace; print the adapter's path",
-                   download_command)
+    add_job_client("download", "Download a job's result, metrics and trace; print the result's path", download_command)
         .add_option("--output", options_.output, "The folder for them [the job's id]");
     add_json(add_client("workers", "List workers and their devices", workers_command));
     add_client("dashboard", "Print a link that signs a browser in, once", dashboard_command);

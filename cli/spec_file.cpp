@@ -27,9 +27,8 @@ void anchor_paths(Json& document, const fs::path& folder, const std::string& und
     // Only "." is dropped: ".." after a link does not lead to where the text says.
     if (path.native().find("/..") == std::string::npos) path = path.lexically_normal();
     std::error_code absent;
-    const bool is_id = reference == Reference::model
-                           ? agent::parse_hub_id(value) && !fs::is_directory(path, absent)
-                           : reference == Reference::file && wire::is_file_id(value) && !fs::exists(path, absent);
+    const bool is_id = reference == Reference::model ? agent::parse_hub_id(value) && !fs::is_directory(path, absent)
+                                                     : wire::is_file_id(value) && !fs::exists(path, absent);
     if (is_id || value.starts_with('/')) return;
     value = path.string();
     anchored.insert(value);

@@ -17,6 +17,7 @@
 #include "common/folders.hpp"
 #include "common/hash.hpp"
 #include "proto/messages/worker.hpp"
+#include "worker/agent/adapter_archive.hpp"
 #include "worker/agent/output_folder.hpp"
 
 namespace hone::cli {
@@ -25,7 +26,8 @@ namespace {
 constexpr std::chrono::milliseconds progress_poll_time{200};
 constexpr int submit_tries = 4;
 
-// Replaces the paths of files on this machine with the ids of their uploads. Other paths are left for the workers.
+// Replaces the paths of files and adapters on this machine with the ids of their uploads. Other paths are left for the
+// workers.
 class Uploads {
  public:
   explicit Uploads(const http::ApiClient& server) : server_(server) {}
@@ -33,9 +35,11 @@ class Uploads {
   void replace_paths(Json& document) {
     visit_references(document, [&](std::string_view key, Reference reference, std::string& value) {
       std::error_code absent;
-      if (reference != Reference::file || wire::is_file_id(value) || !fs::exists(value, absent)) return;
+      if (reference == Reference::model || wire::is_file_id(value) || !fs::exists(value, absent)) return;
+      const bool is_folder = reference == Reference::adapter && fs::is_directory(value, absent);
+      if (is_folder && !agent::is_adapter_folder(value)) return;
       try {
-        if (!ids_.contains(value)) ids_[value] = upload(value);
+        if (!ids_.contains(value)) ids_[value] = is_folder ? upload_adapter(value) : upload(value);
       } catch (const Error& error) {
         throw error.at(fmt::format("uploading {} for {}", value, key));
       }
@@ -64,6 +68,21 @@ class Uploads {
       bar.transfer("uploading", file.filename().string(), bytes, total_bytes);
     };
     return http::ApiClient::call(request).at("id");
+  }
+
+  std::string upload_adapter(const fs::path& folder) const {
+    const fs::path staging = fs::temp_directory_path() / ("hone-" + random_hex(8));
+    const fs::path archive = staging / (fs::canonical(folder).filename().string() + ".tar");
+    try {
+      make_folders(staging);
+      agent::pack_adapter(folder, archive);
+      std::string id = upload(archive);
+      discard(staging);
+      return id;
+    } catch (...) {
+      discard(staging);
+      throw;
+    }
   }
 
   const http::ApiClient& server_;

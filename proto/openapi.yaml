@@ -326,6 +326,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Sample"}}}}
         default: {$ref: "#/components/responses/Error"}
+
   /v1/jobs/{id}/events:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:

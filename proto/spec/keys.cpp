@@ -72,9 +72,9 @@ const std::vector<Key>& key_table() {
     {.path = "adapter.modules_to_save", .type = texts, .fallback = "[]",
      .help = "Modules outside the layers to train whole, such as `[embed_tokens, lm_head]`. A classifier's head always is."},
     {.path = "adapter.experts", .type = texts, .fallback = "[]", .reference = Reference::adapter,
-     .help = "For `xlora`, the PEFT folders of the LoRA adapters to mix."},
+     .help = "For `xlora`, the LoRA adapters to mix: PEFT folders, or the ids of uploaded tar archives of them."},
     {.path = "adapter.init_from", .fallback = "null", .reference = Reference::adapter,
-     .help = "A PEFT adapter folder to take the first weights from. Its rank, alpha and targets must be this job's."},
+     .help = "An adapter to take the first weights from: a PEFT folder, or the id of an uploaded tar archive of one. Its rank, alpha and targets must be this job's."},
 
     {.path = "xlora.depth", .type = integer, .fallback = "1", .least = 1, .most = 64, .on_resume = refused,
      .help = "The linear layers of the classifier that weighs the experts."},

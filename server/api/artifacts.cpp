@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "common/tar.hpp"
 #include "server/api/call.hpp"
-#include "server/api/tar.hpp"
 
 namespace hone::server {
 namespace {

@@ -121,7 +121,7 @@ std::set<std::string> files_named(Store& store, Json document, std::vector<SpecP
   visit_references(document, [&](std::string_view key, Reference reference, const std::string& id) {
     // A mistyped id is better reported as one than as a missing path.
     const bool is_meant_as_id =
-        reference == Reference::file && id.starts_with("file-") && id.find_first_of("./") == std::string::npos;
+        reference != Reference::model && id.starts_with("file-") && id.find_first_of("./") == std::string::npos;
     if (!is_meant_as_id || !files.insert(id).second || store.file(id)) return;
     problems.push_back({std::string(key), fmt::format("there is no file {}; upload it and give its id", excerpt(id))});
   });

@@ -17,10 +17,11 @@ std::optional<Metrics> first_metrics(const std::vector<Json>& rows) {
   return rows.empty() ? std::nullopt : std::optional(rows.front().front().get<Metrics>());
 }
 
-std::optional<double> mean_eval_loss(const Progress& progress, std::optional<EvalMetrics> AdapterProgress::* which) {
+std::optional<double> mean_eval_loss(const std::map<std::string, AdapterProgress>& adapters,
+                                     std::optional<EvalMetrics> AdapterProgress::* which) {
   double sum = 0;
   int count = 0;
-  for (const auto& [name, adapter] : progress.adapters) {
+  for (const auto& [name, adapter] : adapters) {
     if (const std::optional<EvalMetrics>& evaluation = adapter.*which) {
       sum += evaluation->eval_loss;
       ++count;
@@ -95,8 +96,16 @@ Progress Store::progress(const JobRow& job) {
     progress.step = last->step;
     leader = name;
   }
-  progress.first_eval_loss = mean_eval_loss(progress, &AdapterProgress::first_evaluation);
-  progress.eval_loss = mean_eval_loss(progress, &AdapterProgress::evaluation);
+  // One that diverged is no part of the result.
+  std::map<std::string, AdapterProgress> judged = progress.adapters;
+  if (const auto files = judged.size() > 1 ? folder(job.id, "adapters") : std::vector<FileDigest>(); !files.empty()) {
+    std::erase_if(judged, [&](const auto& entry) {
+      return std::ranges::none_of(files,
+                                  [&](const FileDigest& file) { return file.name.starts_with(entry.first + '/'); });
+    });
+  }
+  progress.first_eval_loss = mean_eval_loss(judged, &AdapterProgress::first_evaluation);
+  progress.eval_loss = mean_eval_loss(judged, &AdapterProgress::evaluation);
 
   // A step's reports come one by one, so an adapter that is one behind is taken to be still training.
   const bool running = job.status == Status::running;

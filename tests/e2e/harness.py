@@ -20,6 +20,8 @@ WEIGHTS = "adapter/adapter_model.safetensors"
 # Settings for Hone.spec. LONG can be caught midway, and has all that a resume must repeat: dropout, shuffling, epochs.
 LONG = {"train.steps": 400, "adapter.dropout": 0.1, "checkpoint.every_steps": 20}
 ENDLESS = {"train.steps": 1_000_000}
+# With these, an endless run that Server.cut_short ends is the same as one that was planned so.
+STEADY = {"train.schedule": "constant", "train.warmup_steps": 0, "train.eval_every_steps": 25}
 # Weight decay times the rate is far over 2, so the weights grow until they overflow.
 DIVERGING = {"train.steps": 60, "train.learning_rate": 10, "train.weight_decay": 1, "train.schedule": "constant"}
 
@@ -44,6 +46,17 @@ def chat_rows(count):
     turns = [(f"{n}+{n}?", f"{2 * n}.") for n in range(count)]
     rows = [{"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": a}]} for q, a in turns]
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def labelled_rows(count):
+    rows = [{"text": f"{n} {'^v'[1 - n % 2] * 4}", "label": "high" if n % 2 else "low"} for n in range(count)]
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def files_in(folder):
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert files, f"{folder} is empty"
+    return files
 
 
 def read_metrics(output):
@@ -229,6 +242,14 @@ class Server:
             return None
 
         return wait_until(check, f"attempt {attempt} of {job_id} is past step {step}")
+
+    def cut_short(self, job_id):
+        """Lets an endless job succeed two steps on, and returns its length. One of fixed length can outrun its test."""
+        self.post(f"/v1/jobs/{job_id}/pause")
+        steps = self.wait_for(job_id, "paused")["step"] + 2
+        self.post(f"/v1/jobs/{job_id}/resume", {"set": {"train.steps": steps}})
+        self.wait_for(job_id, "succeeded")
+        return steps
 
     def failures(self, job_id, *keys):
         return [tuple(failure[key] for key in keys) for failure in self.items(job_id, "failures")]

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 from api_contract import hold_to_contract
-from harness import LONG, assert_close_losses, assert_same_result, wait_until
+from harness import ENDLESS, LONG, STEADY, assert_close_losses, assert_same_result, wait_until
 
 ROUTER = "10.77.0.1"
-SPREAD = LONG | {"resources.devices": 2, "resources.sharding": "zero3", "train.steps": 200}
+SPREAD = LONG | STEADY | ENDLESS | {"resources.devices": 2, "resources.sharding": "zero3"}
 
 
 def ip(command, within=()):
@@ -95,19 +95,27 @@ def test_a_killed_rank_and_partitions_leave_the_same_bytes(hone, server, machine
     wait_until(lambda: len(server.items(job, "failures")) >= 2, "the ranks give each other up")
     forward(True)
 
-    wait_until(lambda: server.job(job)["step"] >= 125, "it trains on")
+    # Attempts may have failed at their start meanwhile, and the job's step may be that of the one that was cut.
+    def trains_again():
+        attempts = server.job(job)["attempts"]
+        return len(attempts) > 2 and attempts[-1]["last_step"] > (attempts[-1]["start_step"] or 0) + 25
+
+    wait_until(trains_again, "it trains on")
     cut_off = server.job(job)["attempts"][-1]["workers"].index("b")
     machines[1].plug(False)
     wait_until(lambda: ("worker_lost", "b") in server.failures(job, "class", "worker"), "the server gives it up")
+    interrupted = len(server.job(job)["attempts"])
     machines[1].plug(True)
 
-    attempts = server.wait_for(job, "succeeded")["attempts"]
+    server.trainer(job, attempt=interrupted + 1)
+    steps = server.cut_short(job)
+    attempts = server.job(job)["attempts"]
     assert [sorted(attempt["workers"]) for attempt in attempts] == [["a", "b"]] * len(attempts)
     failures = server.failures(job, "class", "first_rank", "worker")
     assert failures[0] == ("crash", 1, attempts[0]["workers"][1])
     assert failures[1][0] == "network"
     assert ("worker_lost", cut_off, "b") in failures
-    assert_same_result(server, job, undisturbed(hone, SPREAD))
+    assert_same_result(server, job, undisturbed(hone, SPREAD | {"train.steps": steps}))
 
 
 def test_a_frozen_rank_is_named_and_not_its_peer(server, machines):
@@ -122,16 +130,18 @@ def test_a_frozen_rank_is_named_and_not_its_peer(server, machines):
 def test_a_job_that_loses_a_worker_goes_on_with_fewer_devices(hone, server, machines):
     machines[0].start_worker(server, "--devices", 2)
     lost = machines[1].start_worker(server)
-    settings = SPREAD | {"resources.devices": 3, "resources.min_devices": 2, "train.steps": 80}
+    settings = SPREAD | {"resources.devices": 3, "resources.min_devices": 2}
     job = server.submit(settings)
     server.trainer(job, step=25)
     wait_until(lambda: server.items(job, "checkpoints"), "there is a checkpoint")
     lost.kill()
-    first, second = server.wait_for(job, "succeeded")["attempts"]
+    server.trainer(job, attempt=2)
+    steps = server.cut_short(job)
+    first, second, _ = server.job(job)["attempts"]
     assert (first["devices"], second["devices"], second["exact"]) == (3, 2, False)
     assert second["start_step"] > 0
     assert server.failures(job, "class", "worker") == [("worker_lost", "b")]
-    assert_close_losses(server.items(job, "metrics"), undisturbed(hone, settings))
+    assert_close_losses(server.items(job, "metrics"), undisturbed(hone, settings | {"train.steps": steps}))
 
 
 def test_a_dead_link_is_found_before_the_model_loads(server, machines):

@@ -1,5 +1,6 @@
 """The dashboard in Chromium, against a real server and worker. Every test fails on any error in the console."""
 
+import json
 import os
 import re
 import signal
@@ -9,7 +10,7 @@ import tarfile
 import pytest
 import yaml
 from browser import CHROMIUM, PHONE, Tab, chromium
-from harness import DIVERGING, ENDLESS, WEIGHTS, chat_rows, wait_until
+from harness import DIVERGING, ENDLESS, WEIGHTS, chat_rows, labelled_rows, wait_until
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -308,3 +309,73 @@ def test_a_slurm_job_shows_its_id_its_state_and_why_it_waits(slurm, tab, server)
     expect(line).to_contain_text(re.compile(rf"Slurm job {int(blocker) + 1}\s*PENDING\s*Resources.*by the server"))
     slurm.run("scancel", blocker)
     expect(line).to_contain_text(re.compile(r"RUNNING\s*on n1"))
+
+
+def test_each_adapter_has_its_row_its_curves_its_samples_and_its_download(server, tab):
+    server.worker()
+    wild = {"name": "wild", "train": {key.removeprefix("train."): value for key, value in DIVERGING.items()}}
+    rows = server.upload(chat_rows(4).replace("0+0?", MARKUP))
+    settings = {"data.eval": rows, "generation.samples": 1, "generation.max_new_tokens": 4}
+    job = server.submit(settings | {"adapters": [{"name": "tame"}, {"name": "other", "adapter": {"rank": 2}}, wild]})
+    page = tab.sign_in().page
+    tab.open(f"/jobs/{job}")
+    tab.expect_status("succeeded")
+    table = tab.card("Adapters")
+    expect(table.get_by_role("row", name="wild")).to_contain_text("diverged")
+    with tarfile.open(tab.download("Download", table.get_by_role("row", name="other"))) as archive:
+        assert json.load(archive.extractfile("other/adapter_config.json"))["r"] == 2
+    with tarfile.open(tab.download("Download adapters")) as archive:
+        assert {name.split("/")[1] for name in archive.getnames()} == {"tame", "other"}
+
+    assert last_charted_step(tab) == 6
+    tab.press("wild", page.get_by_role("group", name="Adapters in the charts"))
+    expect(page).to_have_url(re.compile("hide=wild"))
+    samples = tab.card("Samples")
+    expect(samples).to_contain_text(re.compile(re.escape(MARKUP) + ".*Before training.*After step 6", re.DOTALL))
+    samples.get_by_label("Adapter").select_option("wild")
+    expect(samples).to_contain_text("It did not get that far")
+    assert page.locator("main img").count() == 0
+    page.set_viewport_size(PHONE)
+    wait_until(lambda: page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], "it fits a phone")
+
+    tab.follow("Clone")
+    expect(tab.card("Preflight")).to_contain_text("Adapter wild")
+    tab.press("Submit job")
+    tab.expect_status("succeeded")
+    assert server.job(page.url.rpartition("/")[2])["spec"] == server.job(job)["spec"]
+
+
+def test_the_form_offers_the_keys_of_each_kind_of_job_and_takes_experts_as_files(hone, server, tab):
+    server.worker()
+    expert = server.wait_for(server.submit(), "succeeded")["id"]
+    (hone.folder / "expert.tar").write_bytes(server.get(f"/v1/jobs/{expert}/artifacts/adapter.tar").body)
+    page = tab.sign_in().page
+    tab.open("/submit")
+    page.get_by_label("Spec as YAML").fill(f"model: {hone.model}\ntrain: {{steps: 3}}\n")
+    expect(field(tab, "dpo.beta")).to_have_count(0)
+    field(tab, "task").select_option("dpo")
+    expect(field(tab, "dpo.beta")).to_be_visible()
+    field(tab, "task").select_option("sft")
+    field(tab, "adapter.type").select_option("xlora")
+    expect(field(tab, "adapter.rank")).to_have_count(0)
+    page.get_by_label("Upload for adapter.experts").set_input_files([hone.folder / "expert.tar"] * 2)
+    page.get_by_label("Upload for data.train").set_input_files(hone.data["train"])
+    expect(tab.card("Preflight")).to_contain_text("passed")
+    tab.expect_refusals(400)
+    tab.press("Submit job")
+    tab.expect_status("succeeded")
+    with tarfile.open(tab.download("Download adapter")) as archive:
+        assert "adapter/1/adapter_model.safetensors" in archive.getnames()
+
+
+def test_a_classifiers_scores_are_figures_and_charts(server, tab):
+    server.worker()
+    rows = server.upload(labelled_rows(24))
+    job = server.submit({"task": "classification", "data.train": rows, "data.eval": rows, "train.steps": 30})
+    tab.sign_in().open(f"/jobs/{job}")
+    tab.expect_status("succeeded")
+    expect(tab.page.locator(".stat", has_text="Accuracy")).to_contain_text(re.compile(r"1(\.0*)?\s*from 0"))
+    expect(tab.card("Matthews correlation").locator("canvas")).to_be_visible()
+    expect(tab.card("BLEU-4")).to_have_count(0)
+    tab.follow("Clone")
+    expect(tab.card("Preflight")).to_contain_text("high, low")

@@ -4,9 +4,12 @@
 
 #include "common/files.hpp"
 #include "proto/spec/adapters.hpp"
+#include "worker/agent/adapter_archive.hpp"
 
 namespace hone::agent {
 namespace {
+
+std::string unpacked_folder(const piped::LocalFile& upload) { return upload.path + "-unpacked"; }
 
 // All but the model. In messages, `place` comes before each key.
 void locate_references(piped::LocalJob& job, const AllowedPaths& allowed,
@@ -17,13 +20,16 @@ void locate_references(piped::LocalJob& job, const AllowedPaths& allowed,
     File::open(path);
     return {.path = path, .name = value};
   };
+  const auto locate_adapter = [&](const std::string& value) {
+    return uploads.contains(value) ? unpacked_folder(uploads.at(value)) : allowed.resolve_folder(value).string();
+  };
   visit_references(job.spec, [&](std::string_view key, Reference reference, const std::string& value) {
     if (reference == Reference::model) return;
     try {
       if (key == "adapter.experts") {
-        job.expert_folders.push_back(allowed.resolve_folder(value));
+        job.expert_folders.push_back(locate_adapter(value));
       } else if (reference == Reference::adapter) {
-        job.init_adapter_folder = allowed.resolve_folder(value);
+        job.init_adapter_folder = locate_adapter(value);
       } else if (key == "data.chat_template") {
         job.template_file = locate_file(value);
       } else {
@@ -51,6 +57,18 @@ piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
   }
   if (job.adapters.empty()) locate_references(job, allowed, uploads, "");
   return job;
+}
+
+void unpack_uploaded_adapters(Json document, const std::map<std::string, piped::LocalFile>& uploads) {
+  visit_references(document, [&](std::string_view key, Reference reference, const std::string& value) {
+    if (reference != Reference::adapter || !uploads.contains(value)) return;
+    const piped::LocalFile& upload = uploads.at(value);
+    try {
+      unpack_adapter(upload.path, unpacked_folder(upload));
+    } catch (const Error& error) {
+      throw error.at(fmt::format("{}: {}", key, upload.name));
+    }
+  });
 }
 
 piped::LocalJob with_complete_adapters(piped::LocalJob job) {

@@ -18,6 +18,9 @@ namespace hone::agent {
 piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
                               const std::map<std::string, piped::LocalFile>& uploads = {});
 
+// Once the uploads are here, puts those that the spec names as adapters where locate_inputs said they would be.
+void unpack_uploaded_adapters(Json document, const std::map<std::string, piped::LocalFile>& uploads);
+
 // Gives each of the job's adapters what it shares with the job: the model, the cache, the device, and the spec as any
 // repair has left it. The runner does this last thing, so others need change only the job.
 piped::LocalJob with_complete_adapters(piped::LocalJob job);

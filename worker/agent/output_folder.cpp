@@ -11,6 +11,7 @@
 #include "proto/messages/worker.hpp"
 #include "proto/recovery/retention.hpp"
 #include "proto/spec/adapters.hpp"
+#include "worker/agent/adapter_archive.hpp"
 #include "worker/agent/checkpoint_folder.hpp"
 
 namespace hone::agent {
@@ -35,12 +36,11 @@ std::vector<int64_t> numbered_entries(const fs::path& folder, std::string_view p
 
 bool is_earlier_result(const fs::path& folder) {
   std::error_code error;
-  const auto is_adapter = [&](const fs::path& path) { return fs::exists(path / "adapter_config.json", error); };
-  if (folder.filename() == "adapter") return is_adapter(folder);
+  if (folder.filename() == "adapter") return is_adapter_folder(folder);
   // Projects often have folders of the other two names, which look like results and are not.
   if (!fs::exists(folder.parent_path() / "metrics.jsonl", error)) return false;
   if (folder.filename() == "model") return fs::exists(folder / "config.json", error);
-  return fs::is_directory(folder, error) && std::ranges::all_of(fs::directory_iterator(folder), is_adapter);
+  return fs::is_directory(folder, error) && std::ranges::all_of(fs::directory_iterator(folder), is_adapter_folder);
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <set>
 
+#include "common/tar.hpp"
 #include "proto/spec/schema.hpp"
 #include "server/api/routes.hpp"
-#include "server/api/tar.hpp"
 #include "tests/support/support.hpp"
 
 namespace hone::server {

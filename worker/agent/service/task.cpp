@@ -113,6 +113,7 @@ wire::Report Task::carry_out() {
     return wire::Declined{Failure::from(error)};
   }
   fetch_files();
+  unpack_uploaded_adapters(spec.document, uploads);
   if (!assignment_.is_preflight()) return train(std::move(job), spec.recovery);
   const piped::Check request{.job = std::move(job), .samples = assignment_.samples};
   return piped::Checked{run_preflight(request, *this, {.stop = stop_.get_token(), .kill = kill_.get_token()})};

@@ -8,6 +8,15 @@ import { useDrop } from "../../components/useDrop";
 import { bytes } from "../../lib/format";
 import { Field, type FieldProps } from "./Field";
 
+const rows = "JSON Lines, JSON, CSV or TSV";
+/** The keys that take uploads, and of what. */
+export const droppable: Record<string, string> = {
+  "data.train": rows,
+  "data.eval": rows,
+  "adapter.experts": "a .tar of each adapter",
+  "adapter.init_from": "the adapter's .tar",
+};
+
 function UploadName({ id }: { id: string }): JSX.Element {
   const file = useResource<Upload>(`v1/files/${id}`, once).data;
   return <strong>{file ? `${file.filename}, ${bytes(file.bytes)}` : id}</strong>;
@@ -54,7 +63,7 @@ export function FileField(props: FieldProps): JSX.Element {
           <span className="muted">
             {uploads.length > 0
               ? "Drop another to replace it"
-              : "Drop JSON Lines, JSON, CSV or TSV here, or click to choose"}
+              : `Drop ${droppable[props.of.path]} here, or click to choose`}
           </span>
         ) : (
           <Meter share={progress} label="Upload" />

@@ -6,7 +6,7 @@ import { Notice } from "../../components/States";
 import { capitalised, counted } from "../../lib/format";
 import { read } from "./draft";
 import { Field } from "./Field";
-import { FileField } from "./FileField";
+import { droppable, FileField } from "./FileField";
 import type { Key } from "./keys";
 import { adapterCount, applies } from "./relevance";
 
@@ -68,7 +68,7 @@ function Section({
   );
 
   function fieldOf(key: Key): JSX.Element {
-    const Kind = key.path === "data.train" || key.path === "data.eval" ? FileField : Field;
+    const Kind = key.path in droppable ? FileField : Field;
     const change = (text: string): void => {
       if (!touched.includes(key.path)) setTouched([...touched, key.path]);
       onChange(key, text);

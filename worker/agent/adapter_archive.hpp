@@ -1,0 +1,18 @@
+#pragma once
+
+// A PEFT adapter as one file, which is how it reaches a worker that shares no disk with its owner.
+
+#include "common/files.hpp"
+
+namespace hone::agent {
+
+bool is_adapter_folder(const fs::path& folder);
+
+// Writes a tar archive of the folder's config and weights.
+void pack_adapter(const fs::path& folder, const fs::path& archive);
+
+// Takes the config and weights from any tar archive of one adapter's folder. Throws Error(bad_config) for anything
+// else.
+void unpack_adapter(const fs::path& archive, const fs::path& folder);
+
+}  // namespace hone::agent
