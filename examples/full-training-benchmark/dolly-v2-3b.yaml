@@ -1,0 +1,13 @@
+# The benchmark of phi-2.yaml, on dolly-v2-3b, a GPT-NeoX. That file says how to run it.
+name: dolly-v2-3b-benchmark
+model: databricks/dolly-v2-3b
+weights: random
+data: {train: rows.jsonl}
+adapter: {type: full}
+train:
+  steps: 45
+  batch_size: 1
+  learning_rate: 6e-4
+  betas: [0.9, 0.95]
+  weight_decay: 0.1
+  max_grad_norm: 0
