@@ -28,6 +28,20 @@ struct Options {
   std::string import_data;
   std::string trace_source;  // A file, an output folder or a job's id.
 
+  std::string adapter;
+  std::string base;
+  std::vector<std::string> prompts;
+  std::string rows_file;
+  std::string system;
+  std::string chat_template = "auto";
+  std::string template_args = "{}";
+  std::string precision = "auto";
+  std::string quantize = "none";
+  int64_t max_new_tokens = 256;
+  double temperature = 0;
+  double top_p = 1;
+  uint64_t seed = 0;
+
   std::vector<std::string> command;
   std::vector<std::string> tags;
   int max_restarts = 5;
@@ -72,6 +86,13 @@ std::string version_text();
 
 // hone's arguments for this very `hone train`, from any folder.
 std::vector<std::string> train_arguments(const Options& options);
+
+// Fetches the result, metrics and samples of options.job into options.output, and returns the result's folder.
+std::string download_job(const Options& options);
+
+// They ask a server if they are given a job's id.
+int generate_command(const Options& options);
+int merge_command(const Options& options);
 
 // With no server.
 int train_command(const Options& options);

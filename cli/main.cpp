@@ -40,6 +40,8 @@ class Grammar {
     app_.require_subcommand(0, 1);
     add_local_commands();
     add_import();
+    add_generate();
+    add_merge();
     add_daemons();
     add_backup_commands();
     add_client_commands();
@@ -191,6 +193,51 @@ class Grammar {
     command.add_option("--format", options_.import_format,
                        "mlora, composer, glm4, axolotl or llama-factory [told from the keys]");
     add_json(command);
+  }
+
+  CLI::App& add_result_command(const char* name, const char* help, Handler action) {
+    CLI::App& command = add_client(name, help, action);
+    command.add_option("MODEL", options_.model, "A job's id, an output folder, a checkpoint, an adapter or a model")
+        ->required();
+    command.add_option("--adapter", options_.adapter, "Which of a job's several adapters");
+    command.add_option("--base", options_.base, "The adapter's base: a folder or a hub id [the one that it names]");
+    command.add_option("--precision", options_.precision)
+        ->capture_default_str()
+        ->check(CLI::IsMember({"auto", "bf16", "fp16", "fp32"}));
+    return command;
+  }
+
+  void add_generate() {
+    CLI::App& command = add_result_command("generate", "Answer prompts with a model or an adapter", generate_command);
+    command.add_option("PROMPT", options_.prompts, "Each is answered on its own [standard input]");
+    command.add_option("--file", options_.rows_file,
+                       "JSON Lines with messages, prompt or input_ids; - for standard input");
+    command.add_option("--system", options_.system, "A system message for prompts that have none");
+    command.add_option("--chat-template", options_.chat_template, "auto, none, chatml or a Jinja file")
+        ->capture_default_str();
+    command.add_option("--template-args", options_.template_args, "Variables for the template, as a JSON object");
+    command.add_option("--max-new-tokens", options_.max_new_tokens)
+        ->capture_default_str()
+        ->check(CLI::Range(1, 1'000'000));
+    command.add_option("--temperature", options_.temperature, "0 takes the likeliest token")
+        ->capture_default_str()
+        ->check(CLI::Range(0.0, 100.0));
+    command.add_option("--top-p", options_.top_p, "Draw only from the likeliest tokens that have this share")
+        ->capture_default_str()
+        ->check(CLI::Range(0.0, 1.0));
+    command.add_option("--seed", options_.seed)->capture_default_str();
+    command.add_option("--quantize", options_.quantize)
+        ->capture_default_str()
+        ->check(CLI::IsMember({"none", "int8", "nf4", "fp8"}));
+    command.add_option("--accelerator", options_.accelerator, "auto takes a GPU if there is one")
+        ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+    add_json(command);
+  }
+
+  void add_merge() {
+    add_result_command("merge", "Write a model that has an adapter merged into its base", merge_command)
+        .add_option("--output", options_.output, "A new or an empty folder")
+        ->required();
   }
 
   void add_data_dir(CLI::App& command) {

@@ -311,7 +311,7 @@ int delete_command(const Options& options) {
   });
 }
 
-int download_command(const Options& options) {
+std::string download_job(const Options& options) {
   const http::ApiClient server = connect(options);
   const Json job = server.get(job_path(options.job));
   const fs::path output = fs::absolute(options.output.empty() ? options.job : options.output);
@@ -339,7 +339,11 @@ int download_command(const Options& options) {
     discard(staging);
     throw;
   }
-  print_line(result.string());
+  return result;
+}
+
+int download_command(const Options& options) {
+  print_line(download_job(options));
   return exit_done;
 }
 

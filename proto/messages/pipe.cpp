@@ -8,6 +8,11 @@ HONE_DEFINE_JSON(LocalJob, spec, model_folder, model_id, model_revision, train_f
 HONE_DEFINE_JSON(SelfTest, device);
 HONE_DEFINE_JSON(Check, job, samples);
 HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from, rank, ranks, host);
+HONE_DEFINE_JSON(ModelFolders, model, adapter);
+HONE_DEFINE_JSON(PlacedPrompt, place, prompt);
+HONE_DEFINE_JSON(Generate, model, device, prompts, chat_template, template_args, precision, quantize, max_new_tokens,
+                 temperature, top_p, seed);
+HONE_DEFINE_JSON(Merge, model, folder, precision);
 HONE_DEFINE_JSON(Notice, key, value);
 HONE_DEFINE_JSON(Probed, devices);
 HONE_DEFINE_JSON(Checked, report);
@@ -22,6 +27,8 @@ HONE_DEFINE_JSON(Finished, adapter_folder, selected_step, name);
 HONE_DEFINE_JSON(Sampled, samples);
 HONE_DEFINE_JSON(Warned, message);
 HONE_DEFINE_JSON(Traced, file);
+HONE_DEFINE_JSON(Answer, output, output_ids, prompt_tokens, ended);
+HONE_DEFINE_JSON(Generated, answers, seconds);
 HONE_DEFINE_JSON(Stopped, step);
 HONE_DEFINE_JSON(Failed, failure);
 

@@ -2,10 +2,10 @@
 
 // What the runner and a trainer say to each other: one tagged JSON object a line, over a socket pair.
 //
-// The trainer takes no arguments. Its first message down says what to do: Probe, SelfTest, Check or Train. Its last
-// message up is Probed, Checked, Finished, Stopped or Failed; an exit without one is a crash. Standard error is its
-// log. It exits at once when the runner's end closes, and ignores SIGINT, SIGTERM and SIGUSR1, which are the runner's
-// to act on.
+// The trainer takes no arguments. Its first message down says what to do: Probe, SelfTest, Check, Train, Generate or
+// Merge. Its last message up is Probed, Checked, Finished, Stopped, Generated, Merged or Failed; an exit without one is
+// a crash. Standard error is its log. It exits at once when the runner's end closes, and ignores SIGINT, SIGTERM and
+// SIGUSR1, which are the runner's to act on.
 
 #include <string_view>
 #include <variant>
@@ -77,6 +77,42 @@ struct Train {
 };
 HONE_DECLARE_JSON(Train);
 
+struct ModelFolders {
+  std::string model;
+  std::optional<std::string> adapter;
+};
+HONE_DECLARE_JSON(ModelFolders);
+
+struct PlacedPrompt {
+  std::string place;  // Where the user wrote it.
+  Json prompt;        // With `messages`, `prompt` or `input_ids`.
+};
+HONE_DECLARE_JSON(PlacedPrompt);
+
+struct Generate {
+  static constexpr std::string_view type = "generate";
+  ModelFolders model;
+  Device device;
+  std::vector<PlacedPrompt> prompts;
+  std::string chat_template;  // auto, none, chatml, or its source.
+  Json template_args;
+  std::string precision;
+  std::string quantize;
+  int64_t max_new_tokens = 0;
+  double temperature = 0;
+  double top_p = 1;
+  uint64_t seed = 0;
+};
+HONE_DECLARE_JSON(Generate);
+
+struct Merge {
+  static constexpr std::string_view type = "merge";
+  ModelFolders model;
+  std::string folder;  // An empty one, to be filled.
+  std::string precision;
+};
+HONE_DECLARE_JSON(Merge);
+
 // Finish the step, save a checkpoint, and answer Stopped.
 struct Stop {
   static constexpr std::string_view type = "stop";
@@ -90,7 +126,7 @@ struct Notice {
 };
 HONE_DECLARE_JSON(Notice);
 
-using Down = std::variant<Probe, SelfTest, Check, Train, Stop, Notice>;
+using Down = std::variant<Probe, SelfTest, Check, Train, Stop, Notice, Generate, Merge>;
 
 // Up.
 
@@ -191,6 +227,25 @@ struct Traced {
 };
 HONE_DECLARE_JSON(Traced);
 
+struct Answer {
+  std::string output;
+  std::vector<int32_t> output_ids;
+  int64_t prompt_tokens = 0;
+  bool ended = false;  // By the model, and not by a limit.
+};
+HONE_DECLARE_JSON(Answer);
+
+struct Generated {
+  static constexpr std::string_view type = "generated";
+  std::vector<Answer> answers;
+  double seconds = 0;  // Loading aside.
+};
+HONE_DECLARE_JSON(Generated);
+
+struct Merged {
+  static constexpr std::string_view type = "merged";
+};
+
 struct Stopped {
   static constexpr std::string_view type = "stopped";
   int64_t step = 0;
@@ -204,6 +259,6 @@ struct Failed {
 HONE_DECLARE_JSON(Failed);
 
 using Up = std::variant<Probed, Checked, Beat, Planned, Phase, Started, Stepped, Evaluated, Saved, Finished, Stopped,
-                        Failed, Notice, Traced, Sampled, Warned>;
+                        Failed, Notice, Traced, Sampled, Warned, Generated, Merged>;
 
 }  // namespace hone::piped

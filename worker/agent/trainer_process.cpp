@@ -19,7 +19,8 @@ constexpr size_t message_bytes_max = size_t{256} << 20;  // A preflight's sample
 bool is_result(const piped::Up& message) {
   using namespace piped;
   return std::holds_alternative<Probed>(message) || std::holds_alternative<Checked>(message) ||
-         std::holds_alternative<Finished>(message) || std::holds_alternative<Stopped>(message);
+         std::holds_alternative<Finished>(message) || std::holds_alternative<Stopped>(message) ||
+         std::holds_alternative<Generated>(message) || std::holds_alternative<Merged>(message);
 }
 
 Command trainer_command(const fs::path& program) {

@@ -24,6 +24,8 @@ Json class_names(const std::vector<std::string>& classes) {
   return names;
 }
 
+}  // namespace
+
 Json trained_config(const ModelConfig& model, const std::vector<std::string>& classes) {
   Json config = model.source;
   config["torch_dtype"] = "float32";
@@ -40,8 +42,6 @@ Json trained_config(const ModelConfig& model, const std::vector<std::string>& cl
   }
   return config;
 }
-
-}  // namespace
 
 Adapter::Adapter(const ModelConfig& model, const JobSpec& spec, const std::vector<std::string>& expert_folders,
                  std::vector<std::string> classes, BaseModel base_model)
@@ -71,6 +71,7 @@ void Adapter::write(const fs::path& folder, const ModelConfig& model, std::span<
   for (const std::string_view name : tokenizer_file_names()) copy_if_there(base.folder / name, folder);
   if (base.tokenizer_config) write_file_atomically(folder / "tokenizer_config.json", *base.tokenizer_config);
   if (base.chat_template) write_file_atomically(folder / "chat_template.jinja", *base.chat_template);
+  write_base_settings(folder, base.settings);
 }
 
 }  // namespace hone::trainer

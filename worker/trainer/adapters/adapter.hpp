@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "worker/trainer/adapters/base_settings.hpp"
 #include "worker/trainer/adapters/experts.hpp"
 #include "worker/trainer/adapters/layout.hpp"
 
@@ -16,7 +17,11 @@ struct BaseModel {
   std::optional<std::string> revision;
   std::optional<std::string> chat_template;     // The one that training used.
   std::optional<std::string> tokenizer_config;  // In place of the base's own.
+  BaseSettings settings;
 };
+
+// The config.json of a whole model in f32 that has been trained, perhaps to tell these classes apart.
+Json trained_config(const ModelConfig& model, const std::vector<std::string>& classes);
 
 // All about one adapter that training does not change.
 struct Adapter {

@@ -11,18 +11,6 @@
 namespace hone::trainer {
 namespace {
 
-BaseSettings read_base_settings(const fs::path& folder) {
-  const fs::path path = folder / base_settings_name;
-  if (!fs::exists(path)) return {};
-  const Json json = read_json_file(path);
-  try {
-    auto settings = json.get<BaseSettings>();
-    if (settings.config_overrides.is_object() && settings.template_args.is_object()) return settings;
-  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): reported below.
-  }
-  throw Error(FailureClass::bad_config, path.string() + " is damaged", "copy the folder again");
-}
-
 // These change what the weights mean, and most of them leave no trace in the tensors' names.
 void refuse_variants(const ConfigReader& config) {
   for (const char* key : {"layer_replication", "alora_invocation_tokens", "use_qalora", "use_trainable_adapters"}) {
@@ -111,8 +99,8 @@ SavedModel::SavedModel(const piped::ModelFolders& folders)
       settings(read_base_settings(adapter_folder.value_or(folder))),
       config(read_model_config(folder, adapter_folder ? settings.config_overrides : Json::object())) {
   if (!adapter_folder) {
-    config.classifies = dump_json(config.source.value("architectures", Json())).find("ForSequenceClassification") !=
-                        std::string::npos;
+    config.classifies =
+        dump_json(config.source.value("architectures", Json())).find("ForSequenceClassification") != std::string::npos;
   } else {
     try {
       adapter.emplace(open_adapter(*adapter_folder, config));

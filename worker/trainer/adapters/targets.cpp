@@ -59,4 +59,12 @@ bool names_holder(const std::string& entry, const std::string& tensor) {
   return ("." + tensor).find("." + entry + ".") != std::string::npos;
 }
 
+bool unties_head(const ModelConfig& model, const AdapterSpec& spec) {
+  const TensorNames& names = *model.family->names;
+  return std::ranges::any_of(spec.modules_to_save, [&](const std::string& entry) {
+    return names_holder(entry, model.rooted(names.embedding) + ".weight") ||
+           names_holder(entry, std::string(names.head) + ".weight");
+  });
+}
+
 }  // namespace hone::trainer

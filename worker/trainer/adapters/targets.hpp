@@ -26,4 +26,7 @@ std::vector<Stack> find_stacks(const ModelConfig& model, const std::vector<std::
 // Whether an entry of modules_to_save names the module that holds a tensor, or one around it.
 bool names_holder(const std::string& entry, const std::string& tensor);
 
+// Whether the adapter trains the embedding or the head whole. PEFT then unties them.
+bool unties_head(const ModelConfig& model, const AdapterSpec& spec);
+
 }  // namespace hone::trainer

@@ -46,11 +46,7 @@ ModelConfig model_for(const piped::LocalJob& local, const JobSpec& job) {
         fmt::format("task: a {} model reads whole texts and cannot learn to write them", model.family->model_type),
         "set task to classification, or use a causal language model");
   }
-  // PEFT unties a module that it trains whole.
-  const TensorNames& names = *model.family->names;
-  for (const std::string& entry : spec.adapter.modules_to_save)
-    model.copies_head |= names_holder(entry, model.rooted(names.embedding) + ".weight") ||
-                         names_holder(entry, std::string(names.head) + ".weight");
+  model.copies_head = unties_head(model, spec.adapter);
   return model;
 }
 
@@ -60,10 +56,17 @@ Member::Member(const piped::LocalJob& local, const ModelConfig& model, int sampl
     : spec(parse_spec(local.spec)),
       data(prepare_data(local, spec, {model.vocabulary, model.context, model.classes}, samples)),
       adapter(model, spec, local.expert_folders, data.classes,
-              {local.model_folder, local.model_id, local.model_revision, data.chat_template,
-               standalone_tokenizer_config(local.model_folder)}),
+              {local.model_folder,
+               local.model_id,
+               local.model_revision,
+               data.chat_template,
+               standalone_tokenizer_config(local.model_folder),
+               {spec.config_overrides, spec.data.template_args, spec.data.chat_template == "none"}}),
       order(data.train->counts().rows, spec),
-      init_adapter_folder(local.init_adapter_folder) {}
+      init_adapter_folder(local.init_adapter_folder) {
+  if (spec.generation.samples + spec.generation.scored_rows > 0)
+    quiz = std::make_unique<Quiz>(data, spec, local.model_folder, model.context);
+}
 
 Question Member::question(const ModelConfig& model) const {
   if (model.classifies) return model.family->encoder ? Question::class_first : Question::class_last;

@@ -10,6 +10,7 @@
 #include "worker/trainer/checkpoint/checkpoint.hpp"
 #include "worker/trainer/data/prepare.hpp"
 #include "worker/trainer/engine/batches.hpp"
+#include "worker/trainer/generation/quiz.hpp"
 #include "worker/trainer/model/weight_files.hpp"
 
 namespace hone::trainer {
@@ -27,6 +28,7 @@ struct Member {
   Adapter adapter;
   RowOrder order;
   std::optional<std::string> init_adapter_folder;
+  std::unique_ptr<Quiz> quiz;  // Only if the spec asks for answers.
 };
 
 // A job with its model's config and its rows read, but no weights. Preflight and training both start from it.

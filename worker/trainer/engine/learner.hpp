@@ -56,6 +56,10 @@ class Learner {
 
   // On a member's evaluation rows, without dropout; empty if `give_up`, asked between batches, says so on any rank.
   std::optional<Evaluation> evaluate(size_t member, const std::function<bool()>& give_up);
+  // The likeliest answers to prompts of the member's quiz, or likewise none.
+  std::optional<Answers> answer(size_t member, std::span<const Prompt> prompts, const std::function<bool()>& give_up) {
+    return passes_.answer(backend_, member, prompts, give_up);
+  }
 
  private:
   // Of one member's rows on all ranks.

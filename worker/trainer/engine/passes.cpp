@@ -26,6 +26,16 @@ Workload workload_of(const Job& job, const Sizing& sizing, const PassLimits& lim
   return workload;
 }
 
+GenerationLimits generation_limits(const Job& job, int64_t rows_wanted) {
+  GenerationLimits limits;
+  for (const Member& member : job.members) {
+    if (!member.quiz) continue;
+    limits.cover(member.quiz->samples(), rows_wanted);
+    limits.cover(member.quiz->scored(), rows_wanted);
+  }
+  return limits;
+}
+
 }  // namespace
 
 Trainee::Trainee(Arena& arena, const Job& job, const Member& member, DType dtype, const Team& team)
@@ -54,7 +64,8 @@ PassLimits Passes::limits_of(const Job& job, const Sizing& sizing) {
           .codes = job.spec.quantize == "none" ? std::nullopt : std::optional(code_type(job.spec.quantize)),
           .fp8_products = methods.fp8_products,
           .replays = methods.graphs,
-          .trains_norms = layout.is_full() || !layout.spec().modules_to_save.empty()};
+          .trains_norms = layout.is_full() || !layout.spec().modules_to_save.empty(),
+          .positions = generation_limits(job, 0).longest};
 }
 
 Passes::Passes(const DeviceMemory& memory, const Job& job, const Sizing& sizing, int rank, Collectives* collectives)
@@ -70,6 +81,9 @@ Passes::Passes(const DeviceMemory& memory, const Job& job, const Sizing& sizing,
                    bind_trained(job.first().adapter.layout, trainees_.front().parameters)),
       totals_(arena_.vector(DType::f32, 2 * std::ssize(job.members))) {
   lay_out_loss(sizing.micro_batch_tokens);
+  // A cache for as many tokens as a pass has is small beside that pass's activations, and shrinks with them.
+  if (const GenerationLimits limits = generation_limits(job, limits_.tokens); limits.sequences > 0)
+    generator_ = std::make_unique<TeamGenerator>(arena_, job.model, limits_, limits, router_ != nullptr, team_);
   scratch_bytes_ = std::max(static_cast<int64_t>(std::max(layer_scratch_.bytes(), loss_scratch_.bytes())),
                             sizing.methods.cudnn ? expected_workspace_bytes(workload_) : 0);
   workload_.idle_memory = memory.scratch;
@@ -212,6 +226,12 @@ void Passes::run(Backend& backend, const MicroBatch& batch, const Purpose& purpo
     }
   }
   if (purpose.trains()) backward(backend, purpose);
+}
+
+std::optional<Answers> Passes::answer(Backend& backend, size_t member, std::span<const Prompt> prompts,
+                                      const std::function<bool()>& give_up) {
+  return generator_->answer(backend, prompts, {transformer_, &adapters_[member], router_.get()},
+                            job_.members[member].quiz->wording(), give_up);
 }
 
 }  // namespace hone::trainer

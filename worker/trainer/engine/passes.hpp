@@ -9,6 +9,7 @@
 #include "worker/trainer/engine/job.hpp"
 #include "worker/trainer/engine/methods.hpp"
 #include "worker/trainer/engine/next_token_loss.hpp"
+#include "worker/trainer/generation/team_generator.hpp"
 #include "worker/trainer/optim/optimizer.hpp"
 
 namespace hone::trainer {
@@ -84,6 +85,9 @@ class Passes {
   void load(Backend& backend, const WeightFiles& files) const;
 
   void run(Backend& backend, const MicroBatch& batch, const Purpose& purpose);
+  // To prompts of the member's quiz; see TeamGenerator::answer.
+  std::optional<Answers> answer(Backend& backend, size_t member, std::span<const Prompt> prompts,
+                                const std::function<bool()>& give_up);
 
  private:
   std::vector<AdapterWeights> lay_out_adapters();
@@ -112,6 +116,7 @@ class Passes {
   Transformer transformer_;
   std::unique_ptr<NextTokenLoss> token_loss_;  // One of these two.
   std::unique_ptr<ClassLoss> class_loss_;
+  std::unique_ptr<TeamGenerator> generator_;  // Only if a member has a quiz.
   Tensor totals_;
   Tensor tallied_;
   int64_t scratch_bytes_ = 0;

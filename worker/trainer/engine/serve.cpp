@@ -8,6 +8,8 @@
 
 #include "worker/trainer/engine/channel.hpp"
 #include "worker/trainer/engine/preflight.hpp"
+#include "worker/trainer/generation/generate.hpp"
+#include "worker/trainer/merging/merge.hpp"
 #include "worker/trainer/self_test/self_test.hpp"
 
 namespace hone::trainer {
@@ -20,6 +22,11 @@ piped::Up answer(const piped::Down& request, const Platform& platform, Channel& 
           [&](const piped::SelfTest& test) -> piped::Up { return piped::Probed{{self_test(platform, test.device)}}; },
           [](const piped::Check& check) -> piped::Up { return piped::Checked{preflight(check.job, check.samples)}; },
           [&](const piped::Train& attempt) { return train(attempt, platform, channel); },
+          [&](const piped::Generate& prompts) -> piped::Up { return generate(prompts, platform); },
+          [](const piped::Merge& folders) -> piped::Up {
+            merge(folders);
+            return piped::Merged{};
+          },
           [](const auto& /*nothing_to_do*/) -> piped::Up { return piped::Stopped{}; }},
       request);
 }

@@ -7,6 +7,7 @@
 #include "proto/spec/adapters.hpp"
 #include "proto/spec/traced_steps.hpp"
 #include "worker/trainer/checkpoint/saver.hpp"
+#include "worker/trainer/engine/examination.hpp"
 #include "worker/trainer/engine/warnings.hpp"
 #include "worker/trainer/optim/schedule.hpp"
 
@@ -132,14 +133,6 @@ class TrainingLoop {
     progress_.step = step;
   }
 
-  bool evaluation_due(size_t index) const {
-    const Member& member = job_.members[index];
-    const int64_t total = member.order.total_steps();
-    const int64_t every = member.spec.train.eval_every_steps.value_or((total + 9) / 10);
-    return member.data.eval && takes_part(index, progress_.step) &&
-           (progress_.step % every == 0 || progress_.step == total);
-  }
-
   // Returns whether the loss is this attempt's lowest.
   bool take_in(size_t member, const Evaluation& evaluation) {
     const double loss = evaluation.loss;
@@ -159,19 +152,22 @@ class TrainingLoop {
   // The members whose turn it is; returns whether any has its lowest loss. A stop does not wait, since its grace may be
   // short, and then none counts.
   bool evaluate() {
-    std::map<size_t, Evaluation> done;
+    std::map<size_t, Findings> done;
     progress_.owes_evaluation = true;
     for (size_t member = 0; member < job_.members.size(); ++member) {
-      if (!evaluation_due(member)) continue;
+      if (!takes_part(member, progress_.step) || !examination_due(job_.members[member], progress_.step)) continue;
       enter("evaluating");
-      const std::optional<Evaluation> evaluation =
-          learner_.evaluate(member, [this] { return supervisor_.stop_requested(); });
-      if (!evaluation) return false;
-      done[member] = *evaluation;
+      std::optional<Findings> findings =
+          examine(learner_, job_, member, progress_.step, [this] { return supervisor_.stop_requested(); });
+      if (!findings) return false;
+      done[member] = std::move(*findings);
     }
     progress_.owes_evaluation = false;
     bool any_lowest = false;
-    for (const auto& [member, evaluation] : done) any_lowest |= take_in(member, evaluation);
+    for (const auto& [member, findings] : done) {
+      if (findings.evaluation) any_lowest |= take_in(member, *findings.evaluation);
+      if (leads() && !findings.samples.empty()) supervisor_.report(piped::Sampled{findings.samples});
+    }
     return any_lowest;
   }
 

@@ -112,10 +112,9 @@ std::vector<float> Generator::logits_at(Backend& backend, const LinearWeights& h
   return logits;
 }
 
-std::vector<std::vector<int32_t>> Generator::answer(Backend& backend, std::span<const Prompt> prompts,
-                                                    const Request& request) {
+Answers Generator::answer(Backend& backend, std::span<const Prompt> prompts, const Request& request) {
   Transformer& transformer = request.speaker.transformer;
-  std::vector<std::vector<int32_t>> answers(prompts.size());
+  Answers answers(prompts.size());
   std::vector<Sequence> active;
   size_t next = 0;
   for (bool again = false; request.go_on(next < prompts.size() || !active.empty()); again = true) {

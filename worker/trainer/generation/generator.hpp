@@ -20,6 +20,9 @@ struct Prompt {
   int64_t cache_rows() const { return std::ssize(ids) + new_tokens_max - 1; }
 };
 
+// Each prompt's new tokens, with the one that ended them, if one did.
+using Answers = std::vector<std::vector<int32_t>>;
+
 // What a Generator is laid out for.
 struct GenerationLimits {
   int64_t sequences = 0;  // Answered side by side.
@@ -54,8 +57,8 @@ class Generator {
     std::function<bool(bool has_work)> go_on = std::identity();
   };
 
-  // Each prompt's new tokens, with the one that ended them, if one did. Logits that are not finite end an answer too.
-  std::vector<std::vector<int32_t>> answer(Backend& backend, std::span<const Prompt> prompts, const Request& request);
+  // Logits that are not finite end an answer.
+  Answers answer(Backend& backend, std::span<const Prompt> prompts, const Request& request);
 
  private:
   struct Sequence;

@@ -7,7 +7,9 @@ namespace hone::trainer {
 
 TeamGenerator::TeamGenerator(Arena& arena, const ModelConfig& model, const PassLimits& pass,
                              const GenerationLimits& limits, bool with_router, Team team)
-    : generator_(arena, model, pass, limits, with_router), team_(std::move(team)), sums_(arena.vector(DType::f32, 4096)) {}
+    : generator_(arena, model, pass, limits, with_router),
+      team_(std::move(team)),
+      sums_(arena.vector(DType::f32, 4096)) {}
 
 void TeamGenerator::sum(Backend& backend, std::span<float> values) const {
   for (int64_t first = 0; first < std::ssize(values) && team_.ranks > 1; first += sums_.cols) {
@@ -29,14 +31,13 @@ void TeamGenerator::share(Backend& backend, std::span<std::vector<int32_t>> answ
     for (const int32_t id : answers[i]) ids.push_back(static_cast<float>(id));
   }
   sum(backend, ids);
-  for (auto next = ids.begin(); std::vector<int32_t>& answer : answers) {
+  for (auto next = ids.begin(); std::vector<int32_t> & answer : answers) {
     for (int32_t& id : answer) id = static_cast<int32_t>(*next++);
   }
 }
 
-std::optional<std::vector<std::vector<int32_t>>> TeamGenerator::answer(Backend& backend, std::span<const Prompt> prompts,
-                                                                       const Speaker& speaker, const Wording& wording,
-                                                                       const std::function<bool()>& give_up) {
+std::optional<Answers> TeamGenerator::answer(Backend& backend, std::span<const Prompt> prompts, const Speaker& speaker,
+                                             const Wording& wording, const std::function<bool()>& give_up) {
   std::vector<Prompt> own;
   for (size_t i = team_.rank; i < prompts.size(); i += team_.ranks) own.push_back(prompts[i]);
   // Ranks that split the weights lend them to each other in every pass, so all go on while any has work.
@@ -47,9 +48,9 @@ std::optional<std::vector<std::vector<int32_t>>> TeamGenerator::answer(Backend& 
     gave_up = votes[0] > 0 && votes[1] > 0;
     return votes[0] > 0 && !gave_up;
   };
-  std::vector<std::vector<int32_t>> made = generator_.answer(backend, own, {speaker, wording, {}, go_on});
+  Answers made = generator_.answer(backend, own, {speaker, wording, {}, go_on});
   if (gave_up) return std::nullopt;
-  std::vector<std::vector<int32_t>> answers(prompts.size());
+  Answers answers(prompts.size());
   for (size_t i = 0; i < made.size(); ++i) answers[team_.rank + i * team_.ranks] = std::move(made[i]);
   share(backend, answers);
   return answers;

@@ -13,9 +13,8 @@ class TeamGenerator {
                 bool with_router, Team team);
 
   // The likeliest tokens. Empty if `give_up`, asked before each pass, says so on any rank.
-  std::optional<std::vector<std::vector<int32_t>>> answer(Backend& backend, std::span<const Prompt> prompts,
-                                                          const Speaker& speaker, const Wording& wording,
-                                                          const std::function<bool()>& give_up);
+  std::optional<Answers> answer(Backend& backend, std::span<const Prompt> prompts, const Speaker& speaker,
+                                const Wording& wording, const std::function<bool()>& give_up);
 
  private:
   void sum(Backend& backend, std::span<float> values) const;

@@ -21,6 +21,7 @@ struct PassLimits {
   bool fp8_products = false;
   bool replays = false;  // Whether the back end may replay a pass over the layers.
   bool trains_norms = false;
+  int64_t positions = 0;  // That generation reaches, if they go beyond a row.
 };
 
 // In 16 bits, attention may load a whole tile beyond a pass's last token, and NaN there would survive its weight of

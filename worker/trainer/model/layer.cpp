@@ -71,6 +71,14 @@ void Layer::rotate(const Tensor& fused, bool inverse) const {
   backend_.run(Rotary{heads, config.head_size(), pass_.positions, angles, inverse, config.family->interleaved_rotary});
 }
 
+void Layer::attend() const {
+  const AttentionForward own = attention();
+  if (pass_.cache == nullptr) return backend_.run(own);
+  const Tensor& cached = pass_.cache->layers[index_];
+  backend_.run(Scatter{own.qkv.col_range(pass_.config.query_width(), cached.cols), pass_.cache->rows, cached});
+  backend_.run(CachedAttention{own.shape, queries(own.qkv), cached, pass_.cache->starts, pass_.positions, own.out});
+}
+
 void Layer::attention_forward() const {
   const Tensor fused = live(saved_.qkv);
   backend_.run(NormForward{weights_.attention_norm.norm, input(), hidden_part(buffers_.normed)});
@@ -82,7 +90,7 @@ void Layer::attention_forward() const {
     backend_.run(NormForward{weights_.key_norm.norm, keys(fused), keys(fused)});
   }
   rotate(fused, false);
-  backend_.run(attention());
+  attend();
   add_to_stream(attention_out, live(saved_.attended), input(), live(saved_.middle));
 }
 

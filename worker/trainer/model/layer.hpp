@@ -3,6 +3,7 @@
 #include <span>
 
 #include "worker/trainer/model/activations.hpp"
+#include "worker/trainer/model/cache.hpp"
 #include "worker/trainer/model/weights.hpp"
 
 namespace hone::trainer {
@@ -23,6 +24,7 @@ struct Pass {
   Tensor angles;                         // Empty without rotary positions.
   Tensor window_angles;                  // For layers with a window.
   bool trains_inputs = false;            // The first layer, too, owes the gradient of its input.
+  const KeyValueCache* cache = nullptr;
 };
 
 // Runs a norm's backward pass, and adds to the gradients of its weights if it has any. `op.norm` is filled in.
@@ -56,6 +58,7 @@ class Layer {
   Tensor keys(const Tensor& fused) const;
   void rotate(const Tensor& fused, bool inverse) const;
 
+  void attend() const;
   void attention_forward() const;
   void mlp_forward(const Tensor& out) const;
   void add_to_stream(Projection projection, const Tensor& x, const Tensor& stream, const Tensor& out) const;

@@ -71,7 +71,7 @@ void Linear::forward(const Tensor& x, const Tensor& y, const Tensor& residual) c
   for (const LoraPath& path : paths_) path.project_down(own);
   if (rescales()) {
     forward_added(own, unscaled_.shaped(x.rows, outputs()), {}, {});
-    measure_lengths();
+    if (!context_.knows_lengths) measure_lengths();
     if (!y.empty()) rescale(y, residual);
   } else if (!y.empty()) {
     can_widen(x, inputs()) ? forward_widened(x, y, residual) : forward_added(own, y, residual, weights_.bias);

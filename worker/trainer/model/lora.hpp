@@ -61,7 +61,8 @@ struct LinearContext {
   Tensor d_h;         // Scratch of N rows of R or more
   // Scratch for N x I or N x O codes. With it, products with fp8 weights are in FP8.
   Quantized fp8_operand;
-  Tensor merged;  // Scratch for O x I elements, with DoRA
+  Tensor merged;               // Scratch for O x I elements, with DoRA
+  bool knows_lengths = false;  // DoRA's, from a pass with the same weights.
 };
 
 // One adapter's low-rank products, h = scale x a^T and then h b^T, on its own tokens of a pass. The matrices that it is

@@ -13,8 +13,10 @@ Transformer::Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::
       buffers_(arena, scratch, config_, adapters, limits),
       weights_(arena, config_, {limits.dtype, limits.spare_columns, limits.codes, buffers_.dequantized}, team,
                std::move(trained)),
-      angles_(arena.matrix(DType::f32, limits.row_length, 2 * std::ssize(config_.rotary_frequencies))),
-      window_angles_(arena.matrix(DType::f32, limits.row_length, 2 * std::ssize(config_.window_frequencies))),
+      angles_(arena.matrix(DType::f32, std::max(limits.row_length, limits.positions),
+                           2 * std::ssize(config_.rotary_frequencies))),
+      window_angles_(arena.matrix(DType::f32, std::max(limits.row_length, limits.positions),
+                                  2 * std::ssize(config_.window_frequencies))),
       ids_(arena.vector(DType::i32, limits.tokens)),
       types_(arena.vector(DType::i32, config_.token_types > 0 ? limits.tokens : 0)),
       positions_(arena.vector(DType::i32, limits.tokens)),
@@ -82,8 +84,14 @@ Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens, std::v
     return {};
   }
   dropping_ = training && !tokens.dropout_keys.empty();
-  const Pass shared = pass(backend);
-  backend.set_rows(tokens.lengths);
+  Pass shared = pass(backend);
+  shared.cache = tokens.cache;
+  shared.linear.knows_lengths = tokens.same_weights;
+  if (tokens.cache == nullptr) {
+    backend.set_rows(tokens.lengths);
+  } else {
+    shared.linear.fp8_operand = {};  // One scale for a whole pass would let a prompt change its neighbours' answers.
+  }
   backend.upload(tokens.ids.data(), ids_.col_range(0, tokens_));
   backend.upload(tokens.positions.data(), shared.positions);
   if (dropping_) backend.upload(tokens.dropout_keys.data(), shared.linear.token_keys);

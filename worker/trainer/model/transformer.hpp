@@ -15,6 +15,9 @@ struct PackedTokens {
   std::vector<int32_t> positions;
   std::vector<int32_t> types;         // 1 in the second text of a pair.
   std::vector<int32_t> dropout_keys;  // Empty when evaluating.
+  // For generation: the tokens continue sequences in it, and `lengths` is not read.
+  const KeyValueCache* cache = nullptr;
+  bool same_weights = false;  // As in the last pass.
 };
 
 // The one transformer, from token ids to the final norm's output. The head and the loss are the task's.

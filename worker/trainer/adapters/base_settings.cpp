@@ -1,0 +1,33 @@
+#include "worker/trainer/adapters/base_settings.hpp"
+
+#include "common/error.hpp"
+
+namespace hone::trainer {
+namespace {
+
+constexpr const char* base_settings_name = "hone_config.json";
+
+}  // namespace
+
+BaseSettings read_base_settings(const fs::path& folder) {
+  const fs::path path = folder / base_settings_name;
+  if (!fs::exists(path)) return {};
+  const Json json = read_json_file(path);
+  if (json.is_object()) {
+    const BaseSettings settings{json.value("config_overrides", Json::object()),
+                                json.value("template_args", Json::object()),
+                                json.value("no_chat_template", Json()) == true};
+    if (settings.config_overrides.is_object() && settings.template_args.is_object()) return settings;
+  }
+  throw Error(FailureClass::bad_config, path.string() + " is damaged", "copy the folder again");
+}
+
+void write_base_settings(const fs::path& folder, const BaseSettings& settings) {
+  Json json = Json::object();
+  if (!settings.config_overrides.empty()) json["config_overrides"] = settings.config_overrides;
+  if (!settings.template_args.empty()) json["template_args"] = settings.template_args;
+  if (settings.no_chat_template) json["no_chat_template"] = true;
+  if (!json.empty()) write_file_atomically(folder / base_settings_name, dump_json(json, 2) + "\n");
+}
+
+}  // namespace hone::trainer
