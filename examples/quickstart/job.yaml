@@ -9,3 +9,4 @@ train:
   batch_size: 4
   learning_rate: 1e-3
   eval_every_steps: 16
+generation: {samples: 2, max_new_tokens: 40}

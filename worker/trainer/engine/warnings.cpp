@@ -44,9 +44,9 @@ std::optional<std::string> guessing_warning(const Job& job, const Member& member
   const double uniform = std::log(static_cast<double>(job.model.vocabulary));
   if (job.spec.weights == "random" || member.spec.task != "sft" || first_loss < 0.9 * uniform) return std::nullopt;
   return fmt::format(
-      "The first loss{} is {:.2f}, and guessing among the model's {} tokens gives {:.2f}. A pretrained model does far "
-      "better on "
-      "real text: check that the weights are trained ones, and that the tokenizer and any token ids are this model's.",
+      "The first loss{} is {:.2f}, and guessing among the model's {} tokens gives {:.2f}. A pretrained model does "
+      "far better on real text: check that the weights are trained ones, and that the tokenizer and any token ids "
+      "are this model's.",
       member.name ? " of " + *member.name : "", first_loss, job.model.vocabulary, uniform);
 }
 
@@ -69,8 +69,8 @@ std::vector<std::string> end_token_warnings(const Job& job, const WeightFiles& f
     if (!shows_it(embedding) && !shows_it(head)) continue;
     warnings.push_back(
         fmt::format("The answers end with token {}, which this base seems never to have learned, so the result may not "
-                    "know when to stop. Use "
-                    "the model's instruction-tuned version, or set adapter.modules_to_save to [{}, {}].",
+                    "know when to stop. Use the model's instruction-tuned version, or set adapter.modules_to_save "
+                    "to [{}, {}].",
                     token, embedding.substr(embedding.rfind('.') + 1), head.substr(head.rfind('.') + 1)));
   }
   return warnings;
