@@ -1,0 +1,39 @@
+"""Signs that a job would run to its end and be of no use."""
+
+import json
+import shutil
+
+import pytest
+
+END_TOKEN = 257
+UNLEARNED = f"token {END_TOKEN}, which this base seems never to have learned"
+
+
+def with_end_row(hone, table, make_row):
+    """A copy of the model, in which the end token's row is made from the bytes of the row before it."""
+    folder = shutil.copytree(hone.model, hone.folder / "base")
+    data = bytearray((folder / "model.safetensors").read_bytes())
+    header_end = 8 + int.from_bytes(data[:8], "little")
+    entry = json.loads(data[8:header_end])[f"{table}.weight"]
+    width = 4 * entry["shape"][1]
+    row = header_end + entry["data_offsets"][0] + END_TOKEN * width
+    data[row : row + width] = make_row(data[row - width : row])
+    (folder / "model.safetensors").write_bytes(data)
+    return {"model": str(folder)}
+
+
+@pytest.mark.parametrize(
+    ("table", "make_row"),
+    [("model.embed_tokens", lambda before: bytes(len(before))), ("lm_head", lambda before: before)],
+    ids=["decayed", "like its neighbour"],
+)
+def test_an_end_token_that_the_base_never_learned_is_warned_of_unless_the_job_trains_it(hone, table, make_row):
+    def said(settings):
+        checked = hone.run("check", hone.spec_file(settings))
+        return checked.stdout + checked.stderr
+
+    base = with_end_row(hone, table, make_row)
+    assert UNLEARNED in said(base)
+    assert UNLEARNED in hone.run("train", hone.spec_file(base), "--output", "out").stderr
+    assert UNLEARNED not in said(base | {"adapter.modules_to_save": ["embed_tokens", "lm_head"]})
+    assert UNLEARNED not in said({})
