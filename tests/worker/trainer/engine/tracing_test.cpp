@@ -2,6 +2,7 @@
 
 #include "proto/spec/traced_steps.hpp"
 #include "tests/worker/trainer/engine/fixture/fixture.hpp"
+#include "worker/trainer/backend/cpu/cpu.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -60,6 +61,15 @@ TEST_CASE("operations fill their step without overlap, and their arithmetic is w
     const StepMetrics& first = outcome.steps.front();
     CHECK(first.mfu.value() ==
           doctest::Approx(needed * first.tokens_per_second / static_cast<double>(first.tokens) / 5e11).scale(0));
+  }
+}
+
+TEST_CASE("the first mark is at exactly zero, where a trace starts its step") {
+  const auto backend = cpu_platform().open({});
+  for (int round = 0; round < 2; ++round) {
+    backend->mark();
+    backend->mark();
+    CHECK(backend->take_marks().front() == 0);
   }
 }
 

@@ -113,7 +113,7 @@ class CpuBackend final : public Backend {
 
   void mark() override {
     if (marks_.empty()) since_first_mark_.restart();
-    marks_.push_back(since_first_mark_.seconds());
+    marks_.push_back(marks_.empty() ? 0 : since_first_mark_.seconds());
   }
 
   std::vector<double> take_marks() override { return std::exchange(marks_, {}); }
