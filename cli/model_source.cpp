@@ -48,9 +48,10 @@ fs::path result_in(const fs::path& folder, const std::string& name, const std::s
   std::vector<std::string> names;
   names.reserve(named.size());
   for (const auto& entry : named) names.push_back(entry.first);
-  throw Error(FailureClass::bad_config,
-              name.empty() ? called + " holds several adapters" : fmt::format("{} has no adapter {}", called, excerpt(name)),
-              fmt::format("set --adapter to one of {}", fmt::join(names, ", ")));
+  throw Error(
+      FailureClass::bad_config,
+      name.empty() ? called + " holds several adapters" : fmt::format("{} has no adapter {}", called, excerpt(name)),
+      fmt::format("set --adapter to one of {}", fmt::join(names, ", ")));
 }
 
 }  // namespace
@@ -71,7 +72,10 @@ ModelSource::ModelSource(const Options& options) : model_(options.model) {
   }
   if (is_folder(model_)) {
     model_ = result_in(fs::canonical(model_), options.adapter, options.model);
-    if (holds_adapter(model_)) return read_base(options.base);
+    if (holds_adapter(model_)) {
+      read_base(options.base);
+      return;
+    }
   } else if (!agent::parse_hub_id(model_)) {
     throw Error(FailureClass::bad_config, fmt::format("{} is neither a folder, a job nor a hub id", excerpt(model_)),
                 "name a job's id, its output folder, an adapter's folder or a model");
@@ -89,8 +93,8 @@ void ModelSource::read_base(const std::string& given) {
   model_ = given.empty() ? text_at("base_model_name_or_path") : given;
   if (given.empty() && !text_at("revision").empty()) revision_ = text_at("revision");
   if (is_folder(model_) || agent::parse_hub_id(model_)) return;
-  throw Error(FailureClass::bad_config, fmt::format("the base {} is neither a folder here nor a hub id", excerpt(model_)),
-              "name it with --base");
+  throw Error(FailureClass::bad_config,
+              fmt::format("the base {} is neither a folder here nor a hub id", excerpt(model_)), "name it with --base");
 }
 
 piped::ModelFolders ModelSource::fetch(ProgressBar& bar, const std::stop_token& stop) const {

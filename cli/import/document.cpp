@@ -22,7 +22,8 @@ void apply_merge_keys(Json& value) {
   if (!std::ranges::all_of(merged, [](const Json& mapping) { return mapping.is_object(); })) return;
   value.erase("<<");
   for (const Json& mapping : merged) {
-    for (const auto& [name, child] : mapping.items()) value.emplace(name, child);
+    for (const auto& [name, child] : mapping.items())
+      if (!value.contains(name)) value[name] = child;
   }
 }
 

@@ -6,7 +6,6 @@ Run it after make_family_fixtures.py. Needs torch, transformers, peft, rouge-sco
 
 import json
 import random
-import tempfile
 from pathlib import Path
 
 import peft
@@ -37,12 +36,8 @@ def load_adapted(name):
         return load_base(name)
     if "xlora" not in name:
         return peft.PeftModel.from_pretrained(load_base(name), first)
-    with tempfile.TemporaryDirectory() as folder:  # PEFT wants the experts in numbered folders.
-        for path in first.iterdir():
-            (Path(folder) / path.name).symlink_to(path)
-        for number, expert in enumerate(sorted(first.parent.glob("expert-*"))):
-            (Path(folder) / str(number)).symlink_to(expert)
-        return peft.PeftModel.from_pretrained(load_base(name), folder)
+    experts = {str(number): str(path) for number, path in enumerate(sorted(first.parent.glob("expert-*")))}
+    return peft.PeftModel.from_pretrained(load_base(name), first, adapters=experts)
 
 
 @torch.no_grad()

@@ -105,7 +105,7 @@ TEST_CASE_FIXTURE(Shelf, "a job is sorted by the evaluation that it shows, after
   add("a");
   add("b");
   store.add_metrics({.job = "b"}, EvalMetrics{1, 2}, {});
-  for (const EvalMetrics evaluation : {EvalMetrics{1, 1}, {2, 3}, {3, 1}})
+  for (const EvalMetrics& evaluation : {EvalMetrics{1, 1}, {2, 3}, {3, 1}})
     store.add_metrics({.job = "a"}, evaluation, {});
   CHECK(best() == "a");
   store.supersede_after("a", 2);

@@ -65,7 +65,7 @@ Member::Member(const piped::LocalJob& local, const ModelConfig& model, int sampl
       order(data.train->counts().rows, spec),
       init_adapter_folder(local.init_adapter_folder) {
   if (spec.generation.samples + spec.generation.scored_rows > 0)
-    quiz = std::make_unique<Quiz>(data, spec, local.model_folder, model.context);
+    quiz = std::make_shared<Quiz>(data, spec, local.model_folder, model.context);
 }
 
 Question Member::question(const ModelConfig& model) const {

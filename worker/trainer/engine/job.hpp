@@ -28,7 +28,7 @@ struct Member {
   Adapter adapter;
   RowOrder order;
   std::optional<std::string> init_adapter_folder;
-  std::unique_ptr<Quiz> quiz;  // Only if the spec asks for answers.
+  std::shared_ptr<const Quiz> quiz;  // Only if the spec asks for answers.
 };
 
 // A job with its model's config and its rows read, but no weights. Preflight and training both start from it.

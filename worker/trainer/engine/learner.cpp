@@ -54,15 +54,15 @@ Learner::Learner(Backend& backend, const Job& job, const Sizing& sizing, const W
 // A choice holds for one exact shape, so only the passes that the first steps have most often are worth the time.
 void Learner::tune(const Tuning& known) {
   constexpr int64_t steps_sampled = 8;
-  std::vector<Turn> turns;
+  std::vector<Part> parts;
   Purpose purpose;
   for (size_t member = 0; member < job_.members.size(); ++member) {
-    turns.push_back({member});
+    parts.push_back({member});
     purpose.gradient_scales[member] = 1;
   }
   std::map<size_t, std::vector<MicroBatch>> by_tokens;
   for (int64_t step = 1; step <= std::min(steps_sampled, job_.total_steps()); ++step) {
-    for (MicroBatch& batch : share_of_step(step, turns).batches)
+    for (MicroBatch& batch : share_of_step(step, parts).batches)
       by_tokens[batch.tokens.ids.size()].push_back(std::move(batch));
   }
   const auto usual = std::ranges::max_element(by_tokens, {}, [](const auto& entry) { return entry.second.size(); });
@@ -112,19 +112,19 @@ Learner::Share Learner::share_of(std::span<const PlacedRow> rows) const {
   return share;
 }
 
-Learner::Share Learner::share_of_step(int64_t number, std::span<const Turn> turns) const {
+Learner::Share Learner::share_of_step(int64_t number, std::span<const Part> parts) const {
   const bool drops = std::ranges::any_of(job_.members, [](const Member& member) {
     return member.spec.adapter.dropout > 0 || member.adapter.layout.is_xlora();
   });
   const uint64_t key = dropout_key_of_step(job_.spec.seed, number);
   std::vector<PlacedRow> rows;
   for (const bool preferences : {false, true}) {
-    for (const Turn& turn : turns) {
-      const Member& member = job_.members[turn.member];
+    for (const Part& part : parts) {
+      const Member& member = job_.members[part.member];
       const Question question = member.question(job_.model);
       if ((question == Question::preference) != preferences) continue;
       for (uint64_t place = 0; const int64_t index : member.order.rows_of_step(number))
-        rows.push_back({member.data.train->row(index), turn.member, question,
+        rows.push_back({member.data.train->row(index), part.member, question,
                         drops ? std::optional(mix(key, place++)) : std::nullopt});
     }
   }
@@ -150,22 +150,22 @@ std::vector<float> Learner::take_totals() {
 double Learner::loss_scale(size_t member) const { return loss_scales_[member].value_or(LossScale{1}).value; }
 
 // Waits for the device once, at its end.
-std::vector<StepResult> Learner::try_step(int64_t number, std::span<const Turn> turns) {
-  const Share share = share_of_step(number, turns);
-  std::vector<StepResult> results(turns.size());
+std::vector<StepResult> Learner::try_step(int64_t number, std::span<const Part> parts) {
+  const Share share = share_of_step(number, parts);
+  std::vector<StepResult> results(parts.size());
   if (share.loads.empty()) return results;
   Purpose purpose;
   for (const auto& [member, load] : share.loads)
     purpose.gradient_scales[member] = static_cast<float>(loss_scale(member) / static_cast<double>(load.divisor));
   for (const MicroBatch& batch : share.batches) passes_.run(backend_, batch, purpose);
-  for (const auto& [member, rate] : turns) {
+  for (const auto& [member, rate] : parts) {
     if (share.loads.contains(member))
       passes_.trainee(member).optimizer.step(backend_, rate, loss_scale(member), passes_.totals_of(member));
   }
 
   const std::vector<float> totals = take_totals();
-  for (size_t i = 0; i < turns.size(); ++i) {
-    const size_t member = turns[i].member;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const size_t member = parts[i].member;
     if (!share.loads.contains(member)) continue;
     const Load& load = share.loads.at(member);
     results[i] = {totals[2 * member] / static_cast<double>(load.divisor),
@@ -181,21 +181,21 @@ std::vector<StepResult> Learner::try_step(int64_t number, std::span<const Turn> 
 }
 
 // Attention works in tiles, across which a NaN can reach the rows of another member.
-StepResult Learner::retry_alone(int64_t number, const Turn& turn, StepResult failed, bool had_company) {
-  StepResult result = had_company ? try_step(number, {&turn, 1}).front() : failed;
-  std::optional<LossScale>& scale = loss_scales_[turn.member];
+StepResult Learner::retry_alone(int64_t number, const Part& part, StepResult failed, bool had_company) {
+  StepResult result = had_company ? try_step(number, {&part, 1}).front() : failed;
+  std::optional<LossScale>& scale = loss_scales_[part.member];
   while (!std::isfinite(result.grad_norm) && std::isfinite(result.loss) && scale && scale->back_off()) {
     if (team().leads())
       spdlog::info("Step {} overflowed in fp16, and is taken again with a loss scale of {}", number, scale->value);
-    result = try_step(number, {&turn, 1}).front();
+    result = try_step(number, {&part, 1}).front();
   }
   return result;
 }
 
-std::vector<StepResult> Learner::step(int64_t number, std::span<const Turn> turns) {
-  std::vector<StepResult> results = try_step(number, turns);
-  for (size_t i = 0; i < turns.size(); ++i) {
-    if (!std::isfinite(results[i].grad_norm)) results[i] = retry_alone(number, turns[i], results[i], turns.size() > 1);
+std::vector<StepResult> Learner::step(int64_t number, std::span<const Part> parts) {
+  std::vector<StepResult> results = try_step(number, parts);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!std::isfinite(results[i].grad_norm)) results[i] = retry_alone(number, parts[i], results[i], parts.size() > 1);
   }
   return results;
 }

@@ -9,7 +9,7 @@
 namespace hone::trainer {
 
 // One member's part in a step.
-struct Turn {
+struct Part {
   size_t member = 0;
   double learning_rate = 0;
 };
@@ -52,7 +52,7 @@ class Learner {
 
   // The members' rows go through the model together. A step with no targets changes nothing, and neither does one that
   // is not finite; one that only overflows in fp16 is taken again with a lower loss scale.
-  std::vector<StepResult> step(int64_t number, std::span<const Turn> turns);
+  std::vector<StepResult> step(int64_t number, std::span<const Part> parts);
 
   // On a member's evaluation rows, without dropout; empty if `give_up`, asked between batches, says so on any rank.
   std::optional<Evaluation> evaluate(size_t member, const std::function<bool()>& give_up);
@@ -76,11 +76,11 @@ class Learner {
 
   static DeviceMemory allocate(Backend& backend, const Job& job, const Sizing& sizing);
   void tune(const Tuning& known);
-  Share share_of_step(int64_t number, std::span<const Turn> turns) const;
+  Share share_of_step(int64_t number, std::span<const Part> parts) const;
   Share share_of(std::span<const PlacedRow> rows) const;
   double loss_scale(size_t member) const;
-  std::vector<StepResult> try_step(int64_t number, std::span<const Turn> turns);
-  StepResult retry_alone(int64_t number, const Turn& turn, StepResult failed, bool had_company);
+  std::vector<StepResult> try_step(int64_t number, std::span<const Part> parts);
+  StepResult retry_alone(int64_t number, const Part& part, StepResult failed, bool had_company);
   std::vector<float> take_totals();
 
   Backend& backend_;

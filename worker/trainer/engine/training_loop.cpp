@@ -33,7 +33,7 @@ class TrainingLoop {
   piped::Up run() {
     if (progress_.step == 0 || progress_.owes_evaluation) evaluate();
     bool stopping = learner_.agree(supervisor_.stop_requested())[0];
-    while (!turns_of(progress_.step + 1).empty() && !stopping) {
+    while (!parts_of(progress_.step + 1).empty() && !stopping) {
       take_step();
       if (progress_.step == traced_.last) hand_in_trace();
       const bool is_best = evaluate();
@@ -44,7 +44,7 @@ class TrainingLoop {
       stopping = stop;
       if (saving) save();
     }
-    return conclude(turns_of(progress_.step + 1).empty() && !progress_.owes_evaluation);
+    return conclude(parts_of(progress_.step + 1).empty() && !progress_.owes_evaluation);
   }
 
  private:
@@ -62,14 +62,14 @@ class TrainingLoop {
     return !progress_.standings[member].diverged_at && step <= job_.members[member].order.total_steps();
   }
 
-  std::vector<Turn> turns_of(int64_t step) const {
-    std::vector<Turn> turns;
+  std::vector<Part> parts_of(int64_t step) const {
+    std::vector<Part> parts;
     for (size_t i = 0; i < job_.members.size(); ++i) {
       const Member& member = job_.members[i];
       if (takes_part(i, step))
-        turns.push_back({i, learning_rate_at(member.spec.train, step, member.order.total_steps())});
+        parts.push_back({i, learning_rate_at(member.spec.train, step, member.order.total_steps())});
     }
-    return turns;
+    return parts;
   }
 
   // Gives a member up. With the last one, the attempt fails.
@@ -101,18 +101,18 @@ class TrainingLoop {
   void take_step() {
     enter("training");
     const int64_t step = progress_.step + 1;
-    const std::vector<Turn> turns = turns_of(step);
+    const std::vector<Part> parts = parts_of(step);
     const Stopwatch watch;
     tracer_.begin_step(step, traced_.holds(step));
-    const std::vector<StepResult> results = learner_.step(step, turns);
+    const std::vector<StepResult> results = learner_.step(step, parts);
     const double seconds = watch.seconds();
     StepResult all;
     for (const StepResult& result : results)
       all = {.tokens = all.tokens + result.tokens, .flops = all.flops + result.flops};
     tracer_.end_step(all.tokens, all.flops);
 
-    for (size_t i = 0; i < turns.size(); ++i) {
-      const auto [member, rate] = turns[i];
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const auto [member, rate] = parts[i];
       const StepResult& result = results[i];
       if (!is_finite_or_diverges(member, result.loss, "loss", step) ||
           !is_finite_or_diverges(member, result.grad_norm, "gradient", step))

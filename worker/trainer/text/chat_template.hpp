@@ -33,6 +33,11 @@ class ChatTemplate {
   // Throws Error(bad_data) if the template refuses the conversation.
   Transcript render(const Chat& chat) const;
 
+  // The conversation so far, and what opens the assistant's answer to it.
+  std::string render_prompt(const Chat& chat) const { return run(chat, true).text; }
+  // What may end that answer.
+  const std::vector<std::string>& end_marks() const { return marks_.ends; }
+
   // False if nothing in the rendering tells an answer from a question.
   bool finds_turns() const { return template_.has_generation_blocks() || !marks_.openers.empty(); }
 

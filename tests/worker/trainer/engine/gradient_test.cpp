@@ -25,7 +25,7 @@ class Probe {
 
   double loss(const std::vector<float>& weights, int64_t step = 1) {
     learner_.restore(0, {.weights = source_of(weights)});
-    return learner_.step(step, std::array{Turn()}).front().loss;
+    return learner_.step(step, std::array{Part()}).front().loss;
   }
 
   std::vector<float> gradient(const std::vector<float>& weights) {

@@ -161,7 +161,7 @@ TEST_CASE("recomputing any number of layers gives the same bits") {
       const WeightFiles files = job.open_weights();
       Learner learner(*backend, job, {"fp32", 64, recomputed}, files);
       learner.restore(0, {.weights = job.first_weights(job.first(), files)});
-      learner.step(1, std::array{Turn{0, 0.01}});
+      learner.step(1, std::array{Part{0, 0.01}});
       return learner.save(0).first_moments;
     };
     CHECK((state_with(layers) == state_with(0)));
