@@ -1432,7 +1432,9 @@ components:
         name: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"A name to show in lists."}
         tags: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"Labels to find the job by."}
         model: {"type":"string","minLength":1,"description":"A Hugging Face model: a folder, or a hub id with an optional `@revision`. An id is pinned to a commit when first fetched."}
-        task: {"enum":["sft"],"default":"sft","description":"What is learned. `sft` predicts the next token."}
+        config_overrides: {"type":"object","default":{},"description":"Values that replace those of the model's `config.json`."}
+        weights: {"enum":["pretrained","random"],"default":"pretrained","description":"`random` takes only the model's config and tokenizer, and trains it from scratch."}
+        task: {"enum":["sft","classification","dpo"],"default":"sft","description":"What is learned: the next token, a class for each text or pair of texts, or a preference between two answers."}
         precision: {"enum":["auto","fp32","bf16","fp16"],"default":"auto","description":"The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."}
         quantize: {"enum":["none","int8","nf4","fp8"],"default":"none","description":"How the layers' frozen weights are held. `fp8` also multiplies in FP8 on GPUs that can."}
         seed: {"type":"integer","minimum":0,"maximum":4294967295,"default":42,"description":"Decides the adapter's first weights, the order of rows, the evaluation split and dropout."}
@@ -1440,7 +1442,6 @@ components:
         data:
           type: "object"
           additionalProperties: false
-          required: ["train"]
           properties:
             train: {"type":["string","array"],"items":{"type":"string","minLength":1},"description":"The rows to train on: uploaded files' ids, or paths. In a spec file, a path is relative to that file."}
             eval: {"anyOf":[{"type":["string","array"],"items":{"type":"string","minLength":1}},{"const":null}],"default":null,"description":"The rows to evaluate on."}
@@ -1453,17 +1454,42 @@ components:
             max_length: {"type":"integer","minimum":2,"maximum":1048576,"default":2048,"description":"The most tokens in a row; the model's context applies if it is less."}
             overlong: {"enum":["cut","drop","error"],"default":"cut","description":"What becomes of a longer row."}
             shuffle: {"type":"boolean","default":true,"description":"Whether each epoch takes the rows in a new order."}
+            classes: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"For classification, the labels in the order of their numbers. They are otherwise the model's, or those in the rows."}
         adapter:
           type: "object"
           additionalProperties: false
           properties:
-            type: {"enum":["lora"],"default":"lora","description":"The kind of adapter."}
+            type: {"enum":["lora","dora","xlora","full"],"default":"lora","description":"The kind of adapter. `xlora` learns to mix frozen `experts`; `full` trains every weight of the model."}
             rank: {"type":"integer","minimum":1,"maximum":1024,"default":16,"description":"LoRA's rank."}
             alpha: {"type":"number","minimum":0.001,"maximum":65536,"default":32,"description":"The adapter's output is scaled by `alpha / rank`."}
             dropout: {"type":"number","minimum":0,"maximum":0.99,"default":0,"description":"The share of the adapter's inputs that are dropped in training."}
             targets: {"anyOf":[{"type":["string","array"],"items":{"type":"string","minLength":1}},{"const":"all-linear"}],"default":"all-linear","description":"The modules to adapt, by PEFT's names, such as `[q_proj, v_proj]`. `all-linear` is every projection but the head."}
-            modules_to_save: {"const":[],"default":[],"description":"Modules to train whole."}
-            init_from: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"A PEFT adapter folder to take the first weights from. Its rank, alpha and targets must be this job's."}
+            rslora: {"type":"boolean","default":false,"description":"Scales by `alpha / sqrt(rank)` instead (rsLoRA)."}
+            lr_ratio: {"type":"number","minimum":0.001,"maximum":1000,"default":1,"description":"The B matrices learn this many times as fast as the rest (LoRA+)."}
+            modules_to_save: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"Modules outside the layers to train whole, such as `[embed_tokens, lm_head]`. A classifier's head always is."}
+            experts: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"For `xlora`, the LoRA adapters to mix: PEFT folders, or the ids of uploaded tar archives of them."}
+            init_from: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"An adapter to take the first weights from: a PEFT folder, or the id of an uploaded tar archive of one. Its rank, alpha and targets must be this job's."}
+        xlora:
+          type: "object"
+          additionalProperties: false
+          properties:
+            depth: {"type":"integer","minimum":1,"maximum":64,"default":1,"description":"The linear layers of the classifier that weighs the experts."}
+            size: {"type":"integer","minimum":1,"maximum":65536,"default":2048,"description":"The width between those layers."}
+            dropout: {"type":"number","minimum":0,"maximum":0.99,"default":0.2,"description":"The dropout between them."}
+            layerwise: {"type":"boolean","default":false,"description":"Whether each adapted module gets weights of its own."}
+            softmax: {"type":"boolean","default":true,"description":"Whether the weights are a softmax over the experts, or the classifier's plain outputs."}
+            temperature: {"type":"number","minimum":0.001,"maximum":1000,"default":1,"description":"That softmax's temperature."}
+            top_k: {"anyOf":[{"type":"integer","minimum":1,"maximum":64},{"const":null}],"default":null,"description":"Keeps only so many experts for each token."}
+            top_k_softmax: {"type":"boolean","default":false,"description":"Takes a softmax over the weights that are kept."}
+            scaling_pass_value: {"type":"number","minimum":0,"maximum":1000,"default":0,"description":"Every expert's weight in the pass that the classifier reads."}
+            global_scale: {"type":"number","minimum":0.001,"maximum":1000,"default":1,"description":"Multiplies every expert's output."}
+        dpo:
+          type: "object"
+          additionalProperties: false
+          properties:
+            beta: {"type":"number","minimum":0.0001,"maximum":1000,"default":0.1,"description":"How firmly the model is held to the base."}
+            loss: {"enum":["sigmoid","ipo"],"default":"sigmoid","description":"DPO's own loss, or IPO's squared one over mean log-probabilities."}
+            label_smoothing: {"type":"number","minimum":0,"maximum":0.5,"default":0,"description":"The share of preferences that the sigmoid loss takes to be wrong."}
         train:
           type: "object"
           additionalProperties: false
@@ -1479,9 +1505,17 @@ components:
             warmup_steps: {"anyOf":[{"type":"integer","minimum":0,"maximum":1000000000},{"const":null}],"default":null,"description":"The warm-up in steps; overrides `warmup_ratio`."}
             min_lr_ratio: {"type":"number","minimum":0,"maximum":1,"default":0,"description":"The rate at the end, as a share of the peak."}
             betas: {"type":"array","items":{"type":"number","minimum":0,"maximum":0.999999},"minItems":2,"maxItems":2,"default":[0.9,0.999],"description":"AdamW's decay rates for its two moments."}
-            weight_decay: {"type":"number","minimum":0,"maximum":100,"default":0,"description":"AdamW's decoupled weight decay."}
+            epsilon: {"type":"number","minimum":1e-20,"maximum":1,"default":1e-08,"description":"What AdamW adds to its divisor."}
+            weight_decay: {"type":"number","minimum":0,"maximum":100,"default":0,"description":"AdamW's decoupled weight decay. Norms, biases and DoRA's magnitudes do not decay."}
             max_grad_norm: {"type":"number","minimum":0,"maximum":1000000000,"default":1,"description":"Gradients are clipped to this global norm; 0 turns that off."}
             eval_every_steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"Steps between evaluations; `auto` is a tenth of the run. The start and the end are always evaluated."}
+        generation:
+          type: "object"
+          additionalProperties: false
+          properties:
+            samples: {"type":"integer","minimum":0,"maximum":32,"default":0,"description":"How many rows' prompts the model answers before and after training: evaluation rows, or else training rows."}
+            scored_rows: {"type":"integer","minimum":0,"maximum":1000000,"default":0,"description":"How many evaluation rows are answered at each evaluation, and scored with ROUGE and BLEU-4."}
+            max_new_tokens: {"type":"integer","minimum":1,"maximum":32768,"default":64,"description":"The most tokens in such an answer."}
         checkpoint:
           type: "object"
           additionalProperties: false
@@ -1507,4 +1541,5 @@ components:
           properties:
             max_restarts: {"type":"integer","minimum":0,"maximum":1000,"default":5,"description":"How often in a row, without progress, a job is restarted after a failure that may pass; 0 turns every automatic resume off."}
             hang_seconds: {"anyOf":[{"type":"number","minimum":1,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"How long training may get nothing done before it counts as hung. `auto` is ten of its slowest steps, and 20 at least."}
-      required: ["model","data"]
+        adapters: {"type":"array","items":{"type":"object","additionalProperties":false,"required":["name"],"properties":{"name":{"type":"string","minLength":1,"pattern":"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"},"task":{"enum":["sft","classification","dpo"]},"data":{"type":"object"},"adapter":{"type":"object"},"dpo":{"type":"object"},"train":{"type":"object"}}},"maxItems":64,"description":"Adapters to train at once over one base. Each overrides the job's sections key by key, and with them the job needs no `data.train` of its own."}
+      required: ["model"]

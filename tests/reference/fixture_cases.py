@@ -89,9 +89,9 @@ CASES = {
         "spec": {"task": "dpo", "dpo": {"beta": 0.3, "label_smoothing": 0.1}},
     },
     "phi-ipo": {"config": PHI, "spec": {"task": "dpo", "dpo": {"beta": 0.5, "loss": "ipo"}}},
-    "glm-xlora": {"config": GLM, "spec": {"adapter": {"type": "xlora"}, "xlora": XLORA}},
+    "glm-xlora": {"config": GLM, "spec": {"adapter": {"type": "xlora"}, "xlora": XLORA | {"scaling_pass_value": 0.5}}},
     "llama-xlora": {
         "config": LLAMA | {"model_type": "llama"},
-        "spec": {"adapter": {"type": "xlora"}, "xlora": {"top_k": 2, "top_k_softmax": True, "scaling_pass_value": 0.5}},
+        "spec": {"adapter": {"type": "xlora"}, "xlora": {"top_k": 2, "top_k_softmax": True}},
     },
 }

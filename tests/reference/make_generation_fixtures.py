@@ -36,8 +36,9 @@ def load_adapted(name):
         return load_base(name)
     if "xlora" not in name:
         return peft.PeftModel.from_pretrained(load_base(name), first)
-    experts = {str(number): str(path) for number, path in enumerate(sorted(first.parent.glob("expert-*")))}
-    return peft.PeftModel.from_pretrained(load_base(name), first, adapters=experts)
+    config = peft.PeftConfig.from_pretrained(first)
+    config.adapters = {number: str(first.parent / folder) for number, folder in config.adapters.items()}
+    return peft.PeftModel.from_pretrained(load_base(name), first, config=config)
 
 
 @torch.no_grad()

@@ -25,6 +25,10 @@ Experts::Experts(const ModelConfig& model, const std::vector<std::string>& folde
   if (std::ssize(folders) > experts_max)
     throw Error(FailureClass::bad_config, fmt::format("adapter.experts: there are {}", folders.size()),
                 fmt::format("mix at most {}", experts_max));
+  if (spec.top_k && *spec.top_k < std::ssize(folders) && spec.scaling_pass_value != 0) {
+    throw Error(FailureClass::bad_config, "xlora.top_k would have to choose among equal weights in the first pass",
+                "set xlora.scaling_pass_value to 0, or leave xlora.top_k out");
+  }
   std::vector<std::string> targets;
   for (const std::string& folder : folders) {
     try {
@@ -111,6 +115,12 @@ void Experts::load(Backend& backend, const AdapterWeights& bound) const {
       upload_as(backend, blocks[i].expert->weights(*blocks[i].b), lora.blocks[i].b);
     }
   });
+}
+
+int64_t Experts::weight_count() const {
+  int64_t count = 0;
+  for (const auto& expert : experts_) count += expert.layout.added_size();
+  return count;
 }
 
 }  // namespace hone::trainer

@@ -16,6 +16,7 @@ class Experts {
   Experts(const ModelConfig& model, const std::vector<std::string>& folders, const XLoraSpec& spec);
 
   int64_t count() const { return std::ssize(experts_); }
+  int64_t weight_count() const;
   const fs::path& folder(int64_t expert) const { return experts_.at(expert).folder; }
   // How many weights the router gives each token: one for each expert, or for each expert in each adapted module.
   int64_t gates() const;

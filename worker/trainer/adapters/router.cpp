@@ -44,8 +44,8 @@ void Router::forward(Backend& backend, Transformer& transformer, const PackedTok
   dropping_ = training && spec_.dropout > 0 && !tokens.dropout_keys.empty();
   std::vector<AdapterUse> uses;
   if (spec_.scaling_pass_value != 0 && tokens_ > 0) {
-    backend.upload(std::vector(tokens_ * gates_.cols, static_cast<float>(spec_.scaling_pass_value)).data(),
-                   gates_.top(tokens_));
+    const double gate = spec_.top_k_softmax ? 1.0 / static_cast<double>(expert_count_) : spec_.scaling_pass_value;
+    backend.upload(std::vector(tokens_ * gates_.cols, static_cast<float>(gate)).data(), gates_.top(tokens_));
     uses.push_back({&experts_, {0, tokens_}});
   }
   const Tensor hidden = transformer.forward(backend, tokens, uses, false);

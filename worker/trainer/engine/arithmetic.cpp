@@ -8,7 +8,8 @@ namespace hone::trainer {
 
 double needed_flops(const Job& job, const PlacedRow& placed) {
   const ModelConfig& model = job.model;
-  const AdapterLayout& layout = job.members[placed.member].adapter.layout;
+  const Adapter& adapter = job.members[placed.member].adapter;
+  const AdapterLayout& layout = adapter.layout;
   const Row& row = placed.row;
   const bool is_pair = placed.question == Question::preference;
   const auto length = static_cast<int32_t>(row.ids.size());
@@ -22,11 +23,17 @@ double needed_flops(const Job& job, const PlacedRow& placed) {
   for (const AttentionShape& shape : model.attention) attention += attention_flops(shape, texts);
   if (layout.is_full()) return 3 * (products + head + attention);
 
-  // Nothing needs the gradient of the first layer's input.
-  const int64_t per_token = 6 * layout.added_size() - 2 * model.inputs(qkv) * model.outputs(qkv);
+  const TensorNames& names = *model.family->names;
+  const bool trains_head = layout.find_whole(std::string(names.head) + ".weight") != nullptr;
+  // Only a trained embedding needs the gradient of the first layer's input.
+  const bool trains_embedding = layout.find_whole(model.rooted(names.embedding) + ".weight") != nullptr;
+  const int64_t per_token = 6 * layout.added_size() +
+                            (layout.xlora().scaling_pass_value != 0 ? 6 : 4) * adapter.experts.weight_count() -
+                            (trains_embedding ? 0 : 2 * model.inputs(qkv) * model.outputs(qkv));
   const double earlier_passes =
       (is_pair ? products + head + attention : 0) + (layout.is_xlora() ? products + attention : 0);
-  return 2 * (products + head) + 3 * attention + static_cast<double>(per_token) * length + earlier_passes;
+  return 2 * products + (trains_head ? 3 : 2) * head + 3 * attention + static_cast<double>(per_token) * length +
+         earlier_passes;
 }
 
 std::optional<double> known_peak(const Device& device, const std::string& precision) {

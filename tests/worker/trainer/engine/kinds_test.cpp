@@ -75,8 +75,9 @@ TEST_CASE("names that stand for no module, and tasks that a model cannot do, are
                     doctest::Contains("q_proj, k_proj, v_proj, dense, fc1, fc2"));
   CHECK_THROWS_WITH(Fixture("phi", {"adapter.modules_to_save=[fc1]"}).train(),
                     doctest::Contains("lm_head, model.embed_tokens"));
-  CHECK_THROWS_WITH(Fixture("bert", {"task=sft"}).train(), doctest::Contains("set task to classification"));
-  CHECK_THROWS_WITH(Fixture("gpt_neox", {"adapter.type=dora"}).train(), doctest::Contains("set adapter.type to lora"));
+  CHECK_THROWS_WITH(Fixture("bert", {"task=sft"}).train(), doctest::Contains("Set task to classification"));
+  CHECK_THROWS_WITH(Fixture("gpt_neox", {"adapter.type=dora"}).train(), doctest::Contains("Set adapter.type to lora"));
+  CHECK_THROWS_WITH(Fixture("glm-xlora", {"xlora.top_k=2"}).train(), doctest::Contains("scaling_pass_value to 0"));
 }
 
 TEST_CASE("an encoder with no pooler, old names and no classifier trains once the pooler is asked for") {
@@ -115,7 +116,8 @@ TEST_CASE("a job that cannot train all weights in its memory is offered what fit
       .accelerator = "cuda", .name = "an A10", .memory_bytes = uint64_t{22} << 30, .precisions = {"bf16"}};
   const Preflight report = preflight(fixture.job, 0);
   CHECK(report.trainable_parameters == 6'649'286'656);
-  CHECK(mentions({report.shortage.value_or("")}, "set adapter.type to lora; or split the model"));
+  INFO(report.shortage.value_or(""));
+  CHECK(mentions({report.shortage.value_or("")}, "Set adapter.type to lora; or split the model"));
 }
 
 }  // namespace

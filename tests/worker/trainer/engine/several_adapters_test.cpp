@@ -76,8 +76,8 @@ TEST_CASE("several adapters resume to the same bytes, also after one has finishe
 }
 
 // Its weight decay multiplies the weights by about -1000 in each step.
-const char* const wild_adapter = R"({"name": "wild", "adapter": {"alpha": 1e6, "init_from": null, "lr_ratio": 1000},
-                                     "train": {"learning_rate": 1, "weight_decay": 1000, "steps": 40}})";
+const char* const wild_adapter = R"({"name": "wild", "adapter": {"alpha": 65536, "init_from": null, "lr_ratio": 1000},
+                                     "train": {"learning_rate": 10, "weight_decay": 100, "steps": 40}})";
 
 TEST_CASE("an adapter that diverges is stopped and named, and the others end as they would have") {
   Company company(Json::array({Json::parse(wild_adapter), Json::parse(R"({"name": "calm", "train": {"steps": 30}})")}));

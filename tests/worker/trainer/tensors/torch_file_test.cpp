@@ -125,6 +125,7 @@ TEST_CASE("a file of torch.save that is cut is refused, and one that is mangled 
   for (const char* name : {"zip.bin", "stream.bin", "protocol5.bin", "zip64.bin"}) {
     const std::string whole = read_file(saved(name));
     for (size_t size = 0; size < whole.size(); size += 1 + random() % 24) {
+      INFO(std::string(name), " cut to ", size, " of ", whole.size());
       check_file_refused(folder.write("cut.bin", whole.substr(0, size)), "again");
     }
     int refused = 0;

@@ -120,7 +120,8 @@ TEST_CASE("a mangled vocabulary is refused or still encodes") {
         bytes[random() % bytes.size()] = "019-= \n\"x\xff"[random() % 10];
         model.write(file.filename().string(), bytes);
         try {
-          CHECK(!framed_ids(ModelText::load(model.path()).tokenizer, {}, "the ferry 渡").empty());
+          const auto ids = framed_ids(ModelText::load(model.path()).tokenizer, {}, "the ferry 渡");
+          CHECK(!ids.empty());
         } catch (const Error& error) {
           CHECK(error.failure_class() == FailureClass::bad_config);
           ++refused;

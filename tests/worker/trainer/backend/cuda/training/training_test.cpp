@@ -37,7 +37,10 @@ TEST_CASE("every family trains as in PEFT, in every precision") {
       INFO(name, " in ", precision);
       Fixture fixture(name);
       move_to_gpu(fixture, precision);
-      check_against_reference(fixture, tolerance_of(precision));
+      Tolerance tolerance = tolerance_of(precision);
+      // A classifier's loss is the mean of four rows, in which rounding cancels less than in a hundred tokens.
+      if (precision != "fp32" && fixture.job.spec["task"] == "classification") tolerance.loss *= 4;
+      check_against_reference(fixture, tolerance);
     }
   }
 }
