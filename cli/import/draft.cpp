@@ -8,6 +8,14 @@
 #include "common/words.hpp"
 
 namespace hone::importing {
+namespace {
+
+bool is_open_to_all(const fs::path& folder) {
+  std::error_code absent;
+  return (fs::status(folder, absent).permissions() & fs::perms::others_write) != fs::perms::none;
+}
+
+}  // namespace
 
 Node Draft::open(Json document, std::string label, bool interpolates) {
   return sources_.emplace_back(std::move(document), std::move(label), interpolates).root();
@@ -17,7 +25,11 @@ std::optional<fs::path> Draft::find(const fs::path& path) const {
   std::vector<fs::path> folders{fs::current_path()};
   if (!request_.data.empty()) folders.insert(folders.begin(), fs::absolute(request_.data));
   const fs::path beside = fs::absolute(request_.config).lexically_normal().parent_path();
-  for (fs::path folder = beside; folder.has_relative_path(); folder = folder.parent_path()) folders.push_back(folder);
+  folders.push_back(beside);
+  // Tools are started from the top of their checkout. What lies in a folder such as /tmp may be anybody's.
+  for (fs::path folder = beside.parent_path(); folder.has_relative_path() && !is_open_to_all(folder);
+       folder = folder.parent_path())
+    folders.push_back(folder);
   for (const fs::path& folder : folders) {
     const fs::path candidate = folder / expand_home(path.string());
     std::error_code absent;

@@ -47,9 +47,17 @@ std::string yaml_text(const std::string& text) {
   return is_word && std::ranges::count(other_meanings, lowercase(text)) == 0 ? text : in_quotes(text);
 }
 
+// To readers of YAML 1.1, such as PyYAML, 1e-05 is a text.
+std::string yaml_scalar(const Json& value) {
+  std::string text = dump_json(value);
+  if (value.is_number_float() && text.find('.') == std::string::npos)
+    text.insert(std::min(text.find('e'), text.size()), ".0");
+  return text;
+}
+
 std::string yaml_flow(const Json& value) {
   if (value.is_string()) return yaml_text(value.get<std::string>());
-  if (value.is_primitive()) return dump_json(value);
+  if (value.is_primitive()) return yaml_scalar(value);
   std::vector<std::string> parts;
   for (const auto& [name, child] : value.items()) {
     parts.push_back(value.is_object() ? fmt::format("{}: {}", yaml_text(name), yaml_flow(child)) : yaml_flow(child));

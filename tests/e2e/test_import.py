@@ -205,7 +205,7 @@ REFUSALS = [
     ("axolotl", "adapter=null", "full training has none"),
     ("axolotl", "val_set_size=100", "a share, not a number of rows"),
     ("axolotl", "lora_r=4096", "lora_r: it would make hone's adapter.rank"),
-    ("axolotl", "--format unsloth", "give --format, with one of mlora"),
+    ("axolotl", "--format unsloth", "Give --format, with one of mlora"),
     ("llama-factory", "stage=kto", "stage: hone has no KTO"),
     ("llama-factory", "dataset=summs", "has no"),
     ("llama-factory", "dataset=ranked", "it holds preferences"),

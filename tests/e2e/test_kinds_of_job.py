@@ -77,7 +77,7 @@ def test_full_training_gives_a_model_that_trains_on(hone, api):
     api.worker()
     job = api.wait_for(api.submit({"adapter.type": "full"}), "succeeded")
     assert job["result"] == "model"
-    assert hone.run("download", job["id"], "--output", "out").stdout == "out/model\n"
+    assert hone.run("download", job["id"], "--output", "out").stdout == f"{hone.folder}/out/model\n"
     again = hone.spec_file({"model": "out/model", "adapter.type": "full"})
     assert "the result would replace" in hone.run("train", again, "--output", "out", code=2).stderr
     hone.run("train", again, "--output", "again")

@@ -51,7 +51,7 @@ def test_each_adapter_has_its_own_rows_curve_samples_and_result(hone, api, pair)
     }
 
     assert hone.run("train", spec, "--output", "local").stdout == f"{hone.folder}/local/adapters\n"
-    assert hone.run("download", job["id"], "--output", "fetched").stdout == "fetched/adapters\n"
+    assert hone.run("download", job["id"], "--output", "fetched").stdout == f"{hone.folder}/fetched/adapters\n"
     local, fetched = hone.folder / "local", hone.folder / "fetched"
     assert files_in(fetched / "adapters") == files_in(local / "adapters")
     assert curves_of(read_metrics(fetched)) == curves_of(read_metrics(local))
@@ -94,7 +94,7 @@ def test_one_that_diverges_is_a_warning_and_the_others_finish(hone, api):
     wild = {"name": "wild", "train": {key.removeprefix("train."): value for key, value in DIVERGING.items()}}
     job = api.wait_for(api.submit({"train.steps": 60, "adapters": [wild, {"name": "tame"}]}), "succeeded")
     assert [one["result"] for one in job["adapters"]] == [None, "adapters/tame"]
-    [warning] = [line for line in job["warnings"] if "wild" in line]
+    [warning] = [line for line in job["warnings"] if "wild diverged" in line]
     assert [event["level"] for event in api.items(job["id"], "events") if event["message"] == warning] == ["warn"]
     assert job["eval_loss"] == job["adapters"][1]["eval_loss"]
     assert warning in hone.run("wait", job["id"]).stderr

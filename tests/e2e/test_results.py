@@ -206,7 +206,9 @@ def test_a_fully_trained_model_answers_without_the_template_that_it_did_not_use(
 
 def test_a_job_is_named_by_its_id(hone, server):
     server.worker()
-    job = server.submit({"adapters": [{"name": "a"}, {"name": "b", "adapter": {"rank": 2}}]} | WATCHED)
+    job = server.submit(
+        {"adapters": [{"name": "a", "train": {"learning_rate": 1e-9}}, {"name": "b", "adapter": {"rank": 2}}]} | WATCHED
+    )
     server.wait_for(job, "succeeded")
     assert "one of a, b" in hone.run("generate", job, "0+0?", code=2).stderr
     hone.run("merge", job, "--adapter", "b", "--output", "merged")
@@ -226,7 +228,11 @@ def test_a_job_shows_samples_before_and_after_and_scores_its_answers(hone, taugh
     assert samples[0]["prompt"] == "<|im_start|>user\nsky?<|im_end|>\n<|im_start|>assistant\n"
     base = generate(hone, hone.model, *ANSWERS, "--max-new-tokens", 24)
     assert [sample["output"] for sample in samples] == [answer["output"] for answer in base] + list(ANSWERS.values())
-    before, after = [line["scores"] for line in read_metrics(taught) if "eval_loss" in line]
+    before, after = [
+        {score: line[score] for score in ("rouge1", "rouge2", "rougeL", "bleu4")}
+        for line in read_metrics(taught)
+        if "eval_loss" in line
+    ]
     assert before == {"rouge1": 0, "rouge2": 0, "rougeL": 0, "bleu4": 0}
     # One word has no pairs, and its longer runs count a half, a quarter and an eighth.
     assert after == pytest.approx({"rouge1": 1, "rouge2": 0.5, "rougeL": 1, "bleu4": (1 + 2**-1.5) / 2})

@@ -19,10 +19,11 @@ void expect_zip_record(Cursor& record, std::string_view signature) {
 
 FilePart find_zip_directory(const File& file) {
   constexpr uint64_t locator_bytes = 20;
+  constexpr uint64_t closing_bytes = 22;
   const uint64_t tail_bytes = std::min<uint64_t>(file.size(), 1 << 17);  // More than the longest closing comment.
   const std::string tail = FilePart{file.size() - tail_bytes, tail_bytes}.read(file);
   const size_t end = tail.rfind("PK\5\6");
-  if (end == std::string::npos || end < locator_bytes)
+  if (end == std::string::npos || end < locator_bytes || tail.size() - end < closing_bytes)
     throw damaged_weights("it is cut short: its zip directory is missing");
   Cursor closing(std::string_view(tail).substr(end - locator_bytes));
   Cursor locator(closing.take(locator_bytes));
