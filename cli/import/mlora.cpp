@@ -95,10 +95,12 @@ void read_mlora_data(const Node& set, bool is_preference, Draft& draft, Settings
 }
 
 void read_mlora_dpo(const Node& task, const Node& adapters, Settings& settings) {
-  if (const Node reference = task["reference"]; reference && entry_named(adapters, reference.text())) {
+  const Node reference = task["reference"];
+  if (reference && entry_named(adapters, reference.text())) {
     throw reference.refusal("hone's DPO takes the base as its reference, not another adapter",
                             fmt::format("merge that adapter into the model, and add {}=base", reference.path()));
   }
+  if (reference && reference.text() != "base") reference.differs("It names no adapter, so the base is the reference.");
   settings.set("task", "dpo");
   settings.copy("dpo.beta", task["beta"]);
   settings.copy("dpo.loss", task["loss_type"]);

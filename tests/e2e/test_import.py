@@ -279,12 +279,15 @@ def assert_no_key_is_ignored(hone, path, *arguments):
 
     before = outcome().stdout
     listed = keys(json.loads(before)["dropped"] + json.loads(before)["differs"])
+    ignored = []
     for key, value in leaves(yaml.safe_load(path.read_text())):
         if value is None or any(dotted(key[:end]) in listed for end in range(1, len(key) + 1)):
             continue
         after = outcome(f"{dotted(key)}={json.dumps(changed(value))}")
         assert after.returncode in {0, 2}, after.stderr
-        assert after.stdout != before, f"{path.name}: {dotted(key)} is ignored silently"
+        if after.stdout == before:
+            ignored.append(dotted(key))
+    assert ignored == [], path.name
 
 
 @pytest.mark.parametrize("name", CONFIGS)
