@@ -85,7 +85,8 @@ class Run:
         return read_lines(self.output / "failures.jsonl")
 
     def adapter(self):
-        return (self.output / "adapter/adapter_model.safetensors").read_bytes()
+        [weights] = [*self.output.glob("adapter/*.safetensors"), *self.output.glob("model/*.safetensors")]
+        return weights.read_bytes()
 
 
 class Bench:
@@ -115,8 +116,13 @@ class Bench:
 
     def resume(self):
         """A killed run ends in the bytes of one that was not, although each has timed its own algorithms."""
-        cases = [["precision=fp16"], ["quantize=nf4"], ["quantize=fp8"], ["resources.devices=2"], []]
-        for settings in cases[-1:] if self.toy else cases:
+        cases = [["precision=fp16"], ["quantize=nf4"], ["quantize=fp8"], ["resources.devices=2"]]
+        cases += [
+            ["adapter.type=full"],
+            ["adapter.type=dora", "generation.samples=2", "generation.max_new_tokens=4"],
+            [],
+        ]
+        for settings in cases[-3:] if self.toy else cases:
             job = ("toy", 1, 8) if self.toy else ("small", 8, None)
             every = [*settings, "adapter.dropout=0.1", "checkpoint.every_steps=2", f"train.steps={8 * self.steps}"]
             env = {"HONE_METHODS": "+tuning", "HONE_SHARE_GPU": "1"}

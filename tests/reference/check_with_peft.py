@@ -29,20 +29,31 @@ def tokenize(tokenizer, prompt, completion):
     return encoded["input_ids"], sum(end <= len(start) for _, end in encoded["offset_mapping"])
 
 
+def labelled(tokenizer, row, args):
+    if "input_ids" in row:
+        return row["input_ids"], row.get("labels", row["input_ids"])
+    ids, skipped = tokenize(tokenizer, row[args.prompt], row[args.completion])
+    return ids, [-100] * skipped + ids[skipped:]
+
+
 @torch.no_grad()
-def mean_loss(adapter, pairs):
-    config = peft.PeftConfig.from_pretrained(adapter)
+def mean_loss(args, rows):
+    config = peft.PeftConfig.from_pretrained(args.adapter)
+    if config.peft_type == "XLORA":
+        config.adapters = {name: f"{args.adapter}/{name}" for name in config.adapters}
     base = transformers.AutoModelForCausalLM.from_pretrained(
-        config.base_model_name_or_path, revision=config.revision, dtype=torch.float32
+        config.base_model_name_or_path, revision=config.revision, dtype=torch.float32, use_cache=False
     )
-    model = peft.PeftModel.from_pretrained(base, adapter).eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(adapter, config=base.config)
-    losses = []
-    for prompt, completion in pairs:
-        ids, skipped = tokenize(tokenizer, prompt, completion)
-        logits = model(input_ids=torch.tensor([ids])).logits[0, skipped - 1 : -1]
-        losses.append(torch.nn.functional.cross_entropy(logits, torch.tensor(ids[skipped:]), reduction="none"))
-    return torch.cat(losses).double().mean().item()
+    model = peft.PeftModel.from_pretrained(base, args.adapter, config=config).eval()
+    has_text = any("input_ids" not in row for row in rows)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(args.adapter, config=base.config) if has_text else None
+    total, count = 0, 0
+    for row in rows:
+        ids, labels = labelled(tokenizer, row, args)
+        logits = model(input_ids=torch.tensor([ids])).logits[0, :-1]
+        total += torch.nn.functional.cross_entropy(logits.double(), torch.tensor(labels[1:]), reduction="sum").item()
+        count += sum(label != -100 for label in labels[1:])
+    return total / count
 
 
 def main():
@@ -56,7 +67,7 @@ def main():
     args = parser.parse_args()
 
     rows = [json.loads(line) for line in args.rows.read_text().splitlines()]
-    loss = mean_loss(args.adapter, [(row[args.prompt], row[args.completion]) for row in rows])
+    loss = mean_loss(args, rows)
     difference = abs(args.loss / loss - 1)
     print(f"PEFT {loss:.7f}, hone {args.loss:.7f}, relative difference {difference:.1e}")
     return difference > args.tolerance

@@ -123,8 +123,12 @@ void Classes::sort_names(std::span<const FoundLabel> labels) {
       throw label_error(found, fmt::format("and the earlier {} mix names with numbers", excerpt(labels.front().label)),
                         fix);
     }
-    if (const auto [earlier, is_new] = seen.emplace(ascii_lowercase(found.label), &found); !is_new) {
-      throw label_error(found, fmt::format("differs only in case from {}", excerpt(earlier->second->label)), fix);
+    std::string plain = folded(found.label);
+    if (plain.ends_with('.')) plain.pop_back();
+    if (const auto [earlier, is_new] = seen.emplace(plain, &found); !is_new) {
+      throw label_error(
+          found, fmt::format("differs only in case, encoding or a full stop from {}", excerpt(earlier->second->label)),
+          fix);
     }
     names.push_back(found.label);
   }

@@ -15,6 +15,16 @@ constexpr Character invalid_byte{.code = 0xfffd, .bytes = 1};
 
 const uint8_t* unsigned_bytes(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
 
+std::string mapped(std::string_view text, int options) {
+  uint8_t* bytes = nullptr;
+  const auto count = utf8proc_map(unsigned_bytes(text), std::ssize(text), &bytes,
+                                  static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
+  if (count == UTF8PROC_ERROR_INVALIDUTF8) return std::string(text);
+  if (count < 0) throw std::bad_alloc();
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
+  return {bytes, bytes + count};
+}
+
 }  // namespace
 
 Character first_character(std::string_view text) {
@@ -100,13 +110,8 @@ std::string ascii_lowercase(std::string_view text) {
   return lower;
 }
 
-std::string compose(std::string_view text) {
-  uint8_t* bytes = nullptr;
-  const auto count = utf8proc_map(unsigned_bytes(text), std::ssize(text), &bytes,
-                                  static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  if (count < 0) throw std::bad_alloc();
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
-  return {bytes, bytes + count};
-}
+std::string folded(std::string_view text) { return mapped(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD); }
+
+std::string compose(std::string_view text) { return mapped(text, 0); }
 
 }  // namespace hone::trainer

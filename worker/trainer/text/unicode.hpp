@@ -35,6 +35,9 @@ inline std::string_view trim(std::string_view text) { return trim_right(trim_lef
 
 std::string ascii_lowercase(std::string_view text);
 
+// Equal for texts that differ only in case, width or how their accents are encoded.
+std::string folded(std::string_view text);
+
 // Normalization form C of valid UTF-8.
 std::string compose(std::string_view text);
 

@@ -163,10 +163,10 @@ TEST_CASE("evaluation rows are numbered as the training rows are") {
 
 TEST_CASE("a label that names no class is refused with its row") {
   const std::vector<std::pair<std::string_view, std::string_view>> cases{
-      {"[0, -1]", "unlabelled"},        {R"(["a", "-1"])", "unlabelled"}, {"[1, 0.5]", "fraction"},
-      {R"([1, "3.8"])", "fraction"},    {"[0, 20240101]", "too large"},   {R"([0, "b"])", "mix names with numbers"},
-      {R"(["a", "A"])", "in case"},     {R"([0, " "])", "is empty"},      {"[0, null]", "no label"},
-      {"[0, [0, 1]]", "not one label"},
+      {"[0, -1]", "unlabelled"},     {R"(["a", "-1"])", "unlabelled"}, {"[1, 0.5]", "fraction"},
+      {R"([1, "3.8"])", "fraction"}, {"[0, 20240101]", "too large"},   {R"([0, "b"])", "mix names with numbers"},
+      {R"(["a", "A"])", "in case"},  {R"(["a", "a."])", "in case"},    {R"(["\u00e9", "E\u0301"])", "in case"},
+      {R"([0, " "])", "is empty"},   {"[0, null]", "no label"},        {"[0, [0, 1]]", "not one label"},
   };
   ClassifyingJob job;
   for (const auto& [labels, fault] : cases) job.rows(ClassifyingJob::labelled(labels)).check_refused({"line 2", fault});

@@ -231,7 +231,13 @@ HWY_INLINE Floats gate_of(ActivationKind kind, Floats x, Floats& derivative) {
   const Floats square = hn::Mul(x, x);
   if (kind == ActivationKind::gelu_erf) {
     derivative = hn::Mul(all(0.39894228F), exp_or_zero(hn::Mul(square, all(-0.5F))));
-    return lane_by_lane(x, [](float value) { return 0.5F * std::erfc(-0.70710678F * value); });
+    // The normal distribution's tail by Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.
+    const Floats t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.2316419F), all(1)));
+    Floats series = all(1.330274429F);
+    for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+      series = hn::MulAdd(series, t, all(term));
+    const Floats tail = hn::Mul(derivative, hn::Mul(series, t));
+    return hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail));
   }
   // sigmoid(a x + b x^3): SiLU, or the tanh form of GELU, as (1 + tanh u) / 2 is sigmoid(2u).
   const float a = kind == ActivationKind::silu ? 1 : 1.59576912F;
