@@ -45,9 +45,11 @@ std::vector<piped::PlacedPrompt> gather_prompts(const Options& options) {
   }
   std::vector<piped::PlacedPrompt> prompts;
   if (!options.rows_file.empty()) prompts = prompts_in_file(options.rows_file);
-  for (const std::string& text : texts) prompts.push_back({fmt::format("prompt {}", prompts.size() + 1), {{"prompt", text}}});
+  for (const std::string& text : texts)
+    prompts.push_back({fmt::format("prompt {}", prompts.size() + 1), {{"prompt", text}}});
   if (prompts.empty())
-    throw Error(FailureClass::bad_config, "there is no prompt", "give one after the model, on standard input or by --file");
+    throw Error(FailureClass::bad_config, "there is no prompt",
+                "give one after the model, on standard input or by --file");
   for (auto& [place, prompt] : prompts) {
     if (!options.system.empty() && prompt.is_object() && !prompt.contains("system")) prompt["system"] = options.system;
   }
@@ -70,8 +72,9 @@ void print_answers(const piped::Generated& generated, bool as_json) {
     cut += answer.ended ? 0 : 1;
   }
   if (as_json) print_json(generated.answers);
-  spdlog::info("{} in {:.1f}s{}", counted(tokens, "token"), generated.seconds,
-               cut == 0 ? "" : fmt::format("; {} cut at --max-new-tokens or the context's end", counted(cut, "answer")));
+  spdlog::info(
+      "{} in {:.1f}s{}", counted(tokens, "token"), generated.seconds,
+      cut == 0 ? "" : fmt::format("; {} cut at --max-new-tokens or the context's end", counted(cut, "answer")));
 }
 
 void require_vacant(const fs::path& output) {
@@ -83,7 +86,8 @@ void require_vacant(const fs::path& output) {
 }  // namespace
 
 int generate_command(const Options& options) {
-  const bool is_named = options.chat_template == "auto" || options.chat_template == "none" || options.chat_template == "chatml";
+  const bool is_named =
+      options.chat_template == "auto" || options.chat_template == "none" || options.chat_template == "chatml";
   // All input is read while Ctrl-C still ends the program.
   piped::Generate request{.prompts = gather_prompts(options),
                           .chat_template = is_named ? options.chat_template : read_file(options.chat_template),
@@ -103,7 +107,8 @@ int generate_command(const Options& options) {
     request.device = agent::find_devices(options.accelerator, signals.token()).front();
     bar.note("generating");
     WatchingSink sink(bar);
-    reply = agent::run_trainer(agent::trainer_program(request.device.accelerator), request, sink, {.stop = signals.token()});
+    reply = agent::run_trainer(agent::trainer_program(request.device.accelerator), request, sink,
+                               {.stop = signals.token()});
   }
   print_answers(std::get<piped::Generated>(reply), options.json);
   return exit_done;

@@ -1505,7 +1505,7 @@ components:
             warmup_steps: {"anyOf":[{"type":"integer","minimum":0,"maximum":1000000000},{"const":null}],"default":null,"description":"The warm-up in steps; overrides `warmup_ratio`."}
             min_lr_ratio: {"type":"number","minimum":0,"maximum":1,"default":0,"description":"The rate at the end, as a share of the peak."}
             betas: {"type":"array","items":{"type":"number","minimum":0,"maximum":0.999999},"minItems":2,"maxItems":2,"default":[0.9,0.999],"description":"AdamW's decay rates for its two moments."}
-            epsilon: {"type":"number","minimum":1e-20,"maximum":1,"default":1e-08,"description":"What AdamW adds to its divisor."}
+            epsilon: {"type":"number","minimum":1.0e-20,"maximum":1,"default":1.0e-08,"description":"What AdamW adds to its divisor."}
             weight_decay: {"type":"number","minimum":0,"maximum":100,"default":0,"description":"AdamW's decoupled weight decay. Norms, biases and DoRA's magnitudes do not decay."}
             max_grad_norm: {"type":"number","minimum":0,"maximum":1000000000,"default":1,"description":"Gradients are clipped to this global norm; 0 turns that off."}
             eval_every_steps: {"anyOf":[{"type":"integer","minimum":1,"maximum":1000000000},{"const":"auto"}],"default":"auto","description":"Steps between evaluations; `auto` is a tenth of the run. The start and the end are always evaluated."}

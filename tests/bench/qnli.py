@@ -3,7 +3,8 @@
 
     qnli.py qnli_dev.tsv --work DIR
 
-Both start from the same adapter, take the rows in the same order and leave the base's dropout off. Each tokenizes for itself.
+Both start from the same adapter, take the rows in the same order and leave the base's dropout off. Each tokenizes
+for itself.
 """
 
 import argparse
@@ -48,14 +49,18 @@ def run_peft(args, train, rest):
     schedule = transformers.get_scheduler("linear", optimizer, WARMUP, len(train) // BATCH)
     for first in range(0, len(train), BATCH):
         for rows in in_like_lengths(train[first : first + BATCH], BATCH // 4):
-            loss = torch.nn.functional.cross_entropy(logits_of(model, tokenizer, rows), labels_of(rows), reduction="sum")
+            loss = torch.nn.functional.cross_entropy(
+                logits_of(model, tokenizer, rows), labels_of(rows), reduction="sum"
+            )
             (loss / BATCH).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
     with torch.no_grad():
-        hits = [logits_of(model, tokenizer, rows).argmax(-1) == labels_of(rows) for rows in in_like_lengths(rest, BATCH)]
+        hits = [
+            logits_of(model, tokenizer, rows).argmax(-1) == labels_of(rows) for rows in in_like_lengths(rest, BATCH)
+        ]
     return torch.cat(hits).float().mean().item()
 
 

@@ -308,7 +308,7 @@ def test_a_slurm_job_shows_its_id_its_state_and_why_it_waits(slurm, tab, server)
     line = tab.page.get_by_role("region", name="Slurm")
     expect(line).to_contain_text(re.compile(rf"Slurm job {int(blocker) + 1}\s*PENDING\s*Resources.*by the server"))
     slurm.run("scancel", blocker)
-    expect(line).to_contain_text(re.compile(r"RUNNING\s*on n1"))
+    expect(line).to_contain_text(re.compile(r"RUNNING\s*on n[12]"))  # Whichever the blocker leaves first.
 
 
 def test_each_adapter_has_its_row_its_curves_its_samples_and_its_download(server, tab):
@@ -327,7 +327,9 @@ def test_each_adapter_has_its_row_its_curves_its_samples_and_its_download(server
     with tarfile.open(tab.download("Download adapters")) as archive:
         assert {name.split("/")[1] for name in archive.getnames()} == {"tame", "other"}
 
-    assert last_charted_step(tab) == 6
+    last_step = server.items(job, "metrics")[-1]["step"]
+    assert last_step > 6, "the wild one outlasts the others"
+    wait_until(lambda: last_charted_step(tab) == last_step, "the chart reaches the last step of any adapter")
     tab.press("wild", page.get_by_role("group", name="Adapters in the charts"))
     expect(page).to_have_url(re.compile("hide=wild"))
     samples = tab.card("Samples")

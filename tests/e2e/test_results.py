@@ -100,7 +100,8 @@ def test_an_adapter_answers_through_its_chat_template(hone, taught):
     assert piped.stdout == b"green\n"
     assert hone.run("generate", taught, "grass?", "--quantize", "int8").stdout == "green\n"
     cut = hone.run("generate", taught, "sky?", "--max-new-tokens", 5)
-    assert cut.stdout == "it is\n" and "1 answer cut" in cut.stderr
+    assert cut.stdout == "it is\n"
+    assert "1 answer cut" in cut.stderr
 
 
 def test_options_shape_the_prompt(hone):
@@ -146,7 +147,8 @@ def test_an_answer_ends_with_the_context(hone):
 def test_a_bad_prompt_is_refused_with_its_line(hone, row, words):
     (hone.folder / "in.jsonl").write_text('{"prompt": "fine"}\n' + row)
     refused = hone.run("generate", hone.model, "--file", "in.jsonl", code=2)
-    assert words in refused.stderr and refused.stdout == ""
+    assert words in refused.stderr
+    assert refused.stdout == ""
 
 
 def test_what_cannot_be_generated_from_or_merged_is_refused_and_leaves_nothing(hone, taught):
@@ -216,7 +218,8 @@ def test_a_job_is_named_by_its_id(hone, server):
     answer = generate(hone, job, *options, "--adapter", "b")
     assert generate(hone, "merged", *options) == answer
     samples = {(s["adapter"], s["step"], s["row"]): s["output"] for s in server.items(job, "samples")}
-    assert len(samples) == 8 and samples["b", 6, 0] == answer[0]["output"] != samples["a", 6, 0]
+    assert len(samples) == 8
+    assert samples["b", 6, 0] == answer[0]["output"] != samples["a", 6, 0]
     assert list((hone.folder / "home/.cache/hone").glob(".result-*")) == []
 
 

@@ -36,7 +36,9 @@ def test_three_ranks_train_as_pytorch_does_and_two_resume_from_them(hone, name, 
 
     metrics = read_metrics(hone.folder / "out")
     for key in ("loss", "grad_norm"):
-        assert [line[key] for line in metrics if key in line] == pytest.approx([s[key] for s in expected["steps"]], 2e-4)
+        assert [line[key] for line in metrics if key in line] == pytest.approx(
+            [s[key] for s in expected["steps"]], 2e-4
+        )
     assert metrics[-1]["eval_loss"] == pytest.approx(expected["eval_losses"][-1], 1e-4)
     assert {key: metrics[-1][key] for key in expected["scores"]} == pytest.approx(expected["scores"], abs=1e-4)
 

@@ -17,21 +17,35 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from unicode_text import random_texts
 
 GLM_TOKENS = ["<|endoftext|>", "[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>", "<|system|>", "<|user|>"]
-TEXTS = ["", "İstanbul ΟΔΟΣ Café 渡船 a\x00b\u200bc $1+2", "a" * 100, "a" * 101, "x [SEP] [sep]<new> <NEW>", CORPUS[:330]]
+TEXTS = [
+    "",
+    "İstanbul ΟΔΟΣ Café 渡船 a\x00b\u200bc $1+2",
+    "a" * 100,
+    "a" * 101,
+    "x [SEP] [sep]<new> <NEW>",
+    CORPUS[:330],
+]
 TEXTS += random_texts(seed=5, count=14, extras=["[MASK]", "<new>", "<|user|>", "<|endoftext|>", "learns", "ferry"])
 
 
 def word_list() -> str:
     letters = "".join(TEXTS[:12])
     letters += unicodedata.normalize("NFD", letters) + letters.lower()
-    pieces = sorted({letter for letter in letters if letter.isprintable() and letter != " "}) + ["the", "le", "arn", "aaa"]
+    pieces = sorted({letter for letter in letters if letter.isprintable() and letter != " "}) + [
+        "the",
+        "le",
+        "arn",
+        "aaa",
+    ]
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "ferry", "The", "café", "cafe", *pieces]
     return "".join(f"{word}\n" for word in words + [f"##{piece}" for piece in pieces])
 
 
 def transformers_case(files: dict[str, str], names: list[str], settings: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in ({name: files[name] for name in names} | {n: json.dumps(s) for n, s in settings.items()}).items():
+        for name, text in (
+            {name: files[name] for name in names} | {n: json.dumps(s) for n, s in settings.items()}
+        ).items():
             Path(folder, name).write_text(text)
         tokenizer = AutoTokenizer.from_pretrained(folder)
     return {"files": names, "settings": settings, "ids": [tokenizer(text)["input_ids"] for text in TEXTS]}

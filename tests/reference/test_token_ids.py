@@ -109,7 +109,12 @@ def check(folder, name, rows, **data):
 def check_model(model, rows, task, **data):
     folder = model.parent
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    job = {"model": str(model), "task": task, "data": data | {"train": "rows.jsonl"}, "resources": {"accelerator": "cpu"}}
+    job = {
+        "model": str(model),
+        "task": task,
+        "data": data | {"train": "rows.jsonl"},
+        "resources": {"accelerator": "cpu"},
+    }
     (folder / "job.json").write_text(json.dumps(job))
     command = [HONE, "check", folder / "job.json", "--json", "--show", str(len(rows))]
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}

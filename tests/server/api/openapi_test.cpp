@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
+#include <regex>
 #include <set>
 
 #include "common/tar.hpp"
@@ -11,9 +12,15 @@
 namespace hone::server {
 namespace {
 
+// Readers of YAML 1.1, such as PyYAML, take 1e-08 for text unless it has a point.
+std::string with_points(const std::string& json) {
+  return std::regex_replace(json, std::regex(R"((":-?\d+)(?=e[-+]\d))"), "$1.0");
+}
+
 // Block YAML down to the keys of the spec, each of which is one line of JSON.
 std::string as_yaml(const Json& schema, size_t indent) {
-  if (!schema.is_object() || schema.contains("description")) return fmt::format(" {}\n", dump_json(schema));
+  if (!schema.is_object() || schema.contains("description"))
+    return fmt::format(" {}\n", with_points(dump_json(schema)));
   std::string text = "\n";
   for (const auto& [key, value] : schema.items()) {
     text += fmt::format("{}{}:{}", std::string(indent, ' '), key, as_yaml(value, indent + 2));

@@ -54,14 +54,16 @@ struct Loaded {
 void check_prompt(std::span<const int32_t> ids, const ModelConfig& model) {
   if (ids.empty()) throw Error(FailureClass::bad_data, "it has no tokens", "give the model something to continue");
   if (std::ssize(ids) >= model.context) {
-    throw Error(FailureClass::bad_data,
-                fmt::format("it has {}, and the model's context is {}", counted(std::ssize(ids), "token"), model.context),
-                "shorten it");
+    throw Error(
+        FailureClass::bad_data,
+        fmt::format("it has {}, and the model's context is {}", counted(std::ssize(ids), "token"), model.context),
+        "shorten it");
   }
   if (std::ranges::max(ids) < model.vocabulary) return;
-  throw Error(FailureClass::bad_data,
-              fmt::format("it has the token id {}, but the model embeds only {}", std::ranges::max(ids), model.vocabulary),
-              "use the model's own tokenizer and template");
+  throw Error(
+      FailureClass::bad_data,
+      fmt::format("it has the token id {}, but the model embeds only {}", std::ranges::max(ids), model.vocabulary),
+      "use the model's own tokenizer and template");
 }
 
 std::vector<std::vector<int32_t>> encode_prompts(const piped::Generate& request, const Wording& wording,
@@ -97,10 +99,10 @@ PassLimits pass_for(const piped::Generate& request, const ModelConfig& model, co
 Arena allocate_for(Backend& backend, const Device& device, uint64_t bytes) {
   const uint64_t available = backend.available_bytes();
   if (available == 0 || bytes <= available) return Arena(backend.allocate(bytes));
-  throw Error(device.accelerator == "cuda" ? FailureClass::gpu_oom : FailureClass::host_oom,
-              fmt::format("generating needs {}, and {} has {} free", format_bytes(bytes), device.name,
-                          format_bytes(available)),
-              "add --quantize nf4, or lower --max-new-tokens");
+  throw Error(
+      device.accelerator == "cuda" ? FailureClass::gpu_oom : FailureClass::host_oom,
+      fmt::format("generating needs {}, and {} has {} free", format_bytes(bytes), device.name, format_bytes(available)),
+      "add --quantize nf4, or lower --max-new-tokens");
 }
 
 }  // namespace
@@ -108,8 +110,9 @@ Arena allocate_for(Backend& backend, const Device& device, uint64_t bytes) {
 piped::Generated generate(const piped::Generate& request, const Platform& platform) {
   const SavedModel saved(request.model);
   if (saved.config.classifies || saved.config.family->encoder) {
-    throw Error(FailureClass::bad_config, "this model classifies texts, and cannot write them",
-                "load it with transformers' AutoModelForSequenceClassification, after `hone merge` if it is an adapter");
+    throw Error(
+        FailureClass::bad_config, "this model classifies texts, and cannot write them",
+        "load it with transformers' AutoModelForSequenceClassification, after `hone merge` if it is an adapter");
   }
   Json template_args = saved.settings.template_args;
   template_args.update(request.template_args);

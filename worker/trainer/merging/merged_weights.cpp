@@ -17,7 +17,8 @@ constexpr int64_t piece_values = int64_t{1} << 20;
 std::vector<Parameter> merged_tensors(const ModelConfig& model, const AdapterLayout& layout) {
   std::vector<Parameter> tensors;
   for (const WeightSlot& slot : list_slots(model))
-    tensors.push_back({.name = slot.name, .rows = slot.tensor.rows, .cols = slot.tensor.cols, .arrangement = slot.arrangement});
+    tensors.push_back(
+        {.name = slot.name, .rows = slot.tensor.rows, .cols = slot.tensor.cols, .arrangement = slot.arrangement});
   for (const char* part : {".weight", ".bias"}) {
     const std::string name = std::string(model.family->names->classifier) + part;
     if (const Parameter* classifier = layout.find_whole(name)) tensors.emplace_back(*classifier).name = name;
@@ -59,7 +60,8 @@ void add_lora(std::span<float> weight, const Module& module, const AdapterLayout
 std::vector<float> merged_values(const Parameter& tensor, const SavedModel& saved) {
   const AdapterLayout& layout = saved.adapter.value().layout;
   const Parameter* whole = layout.find_whole(tensor.name);
-  std::vector<float> values = whole != nullptr ? saved.weights(*whole) : read_values(tensor, *saved.files.find(tensor.name));
+  std::vector<float> values =
+      whole != nullptr ? saved.weights(*whole) : read_values(tensor, *saved.files.find(tensor.name));
   const Module module{.name = tensor.name.substr(0, tensor.name.rfind('.'))};
   if (tensor.name.ends_with(".weight") && layout.find(AdapterLayout::lora_name(module, "lora_A.weight")) != nullptr)
     add_lora(values, module, layout, saved.weights);

@@ -17,7 +17,8 @@ TEST_CASE("ROUGE and BLEU-4 are those of rouge-score and nltk") {
   for (std::string line; std::getline(lines, line);) {
     CAPTURE(line);
     const Json row = parse_json(line);
-    for (const auto& [name, score] : overlap_scores(row["output"].get<std::string>(), row["reference"].get<std::string>())) {
+    for (const auto& [name, score] :
+         overlap_scores(row["output"].get<std::string>(), row["reference"].get<std::string>())) {
       CHECK(score == doctest::Approx(row["scores"][name].get<double>()).epsilon(1e-12));
       ++compared;
     }
@@ -36,7 +37,8 @@ void check_shares(const Sampling& sampling, std::array<double, 4> expected) {
   constexpr int draws = 20'000;
   std::array<double, 4> shares{};
   for (int draw = 0; draw < draws; ++draw) shares.at(choose_token(logits, sampling, mix(1, draw))) += 1.0 / draws;
-  for (size_t id = 0; id < shares.size(); ++id) CHECK(std::abs(shares[id] - expected[id]) <= (expected[id] > 0 ? 0.012 : 0));
+  for (size_t id = 0; id < shares.size(); ++id)
+    CHECK(std::abs(shares[id] - expected[id]) <= (expected[id] > 0 ? 0.012 : 0));
 }
 
 TEST_CASE("tokens are drawn as often as temperature and top-p say") {
