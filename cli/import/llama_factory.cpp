@@ -118,8 +118,12 @@ void read_factory_template(const Node& config, Settings& job) {
 // The entries of dataset_info.json that a job names.
 class DataIndex {
  public:
-  DataIndex(const Node& config, std::string stage, Draft& draft)
-      : config_(config), stage_(std::move(stage)), draft_(draft), file_(find_index()), entries_(read_document(file_)) {}
+  DataIndex(Node config, std::string stage, Draft& draft)
+      : config_(std::move(config)),
+        stage_(std::move(stage)),
+        draft_(draft),
+        file_(find_index()),
+        entries_(read_document(file_)) {}
 
   std::vector<std::string> files(const Node& names) {
     std::vector<std::string> found;

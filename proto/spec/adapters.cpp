@@ -161,7 +161,8 @@ class EntryChecker {
   void add_conflict(const SpecProblem& conflict, const Json& entry, const std::string& place) {
     const Key* key = key_at(conflict.key);
     const bool could_be_own = key != nullptr && is_entry_key(*key);
-    if (holds(inherited_, conflict) && !(could_be_own && overriding_value(entry, *key) != nullptr)) {
+    const bool is_own = could_be_own && overriding_value(entry, *key) != nullptr;
+    if (holds(inherited_, conflict) && !is_own) {
       add_once(conflict);
     } else if (could_be_own) {
       problems_.push_back({place + '.' + conflict.key, conflict.message});

@@ -19,7 +19,7 @@ class GateRun {
       : op_(op), count_(static_cast<int>(op.experts)), weights_(logits) {
     if (op.softmax) softmax(weights_, everyone, op.temperature);
     for (int i = 0; i < count_; ++i) {
-      const bool kept = (op.top_k == 0 || place_of(i) < op.top_k) && !(op.top_k_softmax && weights_[i] == 0);
+      const bool kept = (op.top_k == 0 || place_of(i) < op.top_k) && (!op.top_k_softmax || weights_[i] != 0);
       kept_ |= static_cast<Set>(kept) << i;
       gates_[i] = kept ? weights_[i] : 0;
     }

@@ -21,9 +21,8 @@ constexpr int32_t no_class = -1;
 std::optional<double> label_number(std::string_view label) {
   if (label.starts_with('+')) label.remove_prefix(1);
   double number = 0;
-  const char* end = label.data() + label.size();
-  const auto parsed = std::from_chars(label.data(), end, number, std::chars_format::fixed);
-  if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(number)) return std::nullopt;
+  const auto parsed = std::from_chars(label.begin(), label.end(), number, std::chars_format::fixed);
+  if (parsed.ec != std::errc() || parsed.ptr != label.end() || !std::isfinite(number)) return std::nullopt;
   return number;
 }
 

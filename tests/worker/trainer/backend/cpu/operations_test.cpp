@@ -219,7 +219,7 @@ TEST_CASE("the gates' gradient, in every mode") {
 
 TEST_CASE("interleaved rotary turns neighbours, and back") {
   Desk desk;
-  const Tensor x = desk.random(3, 2 * 44);
+  const Tensor x = desk.random(3, int64_t{2} * 44);
   const std::vector<int32_t> positions{2, 0, 5};
   const auto angle = [](int64_t position, int64_t pair) { return 0.1 * double(position * (pair + 1)); };
   const Tensor angles = desk.filled(
