@@ -3,6 +3,8 @@ project(hone VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HONE_TESTS "Build the tests" OFF)
 option(HONE_WERROR "Treat warnings as errors" OFF)
+option(HONE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HONE_FUZZ "Instrument for libFuzzer, which takes Clang" OFF)
 set(HONE_CUDA AUTO CACHE STRING "Build the CUDA trainer: ON, OFF, or AUTO when a toolkit is found")
 
 include(cmake/toolchain.cmake)

@@ -73,6 +73,10 @@ struct Options {
   std::string tls_certificate;
   std::string tls_key;
   std::string backup;
+  std::vector<std::string> model_aliases;
+
+  std::string role = "member";
+  std::string subject;
 
   bool slurm = false;
   bool no_slurm = false;
@@ -126,8 +130,14 @@ int cancel_command(const Options& options);
 int delete_command(const Options& options);
 int files_command(const Options& options);
 int workers_command(const Options& options);
-int token_command(const Options& options);
 int dashboard_command(const Options& options);
+
+// For an admin.
+int token_command(const Options& options);  // From the server's folder.
+int token_create_command(const Options& options);
+int token_list_command(const Options& options);
+int token_revoke_command(const Options& options);
+int actions_command(const Options& options);
 
 // For whoever is on call.
 int failures_command(const Options& options);

@@ -50,8 +50,9 @@ http::ApiClient connect(const Options& options) {
                 "start one with `hone up`, or set HONE_SERVER and HONE_TOKEN");
   }
   if (!token) {
-    throw Error(FailureClass::bad_config, fmt::format("there is no token for {}", http::origin(comparable_url(*url))),
-                "set HONE_TOKEN to what `hone token` prints on the server's machine");
+    throw Error(
+        FailureClass::bad_config, fmt::format("there is no token for {}", http::origin(comparable_url(*url))),
+        "set HONE_TOKEN to one from `hone token create`, or to what `hone token` prints on the server's machine");
   }
   return {*url, *token, http::Route::as_configured, pin_file};
 }

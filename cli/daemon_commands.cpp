@@ -33,13 +33,26 @@ fs::path slurm_dir(const Options& options) {
   return options.slurm_dir.empty() ? data_dir(options) / "slurm" : fs::absolute(expand_home(options.slurm_dir));
 }
 
+// As when models are kept on the same volume, in a folder of their own.
+bool has_root_inside(const Options& options, const fs::path& folder) {
+  return std::ranges::any_of(options.allowed_paths, [&](const std::string& root) {
+    std::error_code hidden;
+    const std::string way = fs::relative(root, folder, hidden);
+    return !way.empty() && way != "." && !way.starts_with("..");
+  });
+}
+
 // People allow their whole home folder, which holds hone's own; a dry run's samples would show any file's text.
 std::vector<fs::path> secret_paths(const Options& options) {
-  std::vector<fs::path> secrets{agent::hub_token_file(), slurm_dir(options)};
+  std::vector<fs::path> secrets{"/proc", agent::hub_token_file(),
+                                agent::hub_token_file().parent_path() / "stored_tokens", slurm_dir(options)};
+  for (const char* name : {"~/.ssh", "~/.aws", "~/.netrc", "~/.git-credentials"}) secrets.push_back(expand_home(name));
   if (!options.tls_key.empty()) secrets.push_back(fs::absolute(options.tls_key));
-  for (const char* name : {server::token_file_name, "hone.db", "hone.db-wal", "hone.db-shm", "blobs", "incoming",
-                           "worker", "preflight", "tokens", "slurm", "submitter"}) {
-    for (const fs::path& folder : {data_dir(options), data_dir({})}) secrets.push_back(folder / name);
+  for (const fs::path& folder : {data_dir(options), data_dir({})}) {
+    if (!has_root_inside(options, folder)) secrets.push_back(folder);
+    for (const char* name : {server::token_file_name, "hone.db", "hone.db-wal", "hone.db-shm", "blobs", "incoming",
+                             "worker", "preflight", "tokens", "slurm", "submitter"})
+      secrets.push_back(folder / name);
   }
   return secrets;
 }
@@ -116,10 +129,10 @@ void run_agents(const std::vector<agent::Worker*>& agents, const std::stop_token
   for (std::future<void>& run : runs) run.get();
 }
 
-// Others may read a log, so it gets a link only when there is no other way in yet.
+// Others may read a log, so it gets a link only when there is no other way in yet, and the system's journal never does.
 void point_to_dashboard(const http::ApiClient& server, bool is_first_start) {
   try {
-    if (terminal_width() > 0 || (is_first_start && !variable("HONE_TOKEN")))
+    if (terminal_width() > 0 || (is_first_start && !variable("HONE_TOKEN") && !variable("JOURNAL_STREAM")))
       return spdlog::info("open the dashboard: {}", sign_in_link(server));
   } catch (const Error& error) {
     spdlog::warn("cannot make a sign-in link: {}", error.cause());
@@ -141,6 +154,7 @@ int serve(const Options& options, bool with_worker) {
                                .tls_certificate = options.tls_certificate,
                                .tls_key = options.tls_key,
                                .sbatch_options = options.sbatch_options,
+                               .model_aliases = options.model_aliases,
                                .pages = web::pages()});
   const http::ApiClient client(server.url(), server.admin_token(), http::Route::direct,
                                data_dir(options) / server::pin_file_name);

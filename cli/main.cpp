@@ -47,6 +47,7 @@ class Grammar {
     add_client_commands();
     add_job_changes();
     add_on_call_commands();
+    add_admin_commands();
   }
 
   int run(int count, char** words) {
@@ -292,6 +293,8 @@ class Grammar {
       command->add_flag("--no-slurm", options_.no_slurm, "Never call sbatch from here, although it is installed");
       add_repeatable(*command, "--allow-sbatch-option", options_.sbatch_options, "NAME",
                      "Let resources.slurm.extra_args have it; may be repeated");
+      add_repeatable(*command, "--model-alias", options_.model_aliases, "NAME=MODEL",
+                     "Let OpenAI's clients ask for it by that name; may be repeated");
       command->add_option("--stall-timeout", options_.stall_timeout, "Seconds after which a stuck job raises an alert")
           ->capture_default_str()
           ->check(CLI::Range(0.5, 86400.0));
@@ -361,7 +364,25 @@ class Grammar {
         .add_option("--output", options_.output, "The folder for them [the job's id]");
     add_json(add_client("workers", "List workers and their devices", workers_command));
     add_client("dashboard", "Print a link that signs a browser in, once", dashboard_command);
-    add_servers_folder(add("token", "Print the admin token of the server on this machine", token_command));
+  }
+
+  void add_admin_commands() {
+    CLI::App* token = app_.add_subcommand("token", "Print the admin token of the server here, or manage named tokens");
+    token->require_subcommand(0, 1)->callback([this] { action_ = action_ != nullptr ? action_ : token_command; });
+    add_servers_folder(*token);
+    CLI::App& create = add_client("create", "Make a token, and print it this once", token_create_command, token);
+    create.add_option("NAME", options_.name, "Whose it is; it owns what it submits")->required();
+    create.add_option("--role", options_.role)
+        ->capture_default_str()
+        ->check(CLI::IsMember({"admin", "member", "viewer", "worker"}));
+    add_json(create);
+    add_list("list", "List their names and roles", token_list_command, token);
+    add_client("revoke", "End tokens, with their sessions and connections", token_revoke_command, token)
+        .add_option("NAME", options_.ids, "Their names")
+        ->required();
+    CLI::App& actions = add_list("actions", "List who did what, newest first", actions_command);
+    actions.add_option("SUBJECT", options_.subject, "Only what was done to this job, file, worker or token");
+    actions.add_option("--by", options_.name, "Only what this token did");
   }
 
   void add_job_changes() {

@@ -64,6 +64,9 @@ PassingFolder::PassingFolder(const fs::path& near)
 PassingFolder::~PassingFolder() { discard(path_); }
 
 ModelSource::ModelSource(const Options& options) : model_(options.model) {
+  // OpenAI's clients are given "ft:BASE:hone:SUFFIX:ID" as a result's name.
+  if (model_.starts_with("ft:") && model_.substr(model_.rfind(':')).starts_with(":job-"))
+    model_.erase(0, model_.rfind(':') + 1);
   if (!is_folder(model_) && model_.starts_with("job-") && model_.find('/') == std::string::npos) {
     Options download = options;
     download.job = model_;

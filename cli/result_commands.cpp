@@ -10,6 +10,7 @@
 #include "cli/local_work.hpp"
 #include "cli/model_source.hpp"
 #include "cli/signals.hpp"
+#include "common/characters.hpp"
 #include "common/words.hpp"
 #include "worker/agent/inventory.hpp"
 
@@ -22,7 +23,7 @@ std::string read_input(const std::string& path) {
 
 std::vector<piped::PlacedPrompt> prompts_in_file(const std::string& path) {
   std::vector<piped::PlacedPrompt> prompts;
-  std::istringstream lines(read_input(path));
+  std::istringstream lines(plain_text(read_input(path), SIZE_MAX));
   int64_t number = 0;
   for (std::string line; std::getline(lines, line);) {
     const std::string place = fmt::format("{}:{}", path == "-" ? "standard input" : path, ++number);

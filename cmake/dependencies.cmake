@@ -14,6 +14,7 @@ find_package(OpenSSL 3 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(SQLiteCpp REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # The CMake packages of these differ between distributions or are missing; their pkg-config files agree.
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)

@@ -12,6 +12,16 @@ endif()
 # Assertions stay on: they guard shapes and state changes, never inner loops.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
+if(HONE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+if(HONE_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 find_program(HONE_CCACHE ccache)
 if(HONE_CCACHE)
   # Relative paths let another checkout hit the cache; the sloppiness is what ccache asks for precompiled headers.

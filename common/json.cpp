@@ -2,12 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 namespace hone {
 namespace {
 
-// Counts brackets outside strings, which is far cheaper than a parser callback.
-bool nests_too_deep(std::string_view text) {
-  int depth = 0;
+// An object finds a key by comparing it with every earlier one. This allows 20,000 keys in one, or 2,000 in a hundred.
+constexpr int64_t key_comparisons_max = 200'000'000;
+
+// Counts brackets and colons outside strings, which is far cheaper than a parser callback.
+void check_extent(std::string_view text, FailureClass on_error) {
+  std::array<int64_t, json_depth_max + 1> keys{};  // So far, of the object at each depth.
+  int64_t comparisons = 0;
+  size_t depth = 0;
   bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
@@ -16,12 +23,17 @@ bool nests_too_deep(std::string_view text) {
     } else if (in_string) {
       at += c == '\\' ? 1 : 0;
     } else if (c == '[' || c == '{') {
-      if (++depth > json_depth_max) return true;
+      if (++depth == keys.size())
+        throw Error(on_error, fmt::format("the JSON nests more than {} levels deep", json_depth_max), "flatten it");
+      keys.at(depth) = 0;
     } else if (c == ']' || c == '}') {
-      --depth;
+      depth -= depth > 0 ? 1 : 0;
+    } else if (c == ':' && depth > 0) {
+      comparisons += keys.at(depth)++;
+      if (comparisons > key_comparisons_max)
+        throw Error(on_error, "the JSON has too many keys in its objects", "keep each under 20,000, or use a list");
     }
   }
-  return false;
 }
 
 // Drops the library's error id, and the echo of the input, which may be long or binary.
@@ -34,9 +46,7 @@ std::string plain_reason(std::string_view message) {
 }  // namespace
 
 Json parse_json(std::string_view text, FailureClass on_error) {
-  if (nests_too_deep(text)) {
-    throw Error(on_error, fmt::format("the JSON nests more than {} levels deep", json_depth_max), "flatten it");
-  }
+  check_extent(text, on_error);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

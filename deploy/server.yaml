@@ -33,3 +33,6 @@
 
 # The options that resources.slurm.extra_args may hold, through any agent. By default, none.
 #allow-sbatch-option: [mem, gres, reservation]
+
+# The models that OpenAI's clients get when they ask for one of OpenAI's.
+#model-alias: [gpt-4o-mini=Qwen/Qwen3-8B]

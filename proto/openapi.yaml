@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >-
     Fine-tunes language models on your own machines. Times are Unix seconds. Later releases may add fields, event
-    types and phases, so ignore the ones that you do not know.
+    types and phases, so ignore the ones that you do not know. `x-role` is what a route needs of a token: an admin has
+    every role, and a member a viewer's too. A member changes only what it owns.
   license: {name: MIT, identifier: MIT}
 security:
   - token: []
@@ -29,6 +30,89 @@ paths:
         "200":
           description: The document.
           content: {application/json: {schema: {type: object}}}
+  /v1/proof:
+    get:
+      operationId: getProof
+      summary: Shows that the server knows a token, before the client sends it
+      description: >-
+        The proof is HMAC-SHA256 of `hone server PORT NONCE`, keyed with the token's SHA-256; both are in hexadecimal.
+        It vouches only for the connection that carried it. A port that the server has left gets 421.
+      x-role: anyone
+      security: []
+      parameters:
+        - {name: key, in: query, required: true, description: The start of the token's SHA-256., schema: {type: string, pattern: "^[0-9a-f]{16}$"}}
+        - {name: nonce, in: query, required: true, description: Random., schema: {type: string, pattern: "^[0-9a-f]{32,128}$"}}
+        - {name: port, in: query, description: The one that the client connected to., schema: {type: integer, minimum: 1, maximum: 65535, default: 80}}
+      responses:
+        "200":
+          description: The proof.
+          content: {application/json: {schema: {type: object, required: [proof], properties: {proof: {type: string}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tokens:
+    post:
+      operationId: createToken
+      summary: Makes a named token; 409 if the name has one
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [name]
+              properties:
+                name: {type: string, pattern: "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,99}$", description: The owner of what it submits.}
+                role: {enum: [admin, member, viewer, worker, null], default: member}
+      responses:
+        "201":
+          description: The token, this once with its secret.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listTokens
+      summary: Lists tokens, by name
+      x-role: admin
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+      responses:
+        "200":
+          description: A page of tokens.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Token"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tokens/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    delete:
+      operationId: revokeToken
+      summary: Ends a token, with its sessions, streams and workers' connections; its jobs go on
+      x-role: admin
+      responses:
+        "200":
+          description: It is gone.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Deleted"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/actions:
+    get:
+      operationId: listActions
+      summary: Lists the changes that requests have made, newest first
+      x-role: admin
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/order"
+        - {name: actor, in: query, schema: {type: string}}
+        - {name: subject, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: A page of actions.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Action"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sign-in-links:
     post:
       operationId: createSignInLink
@@ -113,6 +197,7 @@ paths:
               properties:
                 file: {type: string, contentMediaType: application/octet-stream, description: Its name's extension tells the format.}
                 purpose: {type: string, default: fine-tune}
+                "expires_after[seconds]": {type: integer, minimum: 1, maximum: 31622400, description: "Then it is deleted, once no unfinished job uses it."}
       responses:
         "200": {$ref: "#/components/responses/File"}
         default: {$ref: "#/components/responses/Error"}
@@ -445,6 +530,119 @@ paths:
           description: The summary.
           content: {application/json: {schema: {$ref: "#/components/schemas/TraceSummary"}}}
         default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs:
+    post:
+      operationId: createTuning
+      summary: Submits a job as OpenAI's clients do
+      description: >-
+        A request with X-Stainless-Retry-Count above 0 returns the job that the same token made with the same body in
+        the last 30 minutes, if there is one. It takes an Idempotency-Key too, as POST /v1/jobs does.
+      x-role: member
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [model, training_file]
+              properties:
+                model: {type: string, description: "A hub id, a folder, or a name given with --model-alias."}
+                training_file: {type: string}
+                validation_file: {type: [string, "null"]}
+                suffix: {type: [string, "null"], maxLength: 64, description: The job's name.}
+                seed: {type: [integer, "null"]}
+                metadata: {type: [object, "null"], maxProperties: 16, additionalProperties: {type: string, maxLength: 512}}
+                method: {anyOf: [{$ref: "#/components/schemas/TuningMethod"}, {type: "null"}]}
+                hyperparameters: {anyOf: [{$ref: "#/components/schemas/Hyperparameters"}, {type: "null"}]}
+                integrations: {description: "Ignored, with a warning."}
+                hone: {type: [object, "null"], description: 'Keys of the spec, as in {"adapter.rank": 8}.'}
+      responses:
+        "200": {$ref: "#/components/responses/Tuning"}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listTunings
+      summary: Lists the jobs that the server runs, newest first
+      description: "`metadata[KEY]=VALUE` keeps those with that pair, and `metadata=null` those with none."
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 20}}
+      responses:
+        "200":
+          description: A page of jobs.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/Tuning"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getTuning
+      summary: Describes a job
+      x-role: viewer
+      responses:
+        "200": {$ref: "#/components/responses/Tuning"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs/{id}/pause:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: pauseTuning
+      summary: As POST /v1/jobs/{id}/pause
+      x-role: member
+      responses:
+        "200": {$ref: "#/components/responses/Tuning"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs/{id}/resume:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: resumeTuning
+      summary: As POST /v1/jobs/{id}/resume
+      x-role: member
+      responses:
+        "200": {$ref: "#/components/responses/Tuning"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: cancelTuning
+      summary: As POST /v1/jobs/{id}/cancel
+      x-role: member
+      responses:
+        "200": {$ref: "#/components/responses/Tuning"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs/{id}/events:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listTuningEvents
+      summary: Lists a job's events, steps and evaluations, newest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 20}}
+      responses:
+        "200":
+          description: A page of events.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/TuningEvent"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fine_tuning/jobs/{id}/checkpoints:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listTuningCheckpoints
+      summary: Lists the checkpoints that are kept, and the result, newest first
+      x-role: viewer
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 10}}
+      responses:
+        "200":
+          description: A page of checkpoints.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/List", properties: {data: {items: {$ref: "#/components/schemas/TuningCheckpoint"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/runs:
     post:
       operationId: createRun
@@ -732,7 +930,7 @@ paths:
       summary: For workers; opens the WebSocket that proto/messages/worker.hpp describes
       description: >-
         A member's token serves only `hone worker --slurm`, and the token of a Slurm allocation only that allocation's
-        workers. On the routes below, those two reach only the files of their own assignments.
+        workers. On the routes below, any token but an admin's reaches only the files of its own assignments.
       x-role: worker
       responses:
         "101": {description: The connection is now a WebSocket.}
@@ -782,6 +980,9 @@ components:
     Job:
       description: The job.
       content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+    Tuning:
+      description: The job.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Tuning"}}}
     Bytes:
       description: The bytes.
       content: {application/octet-stream: {}}
@@ -820,12 +1021,13 @@ components:
       properties: {status: {const: ok}, version: {type: string}}
     File:
       type: object
-      required: [id, object, bytes, created_at, filename, purpose, status, sha256, owner]
+      required: [id, object, bytes, created_at, expires_at, filename, purpose, status, sha256, owner]
       properties:
         id: {type: string}
         object: {const: file}
         bytes: {type: integer}
         created_at: {type: integer}
+        expires_at: {type: [integer, "null"]}
         filename: {type: string}
         purpose: {type: string}
         status: {const: processed}
@@ -834,7 +1036,7 @@ components:
     Deleted:
       type: object
       required: [id, object, deleted]
-      properties: {id: {type: string}, object: {enum: [file, job, webhook, session]}, deleted: {const: true}}
+      properties: {id: {type: string}, object: {enum: [file, job, webhook, session, token]}, deleted: {const: true}}
     Status:
       type: string
       enum: [validating, queued, running, paused, succeeded, failed, cancelled]
@@ -1182,12 +1384,13 @@ components:
         output: {type: string}
     Event:
       type: object
-      required: [id, created_at, level, type, message]
+      required: [id, created_at, level, type, message, actor]
       properties:
         id: {type: integer}
         created_at: {type: integer}
         level: {type: string, enum: [info, warn, error]}
-        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure`, `slurm`, `trace` or `warning`."}
+        type: {type: string, description: "The status that the job entered, or `checkpoint`, `failure`, `pausing`, `slurm`, `trace` or `warning`."}
+        actor: {type: [string, "null"], description: The token whose request caused it; null for hone's own doing.}
         message: {type: string}
     LogLine:
       type: object
@@ -1423,6 +1626,102 @@ components:
         role: {type: string, enum: [viewer, member, admin]}
         token: {type: string, description: Only in the answer to its creation.}
         expires_at: {type: integer}
+    Token:
+      type: object
+      required: [id, object, name, role, created_at, created_by]
+      properties:
+        id: {type: string, description: Its name.}
+        object: {const: token}
+        name: {type: string}
+        role: {type: string, enum: [admin, member, viewer, worker]}
+        created_at: {type: [integer, "null"], description: Null for the server's own.}
+        created_by: {type: [string, "null"]}
+        token: {type: string, description: Only in the answer to its creation.}
+    Action:
+      type: object
+      required: [id, created_at, actor, action, subject]
+      properties:
+        id: {type: integer}
+        created_at: {type: integer}
+        actor: {type: string, description: The token's name.}
+        action: {type: string, description: "Such as `job.cancel`, `file.delete` or `token.revoke`."}
+        subject: {type: string, description: The id or name of what it was done to.}
+    Hyperparameters:
+      type: object
+      description: '"auto" is the default of the spec.'
+      additionalProperties: false
+      properties:
+        n_epochs: {anyOf: [{type: number}, {enum: [auto, null]}]}
+        batch_size: {anyOf: [{type: integer}, {enum: [auto, null]}]}
+        learning_rate_multiplier: {anyOf: [{type: number}, {enum: [auto, null]}], description: Of 2e-4.}
+        beta: {anyOf: [{type: number}, {enum: [auto, null]}], description: For dpo only.}
+    TuningMethod:
+      type: object
+      properties:
+        type: {type: string, enum: [supervised, dpo]}
+        supervised: {type: [object, "null"], properties: {hyperparameters: {$ref: "#/components/schemas/Hyperparameters"}}}
+        dpo: {type: [object, "null"], properties: {hyperparameters: {$ref: "#/components/schemas/Hyperparameters"}}}
+    Tuning:
+      type: object
+      description: A Job in OpenAI's shape, under the same id.
+      required: [id, object, created_at, finished_at, estimated_finish, model, fine_tuned_model, organization_id, status,
+                 reason, seed, hyperparameters, method, training_file, validation_file, result_files, trained_tokens,
+                 error, integrations, metadata, user_provided_suffix]
+      properties:
+        id: {type: string}
+        object: {const: fine_tuning.job}
+        created_at: {type: integer}
+        finished_at: {type: [integer, "null"]}
+        estimated_finish: {type: [integer, "null"]}
+        model: {type: string}
+        fine_tuned_model: {type: [string, "null"], description: "`ft:BASE:hone:SUFFIX:ID`, once it has succeeded."}
+        organization_id: {type: string, description: Its owner.}
+        status: {type: string, enum: [validating_files, queued, running, paused, succeeded, failed, cancelled]}
+        reason: {type: string}
+        seed: {type: integer}
+        hyperparameters: {$ref: "#/components/schemas/Hyperparameters"}
+        method: {$ref: "#/components/schemas/TuningMethod"}
+        training_file: {type: string}
+        validation_file: {type: [string, "null"]}
+        result_files: {type: array, items: {type: string}, description: The id of a CSV file of its losses.}
+        trained_tokens: {type: [integer, "null"]}
+        error:
+          type: [object, "null"]
+          required: [code, message, param]
+          properties: {code: {type: string, description: The failure's class.}, message: {type: string}, param: {type: "null"}}
+        integrations: {type: array}
+        metadata: {type: [object, "null"], additionalProperties: {type: string}}
+        user_provided_suffix: {type: [string, "null"]}
+    TuningMetrics:
+      type: object
+      properties:
+        step: {type: integer}
+        total_steps: {type: [integer, "null"]}
+        train_loss: {type: [number, "null"]}
+        valid_loss: {type: [number, "null"]}
+        full_valid_loss: {type: [number, "null"], description: "The same, since every evaluation reads all its rows."}
+    TuningEvent:
+      type: object
+      required: [id, object, created_at, level, type, message, data]
+      properties:
+        id: {type: string}
+        object: {const: fine_tuning.job.event}
+        created_at: {type: integer}
+        level: {type: string, enum: [info, warn, error]}
+        type: {type: string, enum: [message, metrics]}
+        message: {type: string}
+        data: {$ref: "#/components/schemas/TuningMetrics"}
+    TuningCheckpoint:
+      type: object
+      required: [id, object, created_at, fine_tuning_job_id, fine_tuned_model_checkpoint, step_number, metrics]
+      properties:
+        id: {type: string}
+        object: {const: fine_tuning.job.checkpoint}
+        created_at: {type: integer}
+        fine_tuning_job_id: {type: string}
+        fine_tuned_model_checkpoint: {type: string}
+        step_number: {type: integer}
+        metrics: {$ref: "#/components/schemas/TuningMetrics"}
 
     # The rest is generated from the table of spec keys: run the tests with HONE_UPDATE_GENERATED=1.
     JobSpec:

@@ -8,10 +8,12 @@
 #include <cerrno>
 
 #include "common/folders.hpp"
+#include "common/words.hpp"
 #include "server/alerts/courier.hpp"
 #include "server/alerts/payloads.hpp"
 #include "server/api/dashboard.hpp"
 #include "server/api/routes.hpp"
+#include "server/http/address.hpp"
 #include "server/http/listener.hpp"
 
 namespace hone::server {
@@ -58,12 +60,40 @@ std::optional<TlsFiles> tls_of(const Options& options) {
   return options.tls_key.empty() ? std::nullopt : std::optional<TlsFiles>({options.tls_certificate, options.tls_key});
 }
 
+Json read_aliases(const std::vector<std::string>& settings) {
+  Json aliases = Json::object();
+  for (const std::string& setting : settings) {
+    const size_t equals = setting.find('=');
+    if (equals == 0 || equals == std::string::npos || equals + 1 == setting.size()) {
+      throw Error(FailureClass::bad_config, fmt::format("--model-alias {} lacks a name or a model", excerpt(setting)),
+                  "write it like gpt-4o-mini=Qwen/Qwen3-8B");
+    }
+    aliases[setting.substr(0, equals)] = setting.substr(equals + 1);
+  }
+  return aliases;
+}
+
+void note_port(Store& store, int port) {
+  constexpr size_t ports_kept = 16;
+  if (port == 0) return;
+  const std::string setting = store.setting(ports_setting);
+  auto ports = setting.empty() ? std::vector<int>() : parse_json(setting).get<std::vector<int>>();
+  std::erase(ports, port);
+  if (ports.size() == ports_kept) ports.erase(ports.begin());
+  ports.push_back(port);
+  store.set_setting(ports_setting, dump_json(ports));
+}
+
 }  // namespace
 
 File claim_data_dir(const fs::path& data_dir) {
   make_folders(data_dir);
-  // One that has things in it may be shared, like /tmp, so it keeps its mode; the files are private anyway.
-  if (fs::is_empty(data_dir) && ::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
+  // One like /tmp is everybody's, and must not be taken from them.
+  if ((fs::status(data_dir).permissions() & fs::perms::sticky_bit) != fs::perms::none) {
+    throw Error(FailureClass::bad_config, fmt::format("{} is shared between users", data_dir.string()),
+                "give --data-dir a folder for hone alone");
+  }
+  if (::chmod(data_dir.c_str(), 0700) != 0) throw file_error("restrict", data_dir, errno);
   File lock = File::append(data_dir / "lock", 0600);
   if (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno != EWOULDBLOCK) throw file_error("lock", lock.path(), errno);
@@ -81,10 +111,12 @@ struct Server::Parts {
         controller(options.data_dir, patience_of(options)) {
     // Before any request, so that a token that was replaced is never honoured again.
     controller.write([&](Store& store, Instant /*now*/) {
-      store.set_token({"admin", Role::admin}, admin_token);
+      store.set_token({std::string(admin_token_name), Role::admin, sha256(admin_token)});
       if (store.setting(server_id_setting).empty()) store.set_setting(server_id_setting, random_hex(16));
       store.set_setting(advertised_url_setting, public_url);
       store.set_setting(sbatch_options_setting, dump_json(options.sbatch_options));
+      store.set_setting(model_aliases_setting, dump_json(read_aliases(options.model_aliases)));
+      note_port(store, parse_address(options.listen).port);
     });
     write_file_atomically(options.data_dir / token_file_name, admin_token + '\n', 0600);
     listener.emplace(options.listen, tls_of(options), [this](const Request& request) {
@@ -93,7 +125,10 @@ struct Server::Parts {
     });
     if (public_url.empty()) public_url = listener->url();
     try {
-      controller.write([&](Store& store, Instant /*now*/) { store.set_setting(public_url_setting, public_url); });
+      controller.write([&](Store& store, Instant /*now*/) {
+        store.set_setting(public_url_setting, public_url);
+        note_port(store, listener->port());
+      });
     } catch (const Error& error) {
       spdlog::warn("the links in alerts may be out of date: {}", error.cause());
     }

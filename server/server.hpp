@@ -2,7 +2,7 @@
 
 // The control server, as cli/ starts it.
 //
-// A new or empty data folder is given mode 0700. It holds:
+// The data folder is given mode 0700. It holds:
 //   url          The address for clients on this machine, such as "http://127.0.0.1:8470", and a line end. Written once
 //                the server listens and removed when it stops; a killed server leaves it behind.
 //   pin          With TLS, the hash of the server's public key, by which those clients know it.
@@ -44,6 +44,7 @@ struct Options {
   std::filesystem::path tls_certificate;  // Both or neither.
   std::filesystem::path tls_key;
   std::vector<std::string> sbatch_options;  // The names that resources.slurm.extra_args may have.
+  std::vector<std::string> model_aliases;   // Each NAME=MODEL, for OpenAI's routes.
   std::span<const StaticFile> pages;        // The dashboard, which must outlive the server.
 };
 

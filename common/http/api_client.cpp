@@ -23,7 +23,7 @@ Error foreign_answer(const Response& response) {
 Error api_error(const Response& response) {
   if (response.status == 401) {
     return {FailureClass::bad_config, "the server does not accept this token",
-            "set HONE_TOKEN to what `hone token` prints on the server's machine"};
+            "set HONE_TOKEN to one from `hone token create`, or to what `hone token` prints on the server's machine"};
   }
   try {
     const Json error = parse_json(response.body).at("error");
@@ -42,6 +42,9 @@ ApiClient::ApiClient(std::string url, std::string token, Route route, std::files
   if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
   while (url_.ends_with('/')) url_.pop_back();
   direct_ = is_loopback(url_) || route == Route::direct;
+  if (url_.starts_with("https:")) return;
+  unproven_ = std::make_shared<UnprovenServer>();
+  unproven_->url = url_;
 }
 
 // Clusters often set http_proxy with no exception for loopback.
@@ -53,7 +56,8 @@ Request ApiClient::request(std::string method, std::string_view path) const {
           .token = token_,
           .bypass_proxy = direct_,
           .authority_file = variable("HONE_CA_FILE").value_or(""),
-          .pin = pin};
+          .pin = pin,
+          .server = unproven_};
 }
 
 Json ApiClient::call(const Request& request, int tries) {

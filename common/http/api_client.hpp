@@ -45,6 +45,7 @@ class ApiClient {
   std::string url_;
   std::string token_;
   std::filesystem::path pin_file_;
+  std::shared_ptr<UnprovenServer> unproven_;  // Null with TLS, which is its own proof.
   bool direct_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "common/files.hpp"
+#include "common/http/challenge.hpp"
 #include "common/http/curl_handle.hpp"
 #include "common/words.hpp"
 
@@ -17,17 +18,20 @@ constexpr size_t body_bytes_max = size_t{256} << 20;  // For a body that is held
 class Exchange {
  public:
   explicit Exchange(const Request& request) : curl_(request) {
-    curl_.set(CURLOPT_FOLLOWLOCATION, request.follow_redirects ? 1L : 0L);
     curl_.set(CURLOPT_MAXREDIRS, 10L);
     curl_.set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_.set(CURLOPT_BUFFERSIZE, 512L << 10);
     curl_.set(CURLOPT_WRITEFUNCTION, on_body);
     curl_.set(CURLOPT_WRITEDATA, this);
-    set_headers(curl_.request());
-    set_body(curl_.request());
   }
 
   Response run() {
+    const Request& request = curl_.request();
+    if (!request.token.empty()) bearer(request.token);  // A malformed one is better told as such.
+    if (request.server) challenge_server();
+    curl_.set(CURLOPT_FOLLOWLOCATION, request.follow_redirects ? 1L : 0L);
+    set_headers(request);
+    set_body(request);
     curl_.perform();
     response_.status = status();
     const char* location = nullptr;
@@ -42,6 +46,19 @@ class Exchange {
   }
 
  private:
+  void challenge_server() {
+    const Challenge challenge(curl_.request());
+    curl_.set(CURLOPT_URL, challenge.url().c_str());
+    is_challenging_ = true;
+    curl_.perform();
+    is_challenging_ = false;
+    response_.status = status();
+    challenge.check(std::exchange(response_, {}));
+    curl_.set(CURLOPT_URL, curl_.request().url.c_str());
+    // libcurl would quietly replace a connection that has closed, and the new one has proved nothing.
+    curl_.set(CURLOPT_OPENSOCKETFUNCTION, +[](void*, curlsocktype, curl_sockaddr*) { return CURL_SOCKET_BAD; });
+  }
+
   void set_headers(const Request& request) {
     std::vector<std::string> lines = request.headers;
     // libcurl drops this header when a redirect changes the host, the port or the scheme.
@@ -81,7 +98,7 @@ class Exchange {
 
   void take(std::string_view bytes) {
     response_.status = status();
-    if (response_.ok() && curl_.request().on_body) {
+    if (response_.ok() && curl_.request().on_body && !is_challenging_) {
       curl_.request().on_body(response_.status, bytes);
     } else if (response_.body.size() + bytes.size() <= body_bytes_max) {
       response_.body += bytes;
@@ -110,6 +127,7 @@ class Exchange {
   std::unique_ptr<curl_mime, void (*)(curl_mime*)> form_{nullptr, curl_mime_free};
   std::optional<File> file_;
   uint64_t sent_ = 0;
+  bool is_challenging_ = false;
   Response response_;
   CurlHandle curl_;  // Last, so that it goes before what it points at.
 };

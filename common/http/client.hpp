@@ -2,11 +2,13 @@
 
 // HTTP over libcurl, with the usual proxy and certificate variables.
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -17,6 +19,12 @@ namespace hone::http {
 
 // `total_bytes` is 0 when unknown.
 using Progress = std::function<void(uint64_t bytes, uint64_t total_bytes)>;
+
+// hone's server over plain HTTP, where anybody may have taken its port.
+struct UnprovenServer {
+  std::string url;
+  std::atomic<bool> was_proven = false;  // On some earlier connection.
+};
 
 struct Request {
   std::string method = "GET";
@@ -29,6 +37,7 @@ struct Request {
   // "sha256//BASE64" of the server's public key, which then stands in for its certificate: on its own machine a server
   // is reached by an address that no certificate names.
   std::string pin;
+  std::shared_ptr<UnprovenServer> server;  // If set, it must pass a Challenge before it gets the token or the body.
 
   // At most one body: text, a file's bytes, or a multipart form with the file as its field `file`.
   std::string body;

@@ -6,11 +6,14 @@
 #include <boost/beast/core/buffers_range.hpp>
 #include <boost/beast/core/buffers_to_string.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/write.hpp>
 #include <boost/beast/websocket/stream.hpp>
 #include <fcntl.h>
 #include <fmt/format.h>
 
 #include "common/http/api_client.hpp"
+#include "common/http/challenge.hpp"
 #include "common/http/curl_handle.hpp"
 
 namespace hone::http {
@@ -111,7 +114,8 @@ class WebSocket::Connection {
         [value = bearer(request.token)](beast::websocket::request_type& upgrade) {
           upgrade.set(beast::http::field::authorization, value);
         }));
-    stream_.async_handshake(answer_, origin_.substr(origin_.find("//") + 2), url_part(request.url, CURLUPART_PATH),
+    if (request.server) challenge_server(Challenge(request));
+    stream_.async_handshake(answer_, host(), url_part(request.url, CURLUPART_PATH),
                             [this](beast::error_code error) { end_write(error); });
     await_write();
     if (error_ == beast::websocket::error::upgrade_declined) {
@@ -152,6 +156,24 @@ class WebSocket::Connection {
   }
 
  private:
+  std::string host() const { return origin_.substr(origin_.find("//") + 2); }
+
+  void challenge_server(const Challenge& challenge) {
+    const auto on_end = [this](beast::error_code error, size_t) { end_write(error); };
+    question_ = {beast::http::verb::get,
+                 url_part(challenge.url(), CURLUPART_PATH) + '?' + url_part(challenge.url(), CURLUPART_QUERY), 11};
+    question_.set(beast::http::field::host, host());
+    beast::http::async_write(stream_.next_layer(), question_, on_end);
+    await_write();
+    check();
+    beast::http::async_read(stream_.next_layer(), incoming_, answer_, on_end);
+    await_write();
+    check();
+    challenge.check({.status = static_cast<int>(answer_.result_int()), .body = answer_.body()});
+    incoming_.clear();
+    answer_ = {};
+  }
+
   bool run_until(const std::function<bool()>& done, std::chrono::milliseconds timeout) {
     const auto deadline = std::chrono::steady_clock::now() + timeout;
     io_.restart();
@@ -180,6 +202,7 @@ class WebSocket::Connection {
   std::string origin_;
   std::chrono::seconds patience_;
   const Wakeup& wakeup_;
+  beast::websocket::request_type question_;
   beast::websocket::response_type answer_;
   beast::flat_buffer incoming_;
   std::string outgoing_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "common/characters.hpp"
 #include "common/words.hpp"
 #include "proto/spec/adapters.hpp"
 #include "proto/spec/spec.hpp"
@@ -77,7 +78,7 @@ std::string_view syntax_fix(std::string_view text) {
   if (text.starts_with("```")) return "remove the ``` lines around it";
   if (has("\n\t")) return "indent with spaces, not tabs";
   if (has(":\u00a0")) return "replace the no-break space after a colon with a plain one";
-  return has("\r") && !has("\n") ? "save it with LF or CRLF line ends" : "correct the syntax there";
+  return "correct the syntax there";
 }
 
 Json read_yaml(std::string_view text) {
@@ -129,7 +130,13 @@ Json override_value(std::string_view path, std::string_view text) {
 
 }  // namespace
 
-Json read_spec_text(std::string_view text) {
+Json read_spec_text(std::string_view bytes) {
+  std::string text;
+  try {
+    text = plain_text(bytes, spec_bytes_max);
+  } catch (const Error& error) {
+    throw text_error(fmt::format("{}; {}", error.cause(), error.fix()));
+  }
   if (text.size() > spec_bytes_max) {
     throw text_error(fmt::format("the spec is over {}; check that it is the right file", format_bytes(spec_bytes_max)));
   }

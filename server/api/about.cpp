@@ -1,4 +1,4 @@
-// The two routes that need no token.
+// What the server says of itself to anybody.
 
 #include <yaml-cpp/yaml.h>
 

@@ -16,12 +16,14 @@ AlertRow require_alert(Store& store, const std::string& id) {
   return std::move(*alert);
 }
 
-Reply change_alert(const Call& call, const std::function<void(Alarms, AlertRow&)>& change) {
+Reply change_alert(const Call& call, std::string_view action, const std::function<void(Alarms, AlertRow&)>& change) {
   Json rendered;
-  call.controller.write([&](Store& store, Instant now) {
+  call.actor().act(action, [&](Store& store, Instant now) {
     AlertRow alert = require_alert(store, call.id());
+    call.actor().require_own(alert.id, alert.owner);
     change(Alarms(store, now), alert);
     rendered = render_alert(alert, store.setting(public_url_setting));
+    return alert.id;
   });
   return json_response(rendered);
 }
@@ -65,19 +67,20 @@ WebhookRow webhook_from(const Json& body) {
   return webhook;
 }
 
-Reply add_webhook(Controller& controller, const Json& body) {
+Reply add_webhook(const Actor& actor, const Json& body) {
   WebhookRow webhook = webhook_from(body);
-  controller.write([&](Store& store, Instant now) {
+  actor.act("webhook.create", [&](Store& store, Instant now) {
     if (std::ssize(store.webhooks({}).rows) >= limits::webhooks) {
       throw Problem(409, "too_many_webhooks", fmt::format("there are {} webhooks already", limits::webhooks),
                     "delete one");
     }
     webhook.created_at = now;
     store.save(webhook);
+    return webhook.id;
   });
   Json rendered = render_webhook(webhook, 0);
   rendered["secret"] = webhook_secret(webhook);
-  return json_response(rendered, 201);
+  return secret_response(rendered);
 }
 
 }  // namespace
@@ -104,11 +107,12 @@ Reply get_alert(const Call& call) {
 }
 
 Reply acknowledge_alert(const Call& call) {
-  return change_alert(call, [&](Alarms alarms, AlertRow& alert) { alarms.acknowledge(alert, call.caller.name); });
+  return change_alert(call, "alert.acknowledge",
+                      [&](Alarms alarms, AlertRow& alert) { alarms.acknowledge(alert, call.caller.name); });
 }
 
 Reply resolve_alert(const Call& call) {
-  return change_alert(call, [](Alarms alarms, AlertRow& alert) {
+  return change_alert(call, "alert.resolve", [](Alarms alarms, AlertRow& alert) {
     // It would fire again at the next review.
     if (alert.kind == "job_stalled" && !alert.resolved_at) {
       throw Problem(409, "still_stalled", alert.job + " is still stalled",
@@ -136,7 +140,7 @@ Reply test_webhook(const Call& call) {
                  .owner = call.caller.name,
                  .summary = "This is a test of hone's alerts.",
                  .command = "hone alerts"};
-  call.controller.write([&](Store& store, Instant now) {
+  call.actor().act("webhook.test", [&](Store& store, Instant now) {
     const WebhookRow webhook = require_webhook(store, call.id());
     alert.created_at = now;
     for (const char* status : {"firing", "resolved"}) {
@@ -144,13 +148,16 @@ Reply test_webhook(const Call& call) {
       store.queue_delivery(webhook.id, alert, now);
       alert.resolved_at = now;
     }
+    return webhook.id;
   });
   return json_response({{"alert", alert.id}}, 202);
 }
 
 Reply delete_webhook(const Call& call) {
-  call.controller.write(
-      [&](Store& store, Instant /*now*/) { store.delete_webhook(require_webhook(store, call.id()).id); });
+  call.actor().act("webhook.delete", [&](Store& store, Instant /*now*/) {
+    store.delete_webhook(require_webhook(store, call.id()).id);
+    return call.id();
+  });
   return json_response(deleted_object(call.id(), "webhook"));
 }
 

@@ -7,6 +7,17 @@
 
 namespace hone::server {
 
+void Actor::act(std::string_view action, const Change& change) const {
+  controller.write(
+      [&](Store& store, Instant now) { store.act(caller.name, action, now, [&] { return change(store, now); }); });
+}
+
+void Actor::require_own(const std::string& id, const std::string& owner) const {
+  if (caller.role == Role::admin || caller.name == owner) return;
+  throw Problem(403, "forbidden", fmt::format("{} belongs to {}, and this token is {}'s", id, owner, caller.name),
+                fmt::format("ask {} or an admin", owner));
+}
+
 Problem bad_parameter(std::string_view name, std::string_view value, std::string_view expected) {
   return {400, "bad_parameter", fmt::format("{} cannot be {}", name, excerpt(value)), fmt::format("give {}", expected),
           std::string(name)};
@@ -47,11 +58,12 @@ JobRow require_job(Store& store, const std::string& id) {
   return std::move(*job);
 }
 
-Response list_response(const Call& call, Order usual_order, const std::function<Listing(Store&, const Page&)>& list) {
+Response list_response(const Call& call, Order usual_order, const std::function<Listing(Store&, const Page&)>& list,
+                       int64_t usual_limit) {
   const std::string order = call.text("order").value_or(usual_order == Order::newest_first ? "desc" : "asc");
   if (order != "asc" && order != "desc") throw bad_parameter("order", order, "asc or desc");
   Page page{.after = call.text("after"), .descending = order == "desc"};
-  page.limit = call.number("limit", page.limit, 1, limits::page_items);
+  page.limit = call.number("limit", usual_limit, 1, limits::page_items);
   if (page.after == "") page.after.reset();
 
   Listing listing;
@@ -72,7 +84,7 @@ Response list_response(const Call& call, Order usual_order, const std::function<
 
 Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandler handle, uint64_t bytes_max) {
   const auto text = std::make_shared<std::string>();
-  auto finish = [&controller = call.controller, text, keys = std::move(keys), handle = std::move(handle)] {
+  auto finish = [actor = call.actor(), text, keys = std::move(keys), handle = std::move(handle)] {
     Json body = Json::object();
     try {
       if (!text->empty()) body = parse_json(*text);
@@ -85,7 +97,7 @@ Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandle
       if (std::ranges::count(keys, key) == 0)
         throw Problem(400, "bad_parameter", fmt::format("{} is not a key here", excerpt(key)), known, key);
     }
-    return handle(controller, body);
+    return handle(actor, body);
   };
   return Intake{
       .bytes_max = bytes_max, .write = [text](std::string_view bytes) { *text += bytes; }, .finish = std::move(finish)};
@@ -105,27 +117,16 @@ std::optional<std::string> idempotency_key(const Call& call) {
   throw bad_parameter("Idempotency-Key", *key, fmt::format("1 to {} characters", limits::field_bytes));
 }
 
-std::optional<JobRow> find_repeated(Store& store, const JobRow& job, const Json& spec) {
-  if (!job.idempotency_key) return std::nullopt;
-  std::optional<JobRow> earlier = store.job_with_key(job.owner, *job.idempotency_key);
-  if (earlier && store.first_spec(earlier->id) != spec) {
-    throw Problem(409, "idempotency_conflict",
-                  fmt::format("this Idempotency-Key made {}, whose spec is different", earlier->id),
-                  "use a new key for a new job", "Idempotency-Key");
-  }
-  return earlier;
+void require_room(const Blobs& blobs, uint64_t bytes) {
+  if (blobs.has_room_for(bytes)) return;
+  throw Problem(507, "storage", "the server's disk is too full to take new work",
+                "delete old jobs and files, or free some space there");
 }
 
-std::set<std::string> files_named(Store& store, Json document, std::vector<SpecProblem>& problems) {
-  std::set<std::string> files;
-  visit_references(document, [&](std::string_view key, Reference reference, const std::string& id) {
-    // A mistyped id is better reported as one than as a missing path.
-    const bool is_meant_as_id =
-        reference != Reference::model && id.starts_with("file-") && id.find_first_of("./") == std::string::npos;
-    if (!is_meant_as_id || !files.insert(id).second || store.file(id)) return;
-    problems.push_back({std::string(key), fmt::format("there is no file {}; upload it and give its id", excerpt(id))});
-  });
-  return files;
+Response secret_response(const Json& body) {
+  Response response = json_response(body, 201);
+  response.headers["Cache-Control"] = "no-store";
+  return response;
 }
 
 Json deleted_object(const std::string& id, std::string_view object) {

@@ -10,6 +10,18 @@
 
 namespace hone::server {
 
+// Who makes a request. Unlike its Call, it may be kept until the body has come.
+struct Actor {
+  Controller& controller;
+  Caller caller;
+
+  // Commits a change together with the record of who made it; see Store::act.
+  using Change = std::function<std::string(Store&, Instant now)>;
+  void act(std::string_view action, const Change& change) const;
+  // Throws Problem unless the caller is that owner or an admin.
+  void require_own(const std::string& id, const std::string& owner) const;
+};
+
 // One request, matched to its route and authorised. It lives only until the handler returns.
 struct Call {
   const Request& request;
@@ -17,6 +29,7 @@ struct Call {
   Caller caller;
   Fields parameters;  // From the route's pattern.
 
+  Actor actor() const { return {controller, caller}; }
   const std::string& id() const { return parameters.at("id"); }
 
   // Values from the query; the ones that convert throw Problem.
@@ -35,21 +48,23 @@ JobRow require_job(Store& store, const std::string& id);
 
 // Reads a page, and answers with it in the list shape.
 enum class Order { oldest_first, newest_first };
-Response list_response(const Call& call, Order usual_order, const std::function<Listing(Store&, const Page&)>& list);
+Response list_response(const Call& call, Order usual_order, const std::function<Listing(Store&, const Page&)>& list,
+                       int64_t usual_limit = Page().limit);
 
 // Takes the body as a JSON object, which may be absent, and refuses a key that is not among `keys`.
-using BodyHandler = std::function<Reply(Controller&, const Json& body)>;
+using BodyHandler = std::function<Reply(const Actor&, const Json& body)>;
 Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandler handle,
                      uint64_t bytes_max = limits::spec_bytes);
 // A text of such a body; empty if it is absent or null.
 std::optional<std::string> body_text(const Json& body, const char* key, size_t bytes_max = limits::field_bytes);
 
 std::optional<std::string> idempotency_key(const Call& call);
-// The job that an earlier request with the same key made, if any. Throws Problem if that had another spec.
-std::optional<JobRow> find_repeated(Store& store, const JobRow& job, const Json& spec);
 
-// The uploads that a spec names. Adds a problem for each that does not exist.
-std::set<std::string> files_named(Store& store, Json document, std::vector<SpecProblem>& problems);
+// Throws Problem if the disk has no room for new work of this size.
+void require_room(const Blobs& blobs, uint64_t bytes = 0);
+
+// Of a reply that holds a secret, which no cache may keep.
+Response secret_response(const Json& body);
 
 // Bytes for a browser to save as `filename`, never to show.
 Response download_response(std::string_view filename);
@@ -59,6 +74,12 @@ File require_blob(const Blobs& blobs, const std::string& sha256);
 
 Reply get_health(const Call& call);
 Reply get_openapi(const Call& call);
+
+Reply get_proof(const Call& call);
+Reply create_token(const Call& call);
+Reply list_tokens(const Call& call);
+Reply revoke_token(const Call& call);
+Reply list_actions(const Call& call);
 
 Reply create_sign_in_link(const Call& call);
 Reply create_session(const Call& call);
@@ -85,6 +106,15 @@ Reply pause_job(const Call& call);
 Reply resume_job(const Call& call);
 Reply cancel_job(const Call& call);
 Reply delete_job(const Call& call);
+
+Reply create_tuning(const Call& call);
+Reply list_tunings(const Call& call);
+Reply get_tuning(const Call& call);
+Reply pause_tuning(const Call& call);
+Reply resume_tuning(const Call& call);
+Reply cancel_tuning(const Call& call);
+Reply list_tuning_events(const Call& call);
+Reply list_tuning_checkpoints(const Call& call);
 
 Reply create_run(const Call& call);
 Reply post_run_reports(const Call& call);
@@ -115,9 +145,6 @@ Reply restore_worker(const Call& call);
 Reply connect_worker(const Call& call);
 Reply get_blob(const Call& call);
 Reply put_blob(const Call& call);
-
-// A job in the API's shape.
-Json render_job(Store& store, const JobRow& job);
 
 Json deleted_object(const std::string& id, std::string_view object);
 

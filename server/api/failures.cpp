@@ -1,5 +1,6 @@
 // Failures that hone has met, and the diagnosis of anybody's log.
 
+#include "common/secrets.hpp"
 #include "proto/diagnosis/log_reader.hpp"
 #include "server/api/call.hpp"
 #include "server/http/multipart.hpp"
@@ -23,7 +24,7 @@ class LogUpload {
     if (!begun_)
       throw Problem(400, "bad_request", "the log is empty",
                     "send it as the body, as `curl --data-binary @train.log` does");
-    return json_response(reader_.finish());
+    return json_response(without_secrets_in(reader_.finish()));
   }
 
  private:
@@ -39,7 +40,7 @@ class LogUpload {
   bool begun_ = false;
 };
 
-Reply diagnose_text(Controller& /*controller*/, const Json& body) {
+Reply diagnose_text(const Actor& /*actor*/, const Json& body) {
   const Json log = body.value("log", Json());
   if (!log.is_string()) throw bad_parameter("log", dump_json(log), "the log's text");
   LogUpload upload("");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "server/api/call.hpp"
+#include "server/api/tuning_results.hpp"
 #include "server/http/limits.hpp"
 #include "server/http/multipart.hpp"
 
@@ -14,6 +15,7 @@ Json render_file(const FileRow& file) {
           {"object", "file"},
           {"bytes", file.bytes},
           {"created_at", unix_seconds(file.created_at)},
+          {"expires_at", unix_seconds(file.expires_at)},
           {"filename", file.filename},
           {"purpose", file.purpose},
           {"status", "processed"},
@@ -38,7 +40,7 @@ std::string label_from(std::string name) {
 class Upload {
  public:
   explicit Upload(const Call& call)
-      : controller_(call.controller),
+      : actor_(call.actor()),
         form_(find_field(call.request.headers, "content-type").value_or(""),
               [this](const FormPart& part) { return begin_part(part); }),
         file_{.id = "file-" + random_hex(12), .owner = call.caller.name} {}
@@ -52,10 +54,13 @@ class Upload {
     blob_->finish();
     file_.bytes = blob_->bytes();
     file_.sha256 = blob_->sha256();
-    if (file_.purpose.empty()) file_.purpose = "fine-tune";
-    controller_.write([&](Store& store, Instant now) {
+    file_.purpose = fields_["purpose"].empty() ? "fine-tune" : fields_["purpose"];
+    const std::optional<std::chrono::seconds> life = lifetime();
+    actor_.act("file.create", [&](Store& store, Instant now) {
       file_.created_at = now;
+      if (life) file_.expires_at = now + *life;
       store.add_file(file_, *blob_);
+      return file_.id;
     });
     return json_response(render_file(file_));
   }
@@ -65,31 +70,47 @@ class Upload {
     return {400, "bad_upload", std::move(cause), std::move(fix), "file"};
   }
 
+  std::optional<std::chrono::seconds> lifetime() const {
+    constexpr const char* name = "expires_after[seconds]";
+    const std::optional<std::string> text = find_field(fields_, name);
+    if (!text) return std::nullopt;
+    const int64_t seconds = parse_integer(*text).value_or(0);
+    if (seconds < 1 || seconds > limits::file_life_seconds)
+      throw bad_parameter(name, *text, fmt::format("1 to {} seconds", limits::file_life_seconds));
+    return std::chrono::seconds(seconds);
+  }
+
   MultipartReader::Sink begin_part(const FormPart& part) {
-    if (part.name == "purpose") {
-      file_.purpose.clear();
-      return [this](std::string_view bytes) {
-        file_.purpose += bytes;
-        if (file_.purpose.size() > limits::field_bytes) throw bad_parameter("purpose", file_.purpose, "a short word");
+    if (part.name == "purpose" || part.name == "expires_after[seconds]") {
+      fields_[part.name].clear();
+      return [this, name = part.name](std::string_view bytes) {
+        if (fields_[name].append(bytes).size() > limits::field_bytes)
+          throw bad_parameter(name, fields_[name], "a short text");
       };
     }
     if (part.name != "file") return {};
     if (blob_) throw bad_file("the form has two files", "upload them one at a time");
     if (!part.filename) throw bad_file("the part named file is text, not a file", "with curl, put @ before its path");
     file_.filename = label_from(*part.filename);
-    blob_.emplace(controller_.blobs().new_incoming_path());
-    return [this](std::string_view bytes) { blob_->write(bytes); };
+    blob_.emplace(actor_.controller.blobs().new_incoming_path());
+    return [this](std::string_view bytes) {
+      require_room(actor_.controller.blobs(), bytes.size());
+      blob_->write(bytes);
+    };
   }
 
-  Controller& controller_;
+  Actor actor_;
   MultipartReader form_;
   FileRow file_;
+  Fields fields_;
   std::optional<IncomingBlob> blob_;
 };
 
 }  // namespace
 
 Reply upload_file(const Call& call) {
+  const int64_t announced = parse_integer(find_field(call.request.headers, "content-length").value_or("")).value_or(0);
+  if (std::cmp_less_equal(announced, limits::file_bytes)) require_room(call.controller.blobs(), announced);
   const auto upload = std::make_shared<Upload>(call);
   return Intake{.bytes_max = limits::file_bytes,
                 .write = [upload](std::string_view bytes) { upload->write(bytes); },
@@ -106,25 +127,35 @@ Reply list_files(const Call& call) {
 
 Reply get_file(const Call& call) {
   FileRow file;
-  call.controller.read([&](Store& store) { file = require_file(store, call.id()); });
+  call.controller.read([&](Store& store) {
+    const std::optional<ResultFile> result = find_result_file(store, call.id());
+    file = result ? result->file : require_file(store, call.id());
+  });
   return json_response(render_file(file));
 }
 
 Reply get_file_content(const Call& call) {
+  std::optional<ResultFile> result;
   FileRow file;
-  call.controller.read([&](Store& store) { file = require_file(store, call.id()); });
+  call.controller.read([&](Store& store) {
+    result = find_result_file(store, call.id());
+    file = result ? result->file : require_file(store, call.id());
+  });
   Response response = download_response(file.filename);
-  response.body.emplace_back(require_blob(call.controller.blobs(), file.sha256));
+  response.body.push_back(result ? Response::Piece(std::move(result->text))
+                                 : require_blob(call.controller.blobs(), file.sha256));
   return response;
 }
 
 Reply delete_file(const Call& call) {
-  call.controller.write([&](Store& store, Instant /*now*/) {
+  call.actor().act("file.delete", [&](Store& store, Instant /*now*/) {
     const FileRow file = require_file(store, call.id());
+    call.actor().require_own(file.id, file.owner);
     if (const std::optional<std::string> job = store.unfinished_job_using(file.id)) {
       throw Problem(409, "file_in_use", fmt::format("{} uses {}", *job, file.id), "wait for that job, or cancel it");
     }
     store.delete_file(file.id);
+    return file.id;
   });
   return json_response(deleted_object(call.id(), "file"));
 }

@@ -4,19 +4,22 @@
 
 #include "proto/recovery/retention.hpp"
 #include "proto/spec/adapters.hpp"
-#include "server/api/call.hpp"
+#include "server/api/jobs.hpp"
 
 namespace hone::server {
 namespace {
 
 using JobChange = std::function<void(Store&, JobRow&, Instant now)>;
 
-Response change_job(Controller& controller, const std::string& id, const JobChange& change) {
+Response change_job(const Actor& actor, std::string_view action, const std::string& id, JobShape shape,
+                    const JobChange& change) {
   Json rendered;
-  controller.write([&](Store& store, Instant now) {
+  actor.act(action, [&](Store& store, Instant now) {
     JobRow job = require_job(store, id);
+    actor.require_own(id, job.owner);
     change(store, job, now);
-    rendered = render_job(store, job);
+    rendered = shape(store, job);
+    return id;
   });
   return json_response(rendered);
 }
@@ -45,25 +48,6 @@ std::optional<int64_t> checkpoint_named(const Json& value) {
   const std::optional<int64_t> step = parse_integer(digits);
   if (!step || *step < 0) throw bad_parameter("checkpoint", text, "a checkpoint's step, or 0 to start afresh");
   return step;
-}
-
-// Takes {"train.epochs": 2} and {"train": {"epochs": 2}} alike, and {"adapters": {"0": …}} for an entry of the list.
-Json with_settings(Json document, const Json& settings) {
-  if (!settings.is_object() && !settings.is_null())
-    throw bad_parameter("set", dump_json(settings), R"(an object, such as {"train.epochs": 2})");
-  for (const auto& [key, value] : settings.items()) {
-    if (key == adapters_key && value.is_object()) {
-      for (const auto& [position, changes] : value.items()) {
-        Json& entry = setting_slot(document, fmt::format("{}.{}", key, position));
-        entry = with_settings(entry, changes);
-      }
-    } else if (value.is_object() && document.contains(key) && document[key].is_object()) {
-      for (const auto& [name, inner] : value.items()) document[key][name] = inner;
-    } else {
-      setting_slot(document, key) = value;
-    }
-  }
-  return document;
 }
 
 // What of a spec a checkpoint depends on, as far as the server can tell without reading models or rows. The trainer
@@ -121,15 +105,13 @@ void resume(Store& store, JobRow& job, const Json& body, Instant now) {
     throw Problem(400, "bad_parameter", error.cause(), error.fix(), "checkpoint");
   }
   const JobSpec before = parse_spec(store.spec(job.id));
-  const JobSpec after = parse_spec(with_settings(before.document, body.value("set", Json())));
+  const Submission submission(with_settings(before.document, body.value("set", Json())));
+  const std::set<std::string> files = submission.check(store);
+  const JobSpec& after = submission.spec.value();
   const bool changed = after.document != before.document;
   if (job.status == Status::running && (changed || step))
     throw Problem(409, "job_running", job.id + " is running", "pause it first");
 
-  std::vector<SpecProblem> problems;
-  const std::set<std::string> files = files_named(store, after.document, problems);
-  check_sbatch_options(store, after, problems);
-  if (!problems.empty()) throw SpecError(std::move(problems));
   if (const auto from = store.newest_checkpoint(job.id, step ? step : job.resume_step))
     require_checkpoint_fits(store, *from, before, after);
   store.link_files(job.id, after.document, files);
@@ -138,36 +120,63 @@ void resume(Store& store, JobRow& job, const Json& body, Instant now) {
 
 }  // namespace
 
-Reply pause_job(const Call& call) {
-  return change_job(call.controller, call.id(), [](Store& store, JobRow& job, Instant now) {
+Json with_settings(Json document, const Json& settings) {
+  if (!settings.is_object() && !settings.is_null())
+    throw bad_parameter("set", dump_json(settings), R"(an object, such as {"train.epochs": 2})");
+  for (const auto& [key, value] : settings.items()) {
+    if (key == adapters_key && value.is_object()) {
+      for (const auto& [position, changes] : value.items()) {
+        Json& entry = setting_slot(document, fmt::format("{}.{}", key, position));
+        entry = with_settings(entry, changes);
+      }
+    } else if (value.is_object() && document.contains(key) && document[key].is_object()) {
+      for (const auto& [name, inner] : value.items()) document[key][name] = inner;
+    } else {
+      setting_slot(document, key) = value;
+    }
+  }
+  return document;
+}
+
+Response pause_as(const Actor& actor, const std::string& id, JobShape shape) {
+  return change_job(actor, "job.pause", id, shape, [](Store& store, JobRow& job, Instant now) {
     require_controlled_here(job);
     if (has_ended(job.status)) throw already_ended(job);
     Lifecycle(store, now).pause(job);
   });
 }
 
-Reply resume_job(const Call& call) {
-  return with_json_body(
-      call, {"checkpoint", "set"}, [id = call.id()](Controller& controller, const Json& body) -> Reply {
-        return change_job(controller, id,
-                          [&](Store& store, JobRow& job, Instant now) { resume(store, job, body, now); });
-      });
+Response resume_as(const Actor& actor, const std::string& id, const Json& body, JobShape shape) {
+  return change_job(actor, "job.resume", id, shape,
+                    [&](Store& store, JobRow& job, Instant now) { resume(store, job, body, now); });
 }
 
-Reply cancel_job(const Call& call) {
-  return change_job(call.controller, call.id(), [](Store& store, JobRow& job, Instant now) {
+Response cancel_as(const Actor& actor, const std::string& id, JobShape shape) {
+  return change_job(actor, "job.cancel", id, shape, [](Store& store, JobRow& job, Instant now) {
     if (!has_ended(job.status)) Lifecycle(store, now).cancel(job);
     if (job.status != Status::cancelled) throw already_ended(job);
   });
 }
 
+Reply pause_job(const Call& call) { return pause_as(call.actor(), call.id(), render_job); }
+
+Reply resume_job(const Call& call) {
+  return with_json_body(call, {"checkpoint", "set"}, [id = call.id()](const Actor& actor, const Json& body) -> Reply {
+    return resume_as(actor, id, body, render_job);
+  });
+}
+
+Reply cancel_job(const Call& call) { return cancel_as(call.actor(), call.id(), render_job); }
+
 Reply delete_job(const Call& call) {
-  call.controller.write([&](Store& store, Instant now) {
+  call.actor().act("job.delete", [&](Store& store, Instant now) {
     JobRow job = require_job(store, call.id());
+    call.actor().require_own(job.id, job.owner);
     if (!has_ended(job.status) && job.status != Status::paused) {
       throw Problem(409, "job_running", fmt::format("{} is {}", job.id, to_string(job.status)), "cancel it first");
     }
     Lifecycle(store, now).remove(job);
+    return job.id;
   });
   return json_response(deleted_object(call.id(), "job"));
 }

@@ -1,12 +1,13 @@
 // Reading jobs.
 
+#include "server/api/jobs.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "proto/spec/adapters.hpp"
-#include "server/api/call.hpp"
 
 namespace hone::server {
 namespace {
@@ -90,11 +91,6 @@ Json render_slurm(Store& store, const JobRow& job) {
   return {{"id", seen.slurm_id},          {"state", text(seen.state)},           {"reason", text(seen.reason)},
           {"nodes", text(seen.nodes)},    {"requeues", seen.restarts},           {"log", text(seen.log)},
           {"submitted_by", submitted_by}, {"excluded_nodes", job.excluded_nodes}};
-}
-
-std::optional<double> seconds_left(const JobRow& job, const Progress& progress) {
-  if (job.status != Status::running || !job.total_steps || !progress.seconds_per_step) return std::nullopt;
-  return *progress.seconds_per_step * static_cast<double>(std::max<int64_t>(*job.total_steps - progress.step, 0));
 }
 
 // The body of a request that resumes a job as hone advises.
@@ -215,6 +211,11 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
 }
 
 }  // namespace
+
+std::optional<double> seconds_left(const JobRow& job, const Progress& progress) {
+  if (job.status != Status::running || !job.total_steps || !progress.seconds_per_step) return std::nullopt;
+  return *progress.seconds_per_step * static_cast<double>(std::max<int64_t>(*job.total_steps - progress.step, 0));
+}
 
 Json render_job(Store& store, const JobRow& job) {
   return render_with_position(

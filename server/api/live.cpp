@@ -10,8 +10,8 @@ constexpr double ping_seconds = 5;
 
 class Feed {
  public:
-  Feed(Controller& controller, std::string token, int64_t last_event)
-      : controller_(controller), token_(std::move(token)), last_event_(last_event) {}
+  Feed(Controller& controller, const std::string& token, int64_t last_event)
+      : controller_(controller), token_sha256_(sha256(token)), last_event_(last_event) {}
 
   std::optional<std::string> operator()() {
     const Controller::Revisions now = controller_.revisions();
@@ -32,7 +32,7 @@ class Feed {
   bool read_events(std::string& text) {
     bool allowed = false;
     controller_.read([&](Store& store) {
-      allowed = store.authenticate(token_, wall_clock()).has_value();
+      allowed = store.authenticate(token_sha256_, wall_clock()).has_value();
       const std::vector<Json> events = store.events_after(last_event_, events_at_once);
       is_behind_ = std::ssize(events) == events_at_once;
       for (const Json& event : events) {
@@ -44,7 +44,7 @@ class Feed {
   }
 
   Controller& controller_;
-  std::string token_;
+  std::string token_sha256_;
   int64_t last_event_;
   bool is_behind_ = false;
   Controller::Revisions told_{-1, -1};  // So that a new client hears of both at once.

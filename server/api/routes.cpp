@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/proof.hpp"
 #include "common/words.hpp"
 
 namespace hone::server {
@@ -19,6 +20,12 @@ Reply list_of(const Call& call) {
 constexpr std::array route_table{
     Route{"GET", "/healthz", Role::anyone, get_health},
     Route{"GET", "/openapi.json", Role::anyone, get_openapi},
+    Route{"GET", proof_path, Role::anyone, get_proof},
+
+    Route{"POST", "/v1/tokens", Role::admin, create_token},
+    Route{"GET", "/v1/tokens", Role::admin, list_tokens},
+    Route{"DELETE", "/v1/tokens/{id}", Role::admin, revoke_token},
+    Route{"GET", "/v1/actions", Role::admin, list_actions},
 
     Route{"POST", "/v1/sign-in-links", Role::viewer, create_sign_in_link},
     Route{"POST", "/v1/session", Role::viewer, create_session},
@@ -51,6 +58,15 @@ constexpr std::array route_table{
     Route{"GET", "/v1/jobs/{id}/artifacts", Role::viewer, list_artifacts},
     Route{"GET", "/v1/jobs/{id}/artifacts/{path}", Role::viewer, get_artifact},
     Route{"GET", "/v1/jobs/{id}/trace", Role::viewer, get_trace},
+
+    Route{"POST", "/v1/fine_tuning/jobs", Role::member, create_tuning},
+    Route{"GET", "/v1/fine_tuning/jobs", Role::viewer, list_tunings},
+    Route{"GET", "/v1/fine_tuning/jobs/{id}", Role::viewer, get_tuning},
+    Route{"POST", "/v1/fine_tuning/jobs/{id}/pause", Role::member, pause_tuning},
+    Route{"POST", "/v1/fine_tuning/jobs/{id}/resume", Role::member, resume_tuning},
+    Route{"POST", "/v1/fine_tuning/jobs/{id}/cancel", Role::member, cancel_tuning},
+    Route{"GET", "/v1/fine_tuning/jobs/{id}/events", Role::viewer, list_tuning_events},
+    Route{"GET", "/v1/fine_tuning/jobs/{id}/checkpoints", Role::viewer, list_tuning_checkpoints},
 
     Route{"POST", "/v1/runs", Role::member, create_run},
     Route{"POST", "/v1/runs/{id}/reports", Role::member, post_run_reports},
@@ -110,18 +126,21 @@ Caller authorise(const Request& request, const Route& route, Controller& control
   std::optional<Caller> caller;
   if (has_token) {
     controller.read([&](Store& store) {
-      caller = store.authenticate(*token, wall_clock());
+      caller = store.authenticate(sha256(*token), wall_clock());
       if (!caller && route.handler == create_session) caller = store.caller_of_link(*token, wall_clock());
     });
   }
   if (!caller) {
-    throw Problem(401, has_token ? "invalid_token" : "missing_token",
-                  has_token ? "the server does not know this token" : "the request has no token",
-                  "send `Authorization: Bearer TOKEN` (HONE_TOKEN for the CLI) with the token in the server's "
-                  "admin-token file");
+    throw Problem(
+        401, has_token ? "invalid_token" : "missing_token",
+        has_token ? "the server does not know this token" : "the request has no token",
+        "send `Authorization: Bearer TOKEN` with one from `hone token create`, or with the one in the server's "
+        "admin-token file");
   }
   if (!permits(caller->role, needed)) {
-    throw Problem(403, "forbidden", fmt::format("this route needs the role {}", dump_json(needed)),
+    throw Problem(403, "forbidden",
+                  fmt::format("this route needs the role {}, and the token {} has {}", dump_json(needed), caller->name,
+                              dump_json(caller->role)),
                   "use another token");
   }
   return *caller;

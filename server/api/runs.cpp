@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "server/api/call.hpp"
+#include "common/secrets.hpp"
+#include "server/api/jobs.hpp"
 
 namespace hone::server {
 namespace {
@@ -39,7 +40,7 @@ JobRow continue_training(Store& store, const JobRow& job, const Json& spec, bool
   return std::move(*earlier);
 }
 
-Reply open_run(Controller& controller, JobRow job, const Json& body) {
+Reply open_run(const Actor& actor, JobRow job, const Json& body) {
   job.client = {.host = body_text(body, "host").value_or(""),
                 .version = body_text(body, "version").value_or(""),
                 .output = body_text(body, "output", PATH_MAX),
@@ -53,16 +54,17 @@ Reply open_run(Controller& controller, JobRow job, const Json& body) {
           : Json{{"name", body_text(body, "name")}, {"tags", texts_of(body, "tags")}, {"command", job.client->command}};
 
   Json rendered;
-  controller.write([&](Store& store, Instant now) {
+  actor.act("run.create", [&](Store& store, Instant now) {
     const std::optional<JobRow> known =
         job.client->output ? continue_training(store, job, spec, body.value("requeued", Json()) == true, now)
                            : find_repeated(store, job, spec);
     rendered = render_job(store, known ? *known : Lifecycle(store, now).open_client_job(job, spec));
+    return rendered["id"].get<std::string>();
   });
   return json_response(rendered, 201);
 }
 
-Reply record_run(Controller& controller, const std::string& id, const Json& body) {
+Reply record_run(const Actor& actor, const std::string& id, const Json& body) {
   wire::Reports message;
   try {
     body.get_to(message);
@@ -71,8 +73,9 @@ Reply record_run(Controller& controller, const std::string& id, const Json& body
                   "run the same release of hone on both ends");
   }
   Json answer;
-  controller.write([&](Store& store, Instant now) {
+  actor.controller.write([&](Store& store, Instant now) {
     JobRow job = require_job(store, id);
+    actor.require_own(id, job.owner);
     if (!job.client)
       throw Problem(409, "job_not_ours", id + " is run by the server", "report only on a job from POST /v1/runs");
     Lifecycle(store, now).hear_client(job, message.reports);
@@ -85,14 +88,17 @@ Reply record_run(Controller& controller, const std::string& id, const Json& body
 
 Reply create_run(const Call& call) {
   const JobRow job{.owner = call.caller.name, .idempotency_key = idempotency_key(call)};
-  return with_json_body(call, {"command", "host", "name", "tags", "version", "spec", "output", "requeued"},
-                        [job](Controller& controller, const Json& body) { return open_run(controller, job, body); });
+  return with_json_body(
+      call, {"command", "host", "name", "tags", "version", "spec", "output", "requeued"},
+      [job](const Actor& actor, const Json& body) { return open_run(actor, job, without_secrets_in(body)); });
 }
 
 Reply post_run_reports(const Call& call) {
   return with_json_body(
       call, {"reports"},
-      [id = call.id()](Controller& controller, const Json& body) { return record_run(controller, id, body); },
+      [id = call.id()](const Actor& actor, const Json& body) {
+        return record_run(actor, id, without_secrets_in(body));
+      },
       wire::message_bytes_max);
 }
 

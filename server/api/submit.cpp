@@ -3,44 +3,35 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "common/secrets.hpp"
 #include "common/words.hpp"
-#include "server/api/call.hpp"
+#include "server/api/jobs.hpp"
 #include "server/http/limits.hpp"
 
 namespace hone::server {
 namespace {
 
-struct Submission {
-  Json document;
-  std::optional<JobSpec> spec;
-  std::vector<SpecProblem> problems;
-};
-
-// Holds on to the problems, so that unknown files can be listed with them.
-Submission read_submission(std::string_view text) {
-  Submission submission{.document = read_spec_text(text)};
-  try {
-    submission.spec = parse_spec(submission.document);
-  } catch (const SpecError& error) {
-    submission.problems = error.problems();
-  }
-  return submission;
+// The uploads that a spec names. Adds a problem for each that does not exist.
+std::set<std::string> files_named(Store& store, Json document, std::vector<SpecProblem>& problems) {
+  std::set<std::string> files;
+  visit_references(document, [&](std::string_view key, Reference reference, const std::string& id) {
+    // A mistyped id is better reported as one than as a missing path.
+    const bool is_meant_as_id =
+        reference != Reference::model && id.starts_with("file-") && id.find_first_of("./") == std::string::npos;
+    if (!is_meant_as_id || !files.insert(id).second || store.file(id)) return;
+    problems.push_back({std::string(key), fmt::format("there is no file {}; upload it and give its id", excerpt(id))});
+  });
+  return files;
 }
 
-JobRow admit(Store& store, const JobRow& job, Submission submission, Instant now) {
-  std::optional<JobRow> earlier = submission.spec ? find_repeated(store, job, submission.spec->document) : std::nullopt;
-  if (earlier) return std::move(*earlier);
-  const std::set<std::string> files = files_named(store, submission.document, submission.problems);
-  if (submission.spec) check_sbatch_options(store, *submission.spec, submission.problems);
-  if (!submission.problems.empty()) throw SpecError(std::move(submission.problems));
-
-  const int64_t most = job.dry_run ? limits::dry_runs : limits::waiting_jobs;
-  if (store.count_waiting(job.dry_run) >= most) {
-    throw Problem(429, "queue_full",
-                  fmt::format("{} are waiting already", counted(most, job.dry_run ? "dry run" : "job")),
-                  "try again when some have ended");
+// Every viewer can read a spec, and it is copied into checkpoints.
+void find_secrets(const Json& value, const std::string& key, std::vector<SpecProblem>& problems) {
+  if (!value.is_object()) {
+    if (without_secrets_in(value) != value)
+      problems.push_back({key, "holds a secret; remove it, and give the workers the hub's token as HF_TOKEN"});
+    return;
   }
-  return Lifecycle(store, now).submit(job, *submission.spec, files);
+  for (const auto& [name, inner] : value.items()) find_secrets(inner, key.empty() ? name : key + '.' + name, problems);
 }
 
 // Waits for a dry run's preflight, and removes the job however the request ends.
@@ -78,12 +69,14 @@ class DryRun {
   Stopwatch waited_;
 };
 
-Reply submit_text(Controller& controller, JobRow job, std::string_view text) {
-  Submission submission = read_submission(text);
+Reply submit_text(const Actor& actor, JobRow job, std::string_view text) {
+  const Submission submission(read_spec_text(text));
+  Controller& controller = actor.controller;
   Json rendered;
-  controller.write([&](Store& store, Instant now) {
-    job = admit(store, job, std::move(submission), now);
+  actor.act("job.create", [&](Store& store, Instant now) {
+    job = admit(store, job, submission, now);
     rendered = render_job(store, job);
+    return job.dry_run ? "" : job.id;
   });
   if (job.dry_run) return Pending{[dry_run = std::make_shared<DryRun>(controller, job.id)] { return dry_run->poll(); }};
   Response response = json_response(rendered, 201);
@@ -93,7 +86,49 @@ Reply submit_text(Controller& controller, JobRow job, std::string_view text) {
 
 }  // namespace
 
+Submission::Submission(Json given) : document(std::move(given)) {
+  try {
+    spec = parse_spec(document);
+  } catch (const SpecError& error) {
+    problems = error.problems();
+  }
+}
+
+std::set<std::string> Submission::check(Store& store) const {
+  std::vector<SpecProblem> all = problems;
+  std::set<std::string> files = files_named(store, document, all);
+  find_secrets(document, "", all);
+  if (spec) check_sbatch_options(store, *spec, all);
+  if (!all.empty()) throw SpecError(std::move(all));
+  return files;
+}
+
+std::optional<JobRow> find_repeated(Store& store, const JobRow& job, const Json& spec) {
+  if (!job.idempotency_key) return std::nullopt;
+  std::optional<JobRow> earlier = store.job_with_key(job.owner, *job.idempotency_key);
+  if (earlier && store.first_spec(earlier->id) != spec) {
+    throw Problem(409, "idempotency_conflict",
+                  fmt::format("this Idempotency-Key made {}, whose spec is different", earlier->id),
+                  "use a new key for a new job", "Idempotency-Key");
+  }
+  return earlier;
+}
+
+JobRow admit(Store& store, const JobRow& job, const Submission& submission, Instant now) {
+  std::optional<JobRow> earlier = submission.spec ? find_repeated(store, job, submission.spec->document) : std::nullopt;
+  if (earlier) return std::move(*earlier);
+  const std::set<std::string> files = submission.check(store);
+  const int64_t most = job.dry_run ? limits::dry_runs : limits::waiting_jobs;
+  if (store.count_waiting(job.dry_run) >= most) {
+    throw Problem(429, "queue_full",
+                  fmt::format("{} are waiting already", counted(most, job.dry_run ? "dry run" : "job")),
+                  "try again when some have ended");
+  }
+  return Lifecycle(store, now).submit(job, submission.spec.value(), files);
+}
+
 Reply create_job(const Call& call) {
+  require_room(call.controller.blobs());
   JobRow job{.owner = call.caller.name, .dry_run = call.flag("dry_run")};
   // A mistyped dry_run would start a real job.
   for (const auto& [name, value] : call.request.query) {
@@ -106,7 +141,7 @@ Reply create_job(const Call& call) {
   const auto text = std::make_shared<std::string>();
   return Intake{.bytes_max = limits::spec_bytes,
                 .write = [text](std::string_view bytes) { *text += bytes; },
-                .finish = [&controller = call.controller, job, text] { return submit_text(controller, job, *text); }};
+                .finish = [actor = call.actor(), job, text] { return submit_text(actor, job, *text); }};
 }
 
 }  // namespace hone::server

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "common/secrets.hpp"
 #include "common/words.hpp"
 #include "server/api/call.hpp"
 #include "server/api/fleet_view.hpp"
@@ -10,10 +11,10 @@
 namespace hone::server {
 namespace {
 
-Reply change_worker(Controller& controller, const std::string& name,
+Reply change_worker(const Actor& actor, std::string_view action, const std::string& name,
                     const std::function<void(Store&, const WorkerRow&, Instant)>& change) {
   Json rendered;
-  controller.write([&](Store& store, Instant now) {
+  actor.act(action, [&](Store& store, Instant now) {
     const std::optional<WorkerRow> worker = store.worker(name);
     if (!worker || worker->builtin)
       throw not_found("worker", name, "see `hone workers` or GET /v1/workers for the names");
@@ -22,7 +23,8 @@ Reply change_worker(Controller& controller, const std::string& name,
                     "drain or restore its node with scontrol");
     }
     change(store, *worker, now);
-    rendered = FleetView(store, controller.readings()).render(*worker);
+    rendered = FleetView(store, actor.controller.readings()).render(*worker);
+    return name;
   });
   return json_response(rendered);
 }
@@ -50,11 +52,11 @@ bool is_input_of(Store& store, const AssignmentRow& assignment, const std::strin
          (assignment.resume_from && std::ranges::count(assignment.resume_from->files, hash, &FileDigest::sha256) > 0);
 }
 
-// The token of a member or of an allocation reaches only what its own workers were given.
+// Any token but an admin's reaches only what its own workers were given.
 void require_access(const Call& call, bool reads) {
   call.controller.read([&](Store& store) {
     const AssignmentRow assignment = require_open(store, call.id());
-    if (call.caller.role == Role::worker || call.caller.role == Role::admin) return;
+    if (call.caller.role == Role::admin) return;
     const bool is_own = std::ranges::any_of(assignment.parts, [&](const Part& part) {
       const WorkerRow worker = store.worker(part.worker).value_or(WorkerRow());
       return worker.caller == call.caller.name && worker.seat.has_value() == (call.caller.role == Role::allocation);
@@ -77,28 +79,30 @@ Reply list_workers(const Call& call) {
 }
 
 Reply drain_worker(const Call& call) {
-  return with_json_body(call, {"finish"}, [name = call.id()](Controller& controller, const Json& body) {
+  return with_json_body(call, {"finish"}, [name = call.id()](const Actor& actor, const Json& body) {
     const Json finish = body.value("finish", Json(false));
     if (!finish.is_boolean()) throw bad_parameter("finish", dump_json(finish), "true or false");
-    return change_worker(controller, name, [&](Store& store, const WorkerRow& worker, Instant now) {
+    return change_worker(actor, "worker.drain", name, [&](Store& store, const WorkerRow& worker, Instant now) {
       Lifecycle(store, now).drain(worker.name, finish == false);
     });
   });
 }
 
 Reply restore_worker(const Call& call) {
-  return with_json_body(call, {"device"}, [name = call.id()](Controller& controller, const Json& body) {
-    return change_worker(controller, name, [&](Store& store, const WorkerRow& worker, Instant now) {
+  return with_json_body(call, {"device"}, [name = call.id()](const Actor& actor, const Json& body) {
+    return change_worker(actor, "worker.restore", name, [&](Store& store, const WorkerRow& worker, Instant now) {
       restore_devices(store, worker, body_text(body, "device"), now);
     });
   });
 }
 
 Reply connect_worker(const Call& call) {
-  const auto connect = [&controller = call.controller, caller = call.caller](Endpoint worker) {
-    const LinkId link = controller.connect({std::move(worker.send), std::move(worker.close), caller});
+  const auto connect = [&controller = call.controller, caller = call.caller,
+                        token = sha256(bearer_token(call.request).value())](Endpoint worker) {
+    const LinkId link = controller.connect({std::move(worker.send), std::move(worker.close), caller, token});
     const auto receive = [&controller, link](const std::string& text) {
-      if (std::optional<wire::Up> message = wire::decode_up(text)) controller.receive(link, std::move(*message));
+      if (std::optional<wire::Up> message = wire::decode_up(without_tokens(text)))
+        controller.receive(link, std::move(*message));
     };
     return Endpoint{.send = receive, .close = [&controller, link] { controller.disconnect(link); }};
   };

@@ -12,6 +12,7 @@ inline constexpr uint64_t spec_bytes = 1 << 20;
 inline constexpr uint64_t file_bytes = uint64_t{64} << 30;
 inline constexpr uint64_t blob_bytes = uint64_t{1} << 40;  // One file of a checkpoint or a result.
 inline constexpr size_t field_bytes = 200;                 // A file's name or purpose; an idempotency key.
+inline constexpr int64_t file_life_seconds = 366 * 86'400LL;
 inline constexpr int form_parts = 16;
 inline constexpr uint64_t json_log_bytes = 16 << 20;  // Held in memory; a log sent as it is may be as long as a file.
 inline constexpr size_t url_bytes = 2000;

@@ -17,6 +17,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
 #include <deque>
 #include <thread>
@@ -25,6 +26,7 @@
 #include "server/http/address.hpp"
 #include "server/http/limits.hpp"
 #include "server/http/transport.hpp"
+#include "server/http/waiting_room.hpp"
 
 namespace hone::server {
 
@@ -77,6 +79,17 @@ awaitable<void> pause_for(std::chrono::milliseconds delay) {
 // The process also starts trainers, which must not keep its sockets open.
 void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 
+// Raises the process's limit on open files as far as it needs and may. A connection can hold a file too.
+int connections_allowed() {
+  constexpr rlim_t for_the_rest = 256;
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min(files.rlim_max, rlim_t{4} * limits::connections));
+  ::setrlimit(RLIMIT_NOFILE, &files);
+  const rlim_t spare = files.rlim_cur - std::min(for_the_rest, files.rlim_cur / 2);
+  return static_cast<int>(std::min<rlim_t>(spare / 2, limits::connections));
+}
+
 class WebSocket : public std::enable_shared_from_this<WebSocket> {
  public:
   explicit WebSocket(Transport stream) : stream_(std::move(stream)) {}
@@ -93,6 +106,7 @@ class WebSocket : public std::enable_shared_from_this<WebSocket> {
     const Work deliver = [&] { route.send(beast::buffers_to_string(buffer.data())); };
     try {
       for (;; buffer.clear()) {
+        if (buffer.capacity() > piece_bytes) buffer.shrink_to_fit();  // Or each worker would keep its largest message.
         co_await stream_.async_read(buffer, use_awaitable);
         co_await offload(pool, &deliver);
       }
@@ -151,9 +165,11 @@ std::string format_head(const Response& response, bool keep_alive) {
     bytes += std::visit([](const auto& part) -> uint64_t { return part.size(); }, piece);
   }
   const std::string length = response.status == 304 ? "" : fmt::format("Content-Length: {}\r\n", bytes);
-  std::string head = fmt::format("HTTP/1.1 {} {}\r\n{}X-Content-Type-Options: nosniff\r\n{}", response.status,
-                                 std::string(http::obsolete_reason(http::int_to_status(response.status))), length,
-                                 keep_alive ? "" : "Connection: close\r\n");
+  std::string head = fmt::format(
+      "HTTP/1.1 {} {}\r\n{}X-Content-Type-Options: nosniff\r\n"
+      "Cross-Origin-Resource-Policy: same-origin\r\n{}",
+      response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))), length,
+      keep_alive ? "" : "Connection: close\r\n");
   for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
   return head + "\r\n";
 }
@@ -170,18 +186,24 @@ void throw_if_failed(const beast::error_code& error) {
 
 class Connection {
  public:
-  Connection(tcp::socket socket, const Application& application, Pools& pools)
-      : stream_(std::move(socket)), application_(application), pools_(pools) {}
+  Connection(tcp::socket socket, const Application& application, Pools& pools, WaitingRoom& room)
+      : stream_(std::move(socket)), application_(application), pools_(pools), room_(room) {}
 
   // Returns whether requests may follow.
   awaitable<bool> secure(const Tls* tls) {
-    stream_.expires_after(limits::header_time);
-    if (co_await stream_.secure(tls)) co_return true;
-    const Response refusal = error_response(Problem(400, "bad_request", "this server speaks only TLS", "use https://"));
+    if (const WaitingRoom::Seat seat = wait_for_client(limits::header_time); co_await stream_.secure(tls))
+      co_return true;
+    const Problem problem(400, "bad_request", "this server speaks only TLS", "use https://");
+    co_await refuse(&problem);
+    co_return false;
+  }
+
+  // Without reading a request.
+  awaitable<void> refuse(const Problem* problem) {
+    const Response refusal = error_response(*problem);
     const std::string text = format_head(refusal, false) + std::get<std::string>(refusal.body.front());
     co_await write(text);
     co_await drain();
-    co_return false;
   }
 
   // Answers one request. Returns whether another may follow.
@@ -217,6 +239,12 @@ class Connection {
   }
 
  private:
+  // For every wait on the client: it ends after `time`, or sooner if the server needs the connection's place.
+  WaitingRoom::Seat wait_for_client(std::chrono::seconds time) {
+    stream_.expires_after(time);
+    return {room_, [this] { stream_.close(); }};
+  }
+
   // In chunks, since clients and proxies hand those on as they come.
   awaitable<void> send_stream(Stream* stream, bool head_only) {
     co_await write(
@@ -239,8 +267,10 @@ class Connection {
   // Leaves a Response, an Upgrade or a Stream in `reply`.
   awaitable<void> consult(Parser* parser, Reply* reply) {
     beast::error_code error;
-    stream_.expires_after(limits::header_time);
-    co_await http::async_read_header(stream_, buffer_, *parser, asio::redirect_error(use_awaitable, error));
+    {
+      const WaitingRoom::Seat seat = wait_for_client(limits::header_time);
+      co_await http::async_read_header(stream_, buffer_, *parser, asio::redirect_error(use_awaitable, error));
+    }
     throw_if_failed(error);
     const Request request = to_request(parser->get());
     const Work begin = [&] { *reply = application_(request); };
@@ -273,16 +303,18 @@ class Connection {
     if (beast::iequals(parser->get()[http::field::expect], "100-continue"))
       co_await write("HTTP/1.1 100 Continue\r\n\r\n");
 
-    std::string piece(piece_bytes, '\0');
+    std::string piece(std::min<uint64_t>(parser->content_length().value_or(piece_bytes), piece_bytes), '\0');
     size_t filled = 0;
     const Work hand_over = [&] { intake->write(std::string_view(piece).substr(0, filled)); };
-    buffer_.reserve(64 << 10);  // Beast reads no more at once than the buffer already holds.
+    buffer_.reserve(piece.size() / 4);  // Beast reads no more at once than the buffer already holds.
     for (uint64_t total = 0; !parser->is_done();) {
       parser->get().body().data = piece.data();
       parser->get().body().size = piece.size();
       beast::error_code error;
-      stream_.expires_after(limits::stall_time);
-      co_await http::async_read(stream_, buffer_, *parser, asio::redirect_error(use_awaitable, error));
+      {
+        const WaitingRoom::Seat seat = wait_for_client(limits::stall_time);
+        co_await http::async_read(stream_, buffer_, *parser, asio::redirect_error(use_awaitable, error));
+      }
       throw_if_failed(error);
       filled = piece.size() - parser->get().body().size;
       check_size(total += filled);
@@ -292,7 +324,7 @@ class Connection {
 
   awaitable<void> write(std::string_view bytes) {
     for (size_t at = 0; at < bytes.size(); at += piece_bytes) {
-      stream_.expires_after(limits::stall_time);
+      const WaitingRoom::Seat seat = wait_for_client(limits::stall_time);
       co_await asio::async_write(stream_, asio::buffer(bytes.substr(at, piece_bytes)), use_awaitable);
     }
   }
@@ -315,8 +347,8 @@ class Connection {
   // Closing with bytes unread would reset the connection, and the client might never see why it was refused.
   awaitable<void> drain() {
     stream_.stop_sending();
-    stream_.expires_after(limits::drain_time);
-    std::string ignored(piece_bytes, '\0');
+    const WaitingRoom::Seat seat = wait_for_client(limits::drain_time);
+    static std::array<char, piece_bytes> ignored;  // One serves all, since nobody reads it.
     for (beast::error_code error; !error;) {
       co_await stream_.async_read_some(asio::buffer(ignored), asio::redirect_error(use_awaitable, error));
     }
@@ -326,18 +358,26 @@ class Connection {
   beast::flat_buffer buffer_{piece_bytes};
   const Application& application_;
   Pools& pools_;
+  WaitingRoom& room_;
 };
 
 }  // namespace
 
 struct Listener::Machinery {
   awaitable<void> serve(tcp::socket socket) {
-    ++connections;
+    const bool has_place = ++connections <= connections_max || room.close_longest_waiting();
     try {
       socket.set_option(tcp::no_delay(true));
-      Connection connection(std::move(socket), application, pools);
+      Connection connection(std::move(socket), application, pools, room);
       bool more = true;
       if (tls) more = co_await connection.secure(&*tls);
+      if (more && !has_place) {
+        const Problem problem(503, "too_many_connections",
+                              fmt::format("the server is busy on all its {} connections", connections_max),
+                              "try again, and close the streams and dashboards that nobody needs");
+        co_await connection.refuse(&problem);
+        more = false;
+      }
       while (more) more = co_await connection.exchange();
     } catch (const std::exception& error) {
       spdlog::debug("a connection ended: {}", error.what());
@@ -353,18 +393,22 @@ struct Listener::Machinery {
         close_on_exec(socket.native_handle());
         asio::co_spawn(io, serve(std::move(socket)), asio::detached);
       }
-      // Out of descriptors, or nearly so: later clients wait in the kernel's queue.
-      while (std::exchange(error, {}) || connections >= limits::connections) co_await pause_for(poll_period);
+      if (!error) continue;
+      room.close_longest_waiting();  // It is out of descriptors.
+      co_await pause_for(poll_period);
     }
   }
 
   Application application;
   std::optional<Tls> tls;
   int connections = 0;
+  int connections_max = connections_allowed();
+  WaitingRoom room;  // Before `io`, whose end is that of the connections.
   asio::io_context io{1};
   Pools pools;
   tcp::acceptor acceptor{io};
   std::string url;
+  int port = 0;
   std::thread thread;
 };
 
@@ -381,6 +425,7 @@ Listener::Listener(const std::string& address, const std::optional<TlsFiles>& tl
     acceptor.set_option(tcp::acceptor::reuse_address(true));
     acceptor.bind(endpoint);
     acceptor.listen();
+    machinery_->port = acceptor.local_endpoint().port();
     machinery_->url = local_url({endpoint.address().to_string(), acceptor.local_endpoint().port()}, tls.has_value());
   } catch (const boost::system::system_error& error) {
     throw Error(FailureClass::bad_config, fmt::format("cannot listen on {}: {}", address, error.code().message()),
@@ -394,6 +439,8 @@ Listener::Listener(const std::string& address, const std::optional<TlsFiles>& tl
 Listener::~Listener() { stop(); }
 
 const std::string& Listener::url() const { return machinery_->url; }
+
+int Listener::port() const { return machinery_->port; }
 
 std::string Listener::pin() const { return machinery_->tls ? machinery_->tls->pin() : ""; }
 

@@ -23,6 +23,7 @@ class Listener {
 
   // For clients on this machine.
   const std::string& url() const;
+  int port() const;
   std::string pin() const;  // Of its certificate; empty without TLS.
 
   // Waits for the application's calls in progress and makes no more. A client's Endpoint may be used until destruction.

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "common/secrets.hpp"
 #include "common/words.hpp"
 #include "proto/messages/records.hpp"
 #include "proto/spec/spec.hpp"
@@ -51,7 +52,10 @@ std::string_view error_type(int status) {
 
 Json error_fields(int status, std::string_view message, std::string_view code,
                   const std::optional<std::string>& param) {
-  return {{"message", message}, {"type", error_type(status)}, {"param", param}, {"code", code}};
+  return {{"message", without_tokens(std::string(message))},
+          {"type", error_type(status)},
+          {"param", param},
+          {"code", code}};
 }
 
 }  // namespace
@@ -110,7 +114,7 @@ Response error_response(const std::exception& exception) {
     const std::string& key = bad_spec->problems().front().key;
     error = error_fields(status, bad_spec->what(), "bad_spec", key.empty() ? std::nullopt : std::optional(key));
     for (const SpecProblem& each : bad_spec->problems()) {
-      error["problems"].push_back({{"key", each.key}, {"message", each.message}});
+      error["problems"].push_back({{"key", each.key}, {"message", without_tokens(each.message)}});
     }
   } else {
     const Failure failure = Failure::from(exception);
@@ -121,8 +125,8 @@ Response error_response(const std::exception& exception) {
   }
   Response response = json_response({{"error", error}}, status);
   if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  // OpenAI's SDK repeats a request that got 409 unless it is told that the answer is final.
-  if (status == 409) response.headers["X-Should-Retry"] = "false";
+  // OpenAI's SDK repeats a request that got one of these unless it is told that the answer is final.
+  if (status == 409 || status == 507) response.headers["X-Should-Retry"] = "false";
   return response;
 }
 

@@ -55,9 +55,35 @@ void Controller::read(const std::function<void(Store&)>& query) {
 }
 
 LinkId Controller::connect(Link link) {
-  const std::lock_guard lock(mutex_);
-  links_[++last_link_] = std::move(link);
-  return last_link_;
+  std::unique_lock lock(mutex_);
+  const LinkId id = ++last_link_;
+  links_[id] = std::move(link);
+  lock.unlock();
+  enqueue([this, id](Instant now) { close_if_revoked(id, now); }, true);  // Since its request was authorised.
+  return id;
+}
+
+void Controller::close_revoked_links() {
+  const auto review = [this](Instant now) {
+    std::vector<LinkId> ids;
+    std::unique_lock lock(mutex_);
+    for (const auto& [id, link] : links_) ids.push_back(id);
+    lock.unlock();
+    for (const LinkId id : ids) close_if_revoked(id, now);
+  };
+  enqueue(review, true).get();
+}
+
+void Controller::close_if_revoked(LinkId id, Instant now) {
+  std::unique_lock lock(mutex_);
+  const auto link = links_.find(id);
+  // An allocation's workers are sent home with a reason.
+  if (link == links_.end() || link->second.caller.role == Role::allocation) return;
+  if (store_.authenticate(link->second.token_sha256, now)) return;
+  link->second.close();
+  links_.erase(link);
+  lock.unlock();
+  fleet_->disconnect(id, now);
 }
 
 void Controller::receive(LinkId link, wire::Up message) {

@@ -18,6 +18,7 @@ struct Link {
   std::function<void(std::string)> send;
   std::function<void()> close;
   Caller caller;
+  std::string token_sha256;
 };
 
 // The one writer: a thread that owns the store and the fleet. It takes whatever has piled up, applies it in one
@@ -53,6 +54,7 @@ class Controller {
   LinkId connect(Link link);
   void receive(LinkId link, wire::Up message);
   void disconnect(LinkId link);
+  void close_revoked_links();
 
   // Finishes what is queued and lets go of every link. Later changes fail.
   void stop();
@@ -66,6 +68,7 @@ class Controller {
   };
 
   std::future<void> enqueue(std::function<void(Instant)> action, bool from_worker);
+  void close_if_revoked(LinkId id, Instant now);
   void run();
   void commit(std::vector<Task>& batch);
   void deliver();

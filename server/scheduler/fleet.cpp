@@ -226,6 +226,7 @@ void Fleet::settle(Instant now) {
   place_waiting(now);
   review_allocations(now);
   Alarms(store_, now).review_stalls(now - patience_.stall);
+  store_.delete_expired_files(now);
   tell_workers();
 }
 

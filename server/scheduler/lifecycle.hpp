@@ -32,7 +32,7 @@ class Lifecycle {
   void carry_out(JobRow job, const Placement& placement);
 
   // What people ask for, in requests.cpp. The caller has checked that the job's status allows it.
-  void cancel(JobRow& job, std::string reason = "Cancelled on request.");
+  void cancel(JobRow& job, std::optional<std::string> reason = {});
   void pause(JobRow& job);
   // `spec` is given only if it was changed, and `checkpoint` if it is not to be the newest.
   void resume(JobRow& job, const std::optional<JobSpec>& spec, std::optional<int64_t> checkpoint);

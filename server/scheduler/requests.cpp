@@ -5,13 +5,18 @@
 #include "server/scheduler/lifecycle.hpp"
 
 namespace hone::server {
+namespace {
 
-void Lifecycle::cancel(JobRow& job, std::string reason) {
+std::string by_whom(const Store& store) { return store.actor() ? "by " + *store.actor() : "on request"; }
+
+}  // namespace
+
+void Lifecycle::cancel(JobRow& job, std::optional<std::string> reason) {
   if (std::optional<AssignmentRow> open = open_assignment_of(job)) {
     open->sheet.book(open->clock_at(now_));
     end(*open, Status::cancelled);
   }
-  enter(job, Status::cancelled, std::move(reason));
+  enter(job, Status::cancelled, std::move(reason).value_or(fmt::format("Cancelled {}.", by_whom(store_))));
 }
 
 void Lifecycle::pause(JobRow& job) {
@@ -25,6 +30,7 @@ void Lifecycle::pause(JobRow& job) {
   job.pause_requested = true;
   job.reason = fmt::format("Pausing, once {} has saved a checkpoint.", describe_worker(open->worker));
   store_.save(job);
+  store_.add_event(job.id, "info", "pausing", job.reason, now_);
 }
 
 void Lifecycle::enter_paused(JobRow& job) {
@@ -63,7 +69,7 @@ void Lifecycle::resume(JobRow& job, const std::optional<JobSpec>& spec, std::opt
   }
   const std::string start = from ? fmt::format("step {}", from->step) : "the start";
   enter(job, store_.preflight(job.id).is_null() ? Status::validating : Status::queued,
-        fmt::format("Resuming from {} on request{}.", start, spec ? ", with changed settings" : ""));
+        fmt::format("Resumed from {} {}{}.", start, by_whom(store_), spec ? ", with changed settings" : ""));
 }
 
 void Lifecycle::remove(JobRow& job) {

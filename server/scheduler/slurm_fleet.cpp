@@ -23,6 +23,7 @@ std::variant<std::string, wire::Down> Fleet::identify(const Caller& caller, cons
   if (caller.role != Role::allocation) {
     const bool is_agent = hello.submitter && hello.devices.empty() && !hello.builtin;
     if (hello.seat) return wrong_token("only an allocation's own token can start its workers");
+    if (hello.builtin && caller.role != Role::admin) return wrong_token("only the server has an agent of its own");
     if (is_agent) return fmt::format("{}@{}", caller.name, hello.name);
     if (caller.role == Role::member) return wrong_token("a member's token can only run `hone worker --slurm`");
     return hello.builtin ? std::string(builtin_worker) : hello.name;

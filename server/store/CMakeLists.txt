@@ -1,1 +1,1 @@
-hone_library(hone_store LINKS hone_proto PRIVATE_LINKS SQLiteCpp SQLite::SQLite3 OpenSSL::Crypto)
+hone_library(hone_store LINKS hone_proto PRIVATE_LINKS SQLiteCpp SQLite::SQLite3)

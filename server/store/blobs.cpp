@@ -43,6 +43,13 @@ void Blobs::prepare() const {
   }
 }
 
+bool Blobs::has_room_for(uint64_t bytes) const {
+  constexpr uintmax_t reserve_max = uintmax_t{1} << 30;
+  std::error_code unknown;
+  const fs::space_info space = fs::space(kept_, unknown);
+  return unknown || space.capacity == 0 || space.available >= bytes + std::min(space.capacity / 20, reserve_max);
+}
+
 fs::path Blobs::new_incoming_path() const { return incoming_ / (random_hex(12) + incoming_extension); }
 
 void Blobs::adopt(const IncomingBlob& blob) const {

@@ -43,6 +43,9 @@ class Blobs {
   // Makes the folders, and removes the uploads that an earlier server left unfinished.
   void prepare() const;
 
+  // Whether the disk can take this much and still have a reserve for the checkpoints and reports of running jobs.
+  bool has_room_for(uint64_t bytes) const;
+
   fs::path new_incoming_path() const;
   void adopt(const IncomingBlob& blob) const;
   void remove(const std::string& sha256) const;

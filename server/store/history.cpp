@@ -17,7 +17,7 @@ struct HistoryTable {
 // In the order of History.
 constexpr std::array history_tables{
     HistoryTable{"metrics", "attempt, fields"},
-    HistoryTable{"events", "level, type, message"},
+    HistoryTable{"events", "level, type, message, actor"},
     HistoryTable{"checkpoints", "attempt, step, path, bytes, eval_loss"},
     HistoryTable{"samples", "attempt, step, nullif(adapter, '') AS adapter, row, prompt, reference, output"},
 };
@@ -26,8 +26,8 @@ constexpr std::array history_tables{
 
 void Store::add_event(const std::string& job, std::string_view level, std::string_view type, std::string_view message,
                       Instant now) {
-  database_.run("INSERT INTO events (job, created_at, level, type, message) VALUES (?, ?, ?, ?, ?)", job, now, level,
-                type, message);
+  database_.run("INSERT INTO events (job, created_at, level, type, message, actor) VALUES (?, ?, ?, ?, ?, ?)", job, now,
+                level, type, message, actor_);
 }
 
 void Store::add_warning(const std::string& job, const std::string& message, Instant now) {
@@ -123,7 +123,7 @@ Listing Store::logs(const std::string& job, const LogFilter& filter, const Page&
 
 std::vector<Json> Store::events_after(int64_t id, int64_t limit) {
   return database_.run(R"(
-      SELECT id, job, created_at / 1000 AS created_at, level, type, message FROM events
+      SELECT id, job, created_at / 1000 AS created_at, level, type, message, actor FROM events
       WHERE id > ? AND NOT (SELECT dry_run FROM jobs WHERE jobs.id = job) ORDER BY id LIMIT ?)",
                        id, limit);
 }

@@ -30,7 +30,7 @@ void Store::link_files(const std::string& job, const Json& spec, const std::set<
 void Store::delete_job(const std::string& id) {
   release(database_.run("DELETE FROM artifacts WHERE job = ? RETURNING sha256", id));
   for (const char* table : {"checkpoints", "failures", "logs", "metrics", "spans", "samples", "events", "assignments",
-                            "job_files", "job_tags", "job_documents"}) {
+                            "job_files", "job_tags", "job_documents", "tuning_requests"}) {
     database_.run(fmt::format("DELETE FROM {} WHERE job = ?", table), id);
   }
   database_.run("DELETE FROM allocations WHERE job = ? AND finished_at IS NOT NULL", id);

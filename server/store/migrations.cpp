@@ -366,6 +366,39 @@ CREATE TABLE samples (
 );
 
 CREATE INDEX warnings_by_job ON events (job, id) WHERE type IN ('validating', 'warning');
+)",
+                                R"(
+ALTER TABLE tokens ADD COLUMN created_at INTEGER;
+ALTER TABLE tokens ADD COLUMN created_by TEXT;
+CREATE INDEX tokens_by_hash ON tokens (sha256);
+CREATE INDEX sessions_by_token ON sessions (token_sha256, expires_at);
+-- The server can still prove itself to whoever holds one of these, and so be believed when it refuses them.
+CREATE TABLE retired_tokens (sha256 TEXT PRIMARY KEY) WITHOUT ROWID;
+DROP INDEX allocations_by_token;
+CREATE INDEX allocations_by_token ON allocations (token_sha256);
+
+-- Every change that a request made. Rows outlive their subjects.
+CREATE TABLE actions (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  created_at INTEGER NOT NULL,
+  actor TEXT NOT NULL,
+  action TEXT NOT NULL,
+  subject TEXT NOT NULL
+);
+CREATE INDEX actions_by_actor ON actions (actor, id);
+CREATE INDEX actions_by_subject ON actions (subject, id);
+ALTER TABLE events ADD COLUMN actor TEXT;
+
+ALTER TABLE files ADD COLUMN expires_at INTEGER;
+CREATE INDEX expiring_files ON files (expires_at) WHERE expires_at IS NOT NULL AND NOT deleted;
+
+-- The bodies that made jobs through OpenAI's routes.
+CREATE TABLE tuning_requests (
+  job TEXT PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
+  body JSON TEXT NOT NULL,
+  sha256 TEXT NOT NULL
+);
+CREATE INDEX tuning_requests_by_hash ON tuning_requests (sha256);
 )"};
 
 }  // namespace

@@ -70,7 +70,8 @@ const Part* AssignmentRow::live_part_on(std::string_view name) const {
 }
 
 HONE_DEFINE_JSON(Caller, name, role);
-HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at);
+HONE_DEFINE_JSON(TokenRow, name, role, sha256, created_at, created_by);
+HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at, expires_at);
 HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes, shrunk_memory_bytes,
                  devices, min_devices, model, slurm_nodes);
 HONE_DEFINE_JSON(Decline, worker, instance, at, failure);

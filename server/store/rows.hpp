@@ -38,6 +38,18 @@ struct Caller {
 };
 HONE_DECLARE_JSON(Caller);
 
+struct TokenRow {
+  std::string name;
+  Role role = Role::viewer;
+  std::string sha256;
+  std::optional<Instant> created_at;  // These two are empty for the server's own.
+  std::optional<std::string> created_by;
+};
+HONE_DECLARE_JSON(TokenRow);
+
+// The token that the server makes for itself, and keeps in its folder.
+inline constexpr std::string_view admin_token_name = "admin";
+
 struct FileRow {
   std::string id;
   std::string owner;
@@ -46,6 +58,7 @@ struct FileRow {
   uint64_t bytes = 0;
   std::string sha256;
   Instant created_at;
+  std::optional<Instant> expires_at;
 };
 HONE_DECLARE_JSON(FileRow);
 

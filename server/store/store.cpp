@@ -98,6 +98,12 @@ void Store::delete_file(const std::string& id) {
   release(database_.run("UPDATE files SET deleted = 1 WHERE id = ? RETURNING sha256", id));
 }
 
+void Store::delete_expired_files(Instant now) {
+  for (const Json& row : database_.run("SELECT id FROM files WHERE expires_at <= ? AND NOT deleted", now)) {
+    if (!unfinished_job_using(row.front())) delete_file(row.front());
+  }
+}
+
 void Store::adopt(const IncomingBlob& blob) {
   maybe_unused_.insert(blob.sha256());  // The row that refers to it may yet be rolled back.
   blobs_.adopt(blob);

@@ -118,6 +118,9 @@ struct Progress {
 inline constexpr const char* advertised_url_setting = "advertised_url";
 inline constexpr const char* server_id_setting = "server_id";  // Random, and kept by backups and restores.
 inline constexpr const char* sbatch_options_setting = "sbatch_options";
+inline constexpr const char* model_aliases_setting = "model_aliases";  // --model-alias, as a JSON object.
+inline constexpr const char* ports_setting =
+    "ports";  // A JSON list of those that it has listened on, ending in today's.
 
 inline constexpr const char* trace_folder = "";    // The top, where it is alone.
 inline constexpr int64_t log_lines_max = 100'000;  // For each job; the oldest go first.
@@ -144,12 +147,23 @@ class Store {
   std::string setting(std::string_view name);  // Empty if it was never set.
 
   // Tokens, kept as hashes.
-  void set_token(const Caller& caller, std::string_view token);
-  // A token, or a session that stands for one.
-  std::optional<Caller> authenticate(std::string_view token, Instant now);
+  void set_token(const TokenRow& token);  // In place of any other of its name.
+  void revoke_token(const std::string& name);
+  std::optional<TokenRow> token(const std::string& name);
+  Listing tokens(const Page& page);
+  // The whole hash of a token that is or was in use, from its start.
+  std::optional<std::string> token_hash_from(std::string_view start);
+  // By the hash of a token, or of a session that stands for one.
+  std::optional<Caller> authenticate(const std::string& token_sha256, Instant now);
   std::optional<Caller> caller_of_link(std::string_view link, Instant now);
   void add_session(const Caller& caller, std::string_view secret, bool is_link, Instant now, Instant expires_at);
   bool remove_session(std::string_view secret);  // Whether there was one.
+
+  // Runs `change`, which returns the id of what it acted on, or none. If it changed that, it is recorded as an action,
+  // and the events that it caused name the actor too.
+  void act(const std::string& actor, std::string_view action, Instant now, const std::function<std::string()>& change);
+  const std::optional<std::string>& actor() const { return actor_; }  // Within act().
+  Listing actions(const Page& page, const std::optional<std::string>& actor, const std::optional<std::string>& subject);
 
   // Files.
   void add_file(const FileRow& file, const IncomingBlob& blob);
@@ -157,6 +171,7 @@ class Store {
   Listing files(const Page& page, const std::optional<std::string>& purpose);
   std::optional<std::string> unfinished_job_using(const std::string& file);
   void delete_file(const std::string& id);
+  void delete_expired_files(Instant now);  // But for those that an unfinished job uses.
 
   // Jobs.
   void add_job(const JobRow& job, const Json& spec, const std::set<std::string>& files);
@@ -183,6 +198,17 @@ class Store {
   std::vector<JobRow> unfinished_client_jobs();
   std::vector<JobRow> running_jobs();
   std::vector<Stall> stalls(Instant stuck_before);
+
+  // What OpenAI's routes need beside, in tunings.cpp.
+  void add_tuning_request(const std::string& job, const Json& body);
+  Json tuning_request(const std::string& job);  // Null for a job that came another way.
+  std::optional<JobRow> latest_job_asked_with(const std::string& owner, const Json& body, Instant since);
+  // The jobs that the server runs, with all pairs of `metadata`, or with no metadata if that is null.
+  Listing tunings(const Page& page, const Json& metadata);
+  // Events and metrics as one list, newest first. Ids are "e12" and "m34", and a metric's row has its `fields`.
+  Listing timeline(const std::string& job, const Page& page);
+  int64_t trained_tokens(const std::string& job);
+  Json metrics_at(const std::string& job, int64_t step);  // The fields of that step and its evaluation, joined.
 
   // Assignments and workers.
   void save(const AssignmentRow& assignment);
@@ -291,7 +317,7 @@ class Store {
   // A job's row of job_keys.
   void refresh_words(const std::string& job);
   void refresh_scores(const std::string& job);
-  std::optional<Caller> caller_of_session(std::string_view secret, bool is_link, Instant now);
+  std::optional<Caller> caller_of_session(const std::string& hash, bool is_link, Instant now);
   void drop_checkpoints(const std::string& job, int64_t first_step, int64_t last_step);
   void adopt(const IncomingBlob& blob);
   // Notes the `sha256` of rows that were deleted.
@@ -311,6 +337,7 @@ class Store {
 
   Database database_;
   Blobs blobs_;
+  std::optional<std::string> actor_;
   std::set<std::string> maybe_unused_;
   std::map<std::string, std::map<std::string, int64_t>> outdated_spans_;  // By job and adapter, from which step.
 };

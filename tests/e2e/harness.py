@@ -153,18 +153,25 @@ class Reply:
 class Server:
     """`hone server` or `hone up`. After stop() or kill(), start() brings it back on the same folder and port."""
 
-    def __init__(self, hone, command, data_dir, arguments, env, host):
-        self.hone, self.data_dir, self.env = hone, data_dir, env
+    def __init__(self, hone, command, data_dir, arguments, env, host, within=()):
+        self.hone, self.data_dir, self.env, self.within = hone, data_dir, env, within
         self.arguments = [command, "--data-dir", data_dir, "--allow-path", hone.model, *arguments]
         self.url = f"http://{host}:0"
         self.period = 0.01  # Between looks at a job.
         self.start()
 
     def start(self):
-        self.process = self.hone.start(*self.arguments, "--listen", self.url.partition("://")[2], env=self.env)
+        self.process = self.hone.start(
+            *self.arguments, "--listen", self.url.partition("://")[2], env=self.env, within=self.within
+        )
         self.process.until(lambda: self.process.stdout.endswith("\n"), "the server prints its address")
         self.url = self.process.stdout.strip()
-        self.token = (self.data_dir / "admin-token").read_text().strip()
+        self.token = Path(f"/proc/{self.process.pid}/root{self.data_dir}/admin-token").read_text().strip()
+
+    @property
+    def address(self):
+        host, _, port = self.url.partition("://")[2].rpartition(":")
+        return host, int(port)
 
     def stop(self):
         self.process.stop()
@@ -196,11 +203,14 @@ class Server:
         assert reply.status < 300, reply.body
         return reply.json
 
-    def upload(self, text, name="train.jsonl"):
+    def new_token(self, name, role="member"):
+        return self.post("/v1/tokens", {"name": name, "role": role})["token"]
+
+    def upload(self, text, name="train.jsonl", token=None):
         """Returns the file's id."""
         part = f'Content-Disposition: form-data; name="file"; filename="{name}"'
         form = f"--edge\r\n{part}\r\n\r\n{text}\r\n--edge--\r\n"
-        reply = self.request("POST", "/v1/files", form, {"Content-Type": "multipart/form-data; boundary=edge"})
+        reply = self.request("POST", "/v1/files", form, {"Content-Type": "multipart/form-data; boundary=edge"}, token)
         assert reply.status == 200, reply.body
         return reply.json["id"]
 
@@ -209,9 +219,9 @@ class Server:
         files = {f"data.{name}": self.upload(self.hone.data[name].read_text()) for name in ("train", "eval")}
         return self.hone.spec(files | (settings or {}))
 
-    def submit(self, settings=None):
+    def submit(self, settings=None, token=None):
         """Returns the job's id."""
-        reply = self.request("POST", "/v1/jobs", self.spec(settings))
+        reply = self.request("POST", "/v1/jobs", self.spec(settings), token=token)
         assert reply.status == 201, reply.body
         return reply.json["id"]
 
@@ -302,9 +312,9 @@ class Hone:
         self.processes.append(Process(command, stem, env=self.env | (env or {}), cwd=cwd or self.folder))
         return self.processes[-1]
 
-    def run(self, *arguments, code=0, env=None, cwd=None):
+    def run(self, *arguments, code=0, **options):
         """Runs to the end, which must be the exit code `code`."""
-        return self.start(*arguments, env=env, cwd=cwd).wait(code)
+        return self.start(*arguments, **options).wait(code)
 
     def train(self, settings, past_step=0, **options):
         """Starts `hone train` into out/, and waits until it is past that step."""
@@ -312,9 +322,9 @@ class Hone:
         process.until(lambda: any(line["step"] > past_step for line in read_metrics(self.folder / "out")), "it trains")
         return process
 
-    def server(self, *arguments, command="server", env=None, host="127.0.0.1"):
+    def server(self, *arguments, command="server", env=None, host="127.0.0.1", within=()):
         """A server on a free port, in the usual data folder: so this object's commands find it unaided."""
-        return Server(self, command, self.folder / "home/.local/share/hone", arguments, env, host)
+        return Server(self, command, self.folder / "home/.local/share/hone", arguments, env, host, within)
 
     def end_all(self):
         for process in self.processes:

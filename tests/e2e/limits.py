@@ -17,10 +17,10 @@ HEAVY_ROWS = "".join(json.dumps({"input_ids": [(n + at) % 200 for at in range(64
 class SmallDisk:
     """A file system of a few megabytes at `folder`, which only the process started `within` it sees."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, megabytes=8):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        mount = 'mount -t tmpfs -o size=8m small "$0" && exec "$@"'
+        mount = f'mount -t tmpfs -o size={megabytes}m,mode=700 small "$0" && exec "$@"'
         self.within = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, folder]
         if subprocess.run([*self.within, "true"], check=False).returncode != 0:
             pytest.skip("a full disk, because this user may not make a mount namespace")

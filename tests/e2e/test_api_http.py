@@ -2,35 +2,12 @@
 
 import hashlib
 import re
-import socket
 import stat
 import threading
 
-from api_contract import DOCUMENT, OPERATIONS, faults, refusal
-from harness import TIMEOUT, wait_until
-
-FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
-
-
-def form(*parts):
-    """Each part is the parameters of its Content-Disposition, and its bytes."""
-    return b"".join(b"--edge\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % p for p in parts) + b"--edge--\r\n"
-
-
-def connect(api):
-    return socket.create_connection(("127.0.0.1", int(api.url.rpartition(":")[2])), TIMEOUT)
-
-
-def head(api, line, *headers):
-    return "\r\n".join([f"{line} HTTP/1.1", f"Authorization: Bearer {api.token}", *headers, "", ""]).encode()
-
-
-def exchange(api, request):
-    """Sends raw bytes, and returns all that the server says before it closes."""
-    with connect(api) as connection, connection.makefile("rb") as answer:
-        connection.sendall(request)
-        connection.shutdown(socket.SHUT_WR)
-        return answer.read()
+from api_contract import DOCUMENT, faults, refusal
+from harness import wait_until
+from raw_http import FORM, connect, exchange, form, head
 
 
 def stored(api, folder="blobs"):
@@ -44,22 +21,6 @@ def test_the_served_document_is_the_committed_one_and_its_checker_can_fail(api):
         "it.extra is not documented",
         "it.status may not be 'bad'",
     ]
-
-
-def test_every_route_but_two_needs_the_token(api):
-    open_routes = set()
-    for method, path, _ in OPERATIONS:
-        target = re.sub(r"\{\w+\}", "x", path)
-        if (reply := api.request(method, target, token="")).status == 200:
-            open_routes.add(path)
-            continue
-        refusal(reply, 401, "missing_token")
-        assert reply.headers["WWW-Authenticate"] == "Bearer"
-        for wrong in (api.token[:-1], api.token + "x", hashlib.sha256(api.token.encode()).hexdigest()):
-            refusal(api.request(method, target, token=wrong), 401, "invalid_token")
-        if path != "/v1/stream":  # It never ends.
-            assert api.request(method, target).status in (200, 201, 400, 404, 409)
-    assert open_routes == {"/healthz", "/openapi.json"}
 
 
 def test_the_folder_is_private_and_holds_the_token_once(hone):
@@ -76,12 +37,14 @@ def test_the_folder_is_private_and_holds_the_token_once(hone):
     assert api.request("GET", "/v1/jobs", token="the-first-token").status == 401
 
 
-def test_a_folder_in_use_keeps_its_mode_and_the_files_are_private_anyway(hone):
+def test_a_folder_in_use_is_made_private_too_unless_it_is_everybodys(hone):
     folder = hone.folder / "home/.local/share/hone"
     (folder / "notes").mkdir(parents=True)
+    folder.chmod(0o1777)
+    assert "shared between users" in hone.run("server", "--listen", "127.0.0.1:0", code=2).stderr
     folder.chmod(0o755)
     hone.server().upload("rows")
-    assert stat.S_IMODE(folder.stat().st_mode) == 0o755
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert {stat.S_IMODE(path.stat().st_mode) for path in [*folder.glob("hone.db*"), *folder.glob("blobs/*")]} == {
         0o600
     }

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from browser import CHROMIUM, PHONE, Tab, chromium
 from harness import DIVERGING, ENDLESS, WEIGHTS, chat_rows, labelled_rows, wait_until
+from impostor import Impostor
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -381,3 +382,31 @@ def test_a_classifiers_scores_are_figures_and_charts(server, tab):
     expect(tab.card("BLEU-4")).to_have_count(0)
     tab.follow("Clone")
     expect(tab.card("Preflight")).to_contain_text("high, low")
+
+
+def test_a_page_from_another_origin_can_do_nothing_in_a_signed_in_browser(server, tab):
+    job = server.submit()
+    tab.sign_in()
+    before = server.get("/v1/actions").json
+    with Impostor(("127.0.0.1", 0), lambda _: (200, b"<!doctype html><title>Elsewhere</title>", True)) as elsewhere:
+        page = tab.context.new_page()
+        page.goto(f"http://127.0.0.1:{elsewhere.server_address[1]}/")
+        outcomes = page.evaluate(
+            """async ([url, job, token]) => {
+              const cancel = `${url}/v1/jobs/${job}/cancel`;
+              const tries = [
+                fetch(`${url}/v1/jobs`, {credentials: "include"}),
+                fetch(cancel, {method: "POST", mode: "no-cors", credentials: "include"}),
+                fetch(cancel, {method: "POST", headers: {Authorization: `Bearer ${token}`}}),
+                new Promise((open, fail) => Object.assign(
+                  new WebSocket(`${url.replace("http", "ws")}/v1/worker/socket`), {onopen: open, onerror: fail})),
+              ];
+              const frame = document.body.appendChild(Object.assign(document.createElement("iframe"), {src: url}));
+              await new Promise((loaded) => (frame.onload = loaded));
+              return [...(await Promise.allSettled(tries)).map(({status}) => status), localStorage.length];
+            }""",
+            [server.url, job, server.token],
+        )
+        assert outcomes == ["rejected"] * 4 + [0]
+        assert not page.frames[1].url.startswith(server.url)
+    assert server.get("/v1/actions").json == before

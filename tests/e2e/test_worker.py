@@ -145,8 +145,9 @@ def test_an_allowed_home_folder_does_not_give_away_hones_secrets(hone):
     hub_token = hone.folder / "home/.cache/huggingface/token"
     hub_token.parent.mkdir(parents=True)
     hub_token.write_text("hf_secret")
-    server = hone.server("--allow-path", hone.folder / "home")
-    for path in (hub_token, server.data_dir / "admin-token", server.data_dir / "hone.db"):
+    server = hone.server("--allow-path", "/")
+    own = [server.data_dir / name for name in ("admin-token", "hone.db", "url")]
+    for path in (hub_token, *own, hone.folder / "home/.ssh/id_rsa", "/proc/self/environ"):
         reply = server.request("POST", "/v1/jobs?dry_run=true", server.spec({"data.chat_template": str(path)}))
         assert "hone's secrets" in reply.json["error"]["message"]
 

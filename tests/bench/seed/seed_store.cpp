@@ -1,5 +1,7 @@
-// Fills a data folder with made-up history for tests/bench/dashboard.py: 10,000 jobs of 200 steps, of which a tenth
-// are queued and a tenth have failed; "job-long", with a million steps and a full log; and 200 workers of 8 GPUs.
+// Fills a data folder with made-up history.
+//   seed_store FOLDER         For dashboard.py: 10,000 jobs of 200 steps, of which a tenth are queued and a tenth have
+//                             failed; "job-long", with a million steps and a full log; and 200 workers of 8 GPUs.
+//   seed_store FOLDER JOBS    For load.py: that many jobs of 10 steps that have ended, a tenth of them by failing.
 
 #include <random>
 
@@ -44,6 +46,15 @@ AssignmentRow add_run(Store& store, const std::string& id, Status status, int64_
   return attempt;
 }
 
+void seed_ended(const fs::path& folder, int jobs) {
+  Store store(folder, Database::Access::write);
+  std::mt19937 random(1);
+  store.transaction([&] {
+    for (int number = 0; number < jobs; ++number)
+      add_run(store, "job-" + random_hex(6), number % 10 == 0 ? Status::failed : Status::succeeded, 10, random);
+  });
+}
+
 void seed(const fs::path& folder) {
   Store store(folder, Database::Access::write);
   std::mt19937 random(1);
@@ -66,8 +77,8 @@ void seed(const fs::path& folder) {
 
 int main(int count, char** words) {
   try {
-    if (count != 2) throw std::invalid_argument("give an empty folder");
-    hone::server::seed(words[1]);
+    if (count != 2 && count != 3) throw std::invalid_argument("give an empty folder, and perhaps a number of jobs");
+    count == 2 ? hone::server::seed(words[1]) : hone::server::seed_ended(words[1], std::stoi(words[2]));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

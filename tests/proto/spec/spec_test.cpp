@@ -57,6 +57,8 @@ TEST_CASE("values are read as people write them") {
   CHECK(spec.data.prompt_template == "{{ a }}: b");
   CHECK(read_spec_text(R"({"name": "\ud83d\ude00"})")["name"] == "😀");
   CHECK(read_spec_text("\xef\xbb\xbfmodel: m\r\nseed: 3\r\n") == Json{{"model", "m"}, {"seed", 3}});
+  CHECK(read_spec_text("model: m\rseed: 3\r") == Json{{"model", "m"}, {"seed", 3}});
+  CHECK(read_spec_text(std::string_view("\xff\xfem\0:\0 \0\xe9\0", 10)) == Json{{"m", "é"}});
 }
 
 TEST_CASE("an unknown key names the nearest known one") {
@@ -102,7 +104,6 @@ TEST_CASE("bad text names its line") {
   check_text("model: a\nmodel: b", {"line 2", "twice"});
   check_text("model: m\ndata:\n\ttrain: t", {"not tabs"});
   check_text("name:\u00a0n\nmodel: m", {"no-break space"});
-  check_text("name: n\rmodel: m\r", {"line ends"});
   check_text("```yaml\nmodel: m\n```", {"remove the ```"});
   check_text("", {"a spec is a mapping"});
   check_text("a: &a [*a]", {"too large or too deeply nested"});

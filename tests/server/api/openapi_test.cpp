@@ -28,8 +28,8 @@ std::string as_yaml(const Json& schema, size_t indent) {
   return text;
 }
 
-Json ask(Controller& controller, const std::string& path, const std::string& token = "") {
-  Request request{.method = "GET", .headers = {{"authorization", "Bearer " + token}}};
+Json ask(Controller& controller, const std::string& path) {
+  Request request{.method = "GET"};
   parse_target(path, request);
   return parse_json(std::get<std::string>(std::get<Response>(dispatch(request, controller)).body.front()));
 }
@@ -66,22 +66,6 @@ TEST_CASE_FIXTURE(ApiFixture, "openapi.yaml and the route table agree on routes 
     CHECK_MESSAGE(documented.erase(line) == 1, "not in openapi.yaml: ", line);
   }
   CHECK_MESSAGE(documented.empty(), "not in the route table: ", fmt::format("{}", fmt::join(documented, ", ")));
-}
-
-TEST_CASE_FIXTURE(ApiFixture, "a token opens only its role's routes") {
-  controller.write([](Store& store, Instant /*now*/) {
-    store.set_token({"a viewer", Role::viewer}, "viewing");
-    store.set_token({"a member", Role::member}, "membership");
-    store.set_token({"a worker", Role::worker}, "working");
-  });
-  CHECK(ask(controller, "/v1/jobs", "viewing")["data"].empty());
-  CHECK(ask(controller, "/v1/jobs", "membership")["data"].empty());
-  const auto check_refused = [&](const std::string& path, const std::string& token, std::string_view cause) {
-    testing::check_error([&] { ask(controller, path, token); }, FailureClass::bad_config, {cause});
-  };
-  check_refused("/v1/jobs", "working", "needs the role \"viewer\"");
-  check_refused("/v1/worker/socket", "viewing", "needs the role \"worker\"");
-  check_refused("/v1/jobs", sha256("viewing"), "does not know this token");
 }
 
 TEST_CASE("a tar header holds a size of 8 GiB or more in base 256") {

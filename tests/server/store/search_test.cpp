@@ -135,15 +135,15 @@ TEST_CASE_FIXTURE(Shelf, "a search takes its text literally") {
 TEST_CASE_FIXTURE(Shelf, "a session ends with its time or its token, and a link is no session") {
   const Caller admin{"admin", Role::admin};
   const Instant end{std::chrono::hours(1)};
-  store.set_token(admin, "first");
+  store.set_token({admin.name, admin.role, sha256("first")});
   store.add_session(admin, "session", false, {}, end);
   store.add_session(admin, "link", true, {}, end);
-  CHECK(store.authenticate("session", {}).value().name == "admin");
+  CHECK(store.authenticate(sha256("session"), {}).value().name == "admin");
   CHECK(store.caller_of_link("link", {}).has_value());
-  CHECK(!store.authenticate("link", {}));
-  CHECK((!store.authenticate("session", end) && !store.caller_of_link("link", end)));
-  store.set_token(admin, "second");
-  CHECK((!store.authenticate("session", {}) && !store.caller_of_link("link", {})));
+  CHECK(!store.authenticate(sha256("link"), {}));
+  CHECK((!store.authenticate(sha256("session"), end) && !store.caller_of_link("link", end)));
+  store.set_token({admin.name, admin.role, sha256("second")});
+  CHECK((!store.authenticate(sha256("session"), {}) && !store.caller_of_link("link", {})));
 }
 
 }  // namespace

@@ -138,7 +138,7 @@ TEST_CASE("the controller keeps each of many concurrent changes or none of it") 
       const std::string token = std::to_string(index);
       try {
         controller.write([&](Store& store, Instant /*now*/) {
-          store.set_token({token, Role::viewer}, token);
+          store.set_token({token, Role::viewer, token});
           if (index % 3 == 0) throw std::runtime_error("refused");
         });
       } catch (const std::runtime_error& error) {

@@ -31,6 +31,7 @@ export type File = {
   object: "file";
   bytes: number;
   created_at: number;
+  expires_at: number | null;
   filename: string;
   purpose: string;
   status: "processed";
@@ -40,7 +41,7 @@ export type File = {
 
 export type Deleted = {
   id: string;
-  object: "file" | "job" | "webhook" | "session";
+  object: "file" | "job" | "webhook" | "session" | "token";
   deleted: true;
 };
 
@@ -344,6 +345,7 @@ export type Event = {
   created_at: number;
   level: "info" | "warn" | "error";
   type: string;
+  actor: string | null;
   message: string;
 };
 
@@ -534,4 +536,95 @@ export type Session = {
   role: "viewer" | "member" | "admin";
   token?: string;
   expires_at?: number;
+};
+
+export type Token = {
+  id: string;
+  object: "token";
+  name: string;
+  role: "admin" | "member" | "viewer" | "worker";
+  created_at: number | null;
+  created_by: string | null;
+  token?: string;
+};
+
+export type Action = {
+  id: number;
+  created_at: number;
+  actor: string;
+  action: string;
+  subject: string;
+};
+
+export type Hyperparameters = {
+  n_epochs?: number | "auto" | null;
+  batch_size?: number | "auto" | null;
+  learning_rate_multiplier?: number | "auto" | null;
+  beta?: number | "auto" | null;
+};
+
+export type TuningMethod = {
+  type?: "supervised" | "dpo";
+  supervised?: {
+    hyperparameters?: Hyperparameters;
+  } | null;
+  dpo?: {
+    hyperparameters?: Hyperparameters;
+  } | null;
+};
+
+export type Tuning = {
+  id: string;
+  object: "fine_tuning.job";
+  created_at: number;
+  finished_at: number | null;
+  estimated_finish: number | null;
+  model: string;
+  fine_tuned_model: string | null;
+  organization_id: string;
+  status: "validating_files" | "queued" | "running" | "paused" | "succeeded" | "failed" | "cancelled";
+  reason: string;
+  seed: number;
+  hyperparameters: Hyperparameters;
+  method: TuningMethod;
+  training_file: string;
+  validation_file: string | null;
+  result_files: Array<string>;
+  trained_tokens: number | null;
+  error: {
+    code: string;
+    message: string;
+    param: null;
+  } | null;
+  integrations: Array<unknown>;
+  metadata: Record<string, string> | null;
+  user_provided_suffix: string | null;
+};
+
+export type TuningMetrics = {
+  step?: number;
+  total_steps?: number | null;
+  train_loss?: number | null;
+  valid_loss?: number | null;
+  full_valid_loss?: number | null;
+};
+
+export type TuningEvent = {
+  id: string;
+  object: "fine_tuning.job.event";
+  created_at: number;
+  level: "info" | "warn" | "error";
+  type: "message" | "metrics";
+  message: string;
+  data: TuningMetrics;
+};
+
+export type TuningCheckpoint = {
+  id: string;
+  object: "fine_tuning.job.checkpoint";
+  created_at: number;
+  fine_tuning_job_id: string;
+  fine_tuned_model_checkpoint: string;
+  step_number: number;
+  metrics: TuningMetrics;
 };

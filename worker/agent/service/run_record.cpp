@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/secrets.hpp"
 #include "common/waiting.hpp"
 
 namespace hone::agent {
@@ -19,7 +20,7 @@ bool may_pass(const Failure& failure) { return failure.failure_class != FailureC
 
 RunRecord::RunRecord(http::ApiClient server, const Json& description, const RunIdentity& identity)
     : server_(std::move(server)),
-      opening_(server_.posting("/v1/runs", description)),
+      opening_(server_.posting("/v1/runs", without_secrets_in(description))),
       outbox_("", identity.journal, identity.turn * reports_per_turn) {
   opening_.headers.push_back("Idempotency-Key: " + identity.key);  // A lost answer must not make a second job.
   opening_.patience = record_patience;
@@ -77,7 +78,7 @@ void RunRecord::exchange() {
   }
   outbox_.rewind();
   http::Request request = server_.posting(fmt::format("/v1/runs/{}/reports", http::escape(job_)),
-                                          wire::Reports{outbox_.next_batch(record_batch_bytes)});
+                                          without_secrets_in(wire::Reports{outbox_.next_batch(record_batch_bytes)}));
   request.patience = record_patience;
   request.stop = abandon_.get_token();
   const Json answer = http::ApiClient::call(request);

@@ -21,10 +21,23 @@ bool is_optional_role(std::string_view role) { return role == "system" || role =
 
 }  // namespace
 
+bool Column::is_text_in_parts() const {
+  const auto is_part = [](const Json& part) {
+    return part.is_object() && part.value("type", Json()) == "text" && part.value("text", Json()).is_string() &&
+           !part.contains("role");
+  };
+  return value != nullptr && value->is_array() && !value->empty() && std::ranges::all_of(*value, is_part);
+}
+
 std::string Column::text() const {
   if (value == nullptr) return {};
   if (value->is_string()) return value->get<std::string>();
   if (value->is_primitive()) return dump_json(*value);
+  if (is_text_in_parts()) {
+    std::string joined;
+    for (const Json& part : *value) joined += part["text"].get_ref<const std::string&>();
+    return joined;
+  }
   throw Error(FailureClass::bad_data, fmt::format("{} is a JSON {}, not text", excerpt(name), value->type_name()),
               "make it a string, or point data.columns at another column");
 }

@@ -15,7 +15,9 @@ struct Column {
 
   explicit operator bool() const { return value != nullptr; }
 
-  // A string, or a number or boolean as JSON writes it. Empty for a column that is absent.
+  // Whether it is a list such as [{"type": "text", "text": "..."}], as a message's content may be.
+  bool is_text_in_parts() const;
+  // A string, its parts joined, or a number or boolean as JSON writes it. Empty for a column that is absent.
   std::string text() const;
   // A list or an object, which may be given as JSON in a string. Null for a column that is absent or blank.
   Json structure() const;

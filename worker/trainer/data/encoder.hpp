@@ -37,6 +37,7 @@ class Encoder {
   Encoder& operator=(const Encoder&) = delete;
 
   Task task() const { return task_; }
+  const std::map<std::string, std::string>& renames() const { return spec_.columns; }
 
   // Throws Error: bad_data for a fault of the row, bad_config for one of the model's files or the spec.
   EncodedRow encode(const Json& row, WordCache& cache) const;

@@ -32,7 +32,7 @@ Json read_history(const Column& column) {
 }
 
 Json as_messages(const Json& value, std::string_view role, const Column& column) {
-  if (value.is_array()) return value;
+  if (value.is_array() && !column.is_text_in_parts()) return value;
   return Json::array({value.is_object() ? value : make_message(role, column.text())});
 }
 
@@ -65,7 +65,7 @@ Example read_pair(const Columns& columns) {
         fmt::format("no prompt and completion can be told in a row with {}", columns.describe()),
         "name them, as in data.columns: {prompt: question, completion: answer}, or give the row messages or text");
   }
-  if (prompt && (prompt.value->is_structured() || completion.value->is_object())) {
+  if (prompt && ((prompt.value->is_structured() && !prompt.is_text_in_parts()) || completion.value->is_object())) {
     return continued_chat(as_messages(*prompt.value, "user", prompt), completion, columns);
   }
   return answered_prompt(completion.text(), columns);

@@ -13,7 +13,7 @@ namespace {
 
 // A column's messages, also where a table has them as JSON. Null for plain text.
 Json messages_in(const Column& column) {
-  if (!column) return nullptr;
+  if (!column || column.is_text_in_parts()) return nullptr;
   Json value = *column.value;
   if (value.is_string()) {
     try {

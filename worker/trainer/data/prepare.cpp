@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "common/hash.hpp"
 #include "common/words.hpp"
 #include "worker/trainer/data/encoder.hpp"
+#include "worker/trainer/data/records.hpp"
 #include "worker/trainer/data/selection.hpp"
 #include "worker/trainer/data/token_cache.hpp"
 #include "worker/trainer/data/tokenize.hpp"
@@ -16,11 +18,17 @@ namespace {
 
 using LocalFiles = std::span<const piped::LocalFile>;
 
-// Names count too: they tell the format, and warnings repeat them.
+// Every core, whatever share of them the job trains on; past this many, reading the file is what takes the time.
+int tokenizing_threads(const Device& device) {
+  constexpr int threads_max = 32;
+  return std::min(std::max(device.threads, static_cast<int>(std::thread::hardware_concurrency())), threads_max);
+}
+
 std::string token_key(LocalFiles files, const Encoder& encoder, const RowLimits& limits) {
   Json parts = Json::array(
       {HONE_VERSION, token_file_layout, encoder.identity(), limits.vocabulary, limits.max_length, limits.overlong});
-  for (const piped::LocalFile& file : files) parts.push_back(Json::array({file.name, sha256_of_file(file.path)}));
+  for (const piped::LocalFile& file : files)
+    parts.push_back(Json::array({format_extension(file.name), sha256_of_file(file.path)}));
   return sha256(dump_json(parts));
 }
 
@@ -55,7 +63,7 @@ std::shared_ptr<const TokenFile> load_tokens(const piped::LocalJob& job, LocalFi
   const std::string key = token_key(files, encoder, limits);
   auto tokens = TokenCache{.folder = job.cache_folder}.get(key, [&](const fs::path& path) {
     TokenWriter writer(path);
-    const TokenSummary summary = tokenize_files(files, encoder, limits, job.device.threads, writer);
+    const TokenSummary summary = tokenize_files(files, encoder, limits, tokenizing_threads(job.device), writer);
     if (token_key(files, encoder, limits) != key) {
       throw Error(FailureClass::bad_data, fmt::format("{} changed while it was read", file_names(files)),
                   "start the job again once the data is complete");
@@ -85,27 +93,29 @@ PreparedData prepare_data(const piped::LocalJob& job, const JobSpec& spec, const
   const Encoder encoder(job, spec);
   const RowLimits row_limits{limits.vocabulary, std::min(spec.data.max_length, limits.context), spec.data.overlong};
   const auto tokens = load_tokens(job, job.train_files, encoder, row_limits);
-  TokenSummary summary = tokens->summary();
+  TokenSummary summary = with_file_names(tokens->summary(), job.train_files);
   RowSplit split = split_rows(*tokens, job.eval_files.empty() ? spec.data.eval_fraction : 0, spec.seed);
   PreparedData data{.warnings = summary.warnings, .end_tokens = summary.end_tokens};
   std::optional<Classes> classes;
   if (encoder.task() == Task::classification) {
     data.classes = classes.emplace(spec.data.classes, limits.classes, summary.labels).names();
   }
-  const auto select = [&classes](const auto& file, std::vector<int64_t> rows, int64_t rows_dropped) {
+  const auto select = [&classes](const auto& file, std::vector<int32_t> rows, const TokenSummary& found,
+                                 int64_t rows_dropped) {
     return std::make_unique<Selection>(file, std::move(rows), rows_dropped,
-                                       classes ? classes->number(file->summary().labels) : std::vector<int32_t>());
+                                       classes ? classes->number(found.labels) : std::vector<int32_t>());
   };
 
-  auto train = select(tokens, std::move(split.train), summary.rows_dropped);
+  auto train = select(tokens, std::move(split.train), summary, summary.rows_dropped);
   if (!job.eval_files.empty()) {
     const auto held = load_tokens(job, job.eval_files, encoder, row_limits);
-    data.eval = select(held, split_rows(*held, 0, 0).train, held->summary().rows_dropped);
-    for (const std::string& warning : held->summary().warnings) data.warnings.push_back("data.eval: " + warning);
-    summary.used_default_template |= held->summary().used_default_template;
-    summary.used_tool_template |= held->summary().used_tool_template;
+    const TokenSummary found = with_file_names(held->summary(), job.eval_files);
+    data.eval = select(held, split_rows(*held, 0, 0).train, found, found.rows_dropped);
+    for (const std::string& warning : found.warnings) data.warnings.push_back("data.eval: " + warning);
+    summary.used_default_template |= found.used_default_template;
+    summary.used_tool_template |= found.used_tool_template;
   } else if (!split.eval.empty()) {
-    data.eval = select(tokens, std::move(split.eval), 0);
+    data.eval = select(tokens, std::move(split.eval), summary, 0);
   }
   data.chat_template = encoder.template_source(summary.used_default_template, summary.used_tool_template);
   for (int64_t index = 0; index < std::min<int64_t>(samples, train->counts().rows); ++index) {

@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "common/characters.hpp"
 #include "common/words.hpp"
-#include "worker/trainer/data/characters.hpp"
 #include "worker/trainer/data/table.hpp"
 #include "worker/trainer/text/unicode.hpp"
 
@@ -30,7 +30,7 @@ class JsonReader : public RecordReader {
       if (!reach_record()) return std::nullopt;
       Record record{.line = line_};
       if (layout_ == Layout::lines) {
-        while (input_.peek() != Characters::end && input_.peek() != '\n') move_one(record.json);
+        if (!input_.read_line(record.json, record_bytes_max)) throw oversized_record();
       } else {
         read_value(record.json);
       }
@@ -110,11 +110,16 @@ struct ForeignFormat {
 };
 
 constexpr std::array foreign_formats{
-    ForeignFormat{"\x1f\x8b", "compressed with gzip", "unpack it first"},
+    ForeignFormat{"\x1f\x8b", "compressed with gzip twice", "unpack it once"},
+    ForeignFormat{"\xfd\x37zXZ", "compressed with xz", "unpack it first"},
+    ForeignFormat{"BZh91AY&SY", "compressed with bzip2", "unpack it first"},
+    ForeignFormat{"```", "in a Markdown fence", "remove the ``` lines around its rows"},
     ForeignFormat{"\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it first"},
     ForeignFormat{"PK\x03\x04", "a zip archive or a spreadsheet", "unpack it, or save the sheet as CSV in UTF-8"},
-    ForeignFormat{"PAR1", "a Parquet file", "convert it to JSON Lines"},
+    ForeignFormat{"PAR1", "a Parquet file",
+                  R"sh(convert it to JSON Lines, as in: duckdb -c "COPY (FROM 'rows.parquet') TO 'rows.jsonl'")sh"},
     ForeignFormat{"ARROW1", "an Arrow file", "convert it to JSON Lines"},
+    ForeignFormat{"\xff\xff\xff\xff", "an Arrow stream", "write it as JSON Lines, with Dataset.to_json of `datasets`"},
     ForeignFormat{"version https://git-lfs", "a Git LFS pointer, not the data", "run `git lfs pull`"},
 };
 
@@ -123,6 +128,8 @@ void refuse_foreign_format(std::string_view name, std::string_view start) {
     if (!start.starts_with(format.magic)) continue;
     throw Error(FailureClass::bad_data, fmt::format("{} is {}", name, format.what), std::string(format.fix));
   }
+  if (start.substr(0, 512).find("\0ustar"sv) != std::string_view::npos)
+    throw Error(FailureClass::bad_data, fmt::format("{} is a tar archive", name), "unpack it first");
   if (start.substr(0, 16).find('\0') != std::string_view::npos) {
     throw Error(FailureClass::bad_data, fmt::format("{} is not UTF-8 text", name),
                 "save it as JSON Lines, a JSON array, CSV or TSV, in UTF-8");
@@ -131,18 +138,29 @@ void refuse_foreign_format(std::string_view name, std::string_view start) {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> open_records(const piped::LocalFile& file) {
-  Characters input(file.path);
-  refuse_foreign_format(file.name, input.ahead());
-  input.skip_blanks();
-  const std::string extension = ascii_lowercase(fs::path(file.name).extension().string());
-  if (extension == ".csv") return open_table(file, ',');
-  if (extension == ".tsv") return open_table(file, '\t');
+std::string format_extension(const std::string& name) {
+  const fs::path lowered = ascii_lowercase(name);
+  return (lowered.extension() == ".gz" ? lowered.stem() : lowered).extension();
+}
+
+std::unique_ptr<RecordReader> open_records(const piped::LocalFile& file, const Renames& renames) {
+  Characters input = Characters::of_file(file.path);
+  std::string start;
+  try {
+    start = input.ahead();
+    input.skip_blanks();
+  } catch (const Error& error) {
+    throw error.at(file.name);
+  }
+  refuse_foreign_format(file.name, start);
+  const std::string extension = format_extension(file.name);
+  if (extension == ".csv") return open_table(file, ',', renames);
+  if (extension == ".tsv") return open_table(file, '\t', renames);
   // JSON Lines are often saved as .json, so the content decides between the kinds of JSON.
   const bool is_json = extension == ".json" || extension == ".jsonl" || extension == ".ndjson" || input.peek() == '{' ||
                        input.peek() == '[';
   if (is_json) return std::make_unique<JsonReader>(file.name, std::move(input));
-  return open_table(file, ',');
+  return open_table(file, ',', renames);
 }
 
 Json parse_record(const Record& record) {
@@ -152,11 +170,18 @@ Json parse_record(const Record& record) {
   } catch (const Error&) {
     if (!is_utf8(record.json)) throw Error(FailureClass::bad_data, "the text is not UTF-8", "save the file as UTF-8");
     // Fails again, now with the file's line numbers.
-    row = parse_json(std::string(record.line - 1, '\n') + record.json, FailureClass::bad_data);
+    row = parse_json(std::string(record.line <= rows_max ? record.line - 1 : 0, '\n') + record.json,
+                     FailureClass::bad_data);
   }
   if (!row.is_object()) {
     throw Error(FailureClass::bad_data, fmt::format("the row is a JSON {}, not an object", row.type_name()),
                 R"(write rows such as {"prompt": "...", "completion": "..."})");
+  }
+  // OpenAI's preference rows keep their conversation one level down.
+  if (row.contains("input") && row["input"].contains("messages") && !row.contains("messages")) {
+    const Json input = std::move(row["input"]);
+    row.erase("input");
+    row.update(input);
   }
   return row;
 }

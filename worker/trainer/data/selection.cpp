@@ -9,7 +9,7 @@ namespace hone::trainer {
 
 int64_t count_targets(const Row& row) { return row.label >= 0 ? 1 : std::ranges::count(row.supervised, 1); }
 
-Selection::Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped,
+Selection::Selection(std::shared_ptr<const TokenFile> file, std::vector<int32_t> rows, int64_t rows_dropped,
                      std::vector<int32_t> classes)
     : file_(std::move(file)),
       rows_(std::move(rows)),

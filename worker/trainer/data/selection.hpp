@@ -14,7 +14,7 @@ namespace hone::trainer {
 class Selection : public Dataset {
  public:
   // `classes` has the class of each of the file's labels.
-  Selection(std::shared_ptr<const TokenFile> file, std::vector<int64_t> rows, int64_t rows_dropped,
+  Selection(std::shared_ptr<const TokenFile> file, std::vector<int32_t> rows, int64_t rows_dropped,
             std::vector<int32_t> classes);
 
   const DataCounts& counts() const override { return counts_; }
@@ -24,7 +24,7 @@ class Selection : public Dataset {
 
  private:
   std::shared_ptr<const TokenFile> file_;
-  std::vector<int64_t> rows_;
+  std::vector<int32_t> rows_;
   std::vector<int32_t> classes_;
   DataCounts counts_;
   mutable std::once_flag hashed_;
@@ -32,8 +32,8 @@ class Selection : public Dataset {
 };
 
 struct RowSplit {
-  std::vector<int64_t> train;
-  std::vector<int64_t> eval;
+  std::vector<int32_t> train;
+  std::vector<int32_t> eval;
 };
 
 // Holds out `fraction` of the rows that have something to learn: if it is not 0, at least one, and never all.

@@ -6,8 +6,9 @@
 #include <set>
 #include <vector>
 
+#include "common/characters.hpp"
 #include "common/words.hpp"
-#include "worker/trainer/data/characters.hpp"
+#include "worker/trainer/data/task.hpp"
 #include "worker/trainer/text/unicode.hpp"
 
 namespace hone::trainer {
@@ -25,24 +26,80 @@ enum class Quotes {
 
 bool is_blank_cell(const std::string& cell) { return trim(cell).empty(); }
 
+// How a table is written, as far as its first lines show.
+struct Dialect {
+  char separator = ',';
+  int64_t header_line = 1;
+  bool has_title = false;
+  // As in "a, b" and "a | b". Otherwise the spaces around a cell are part of its text.
+  bool pads_before = false;
+  bool pads_after = false;
+};
+
+char separator_in(std::string_view line, char usual) {
+  for (const char candidate : {',', '\t', ';', '|'}) {
+    if (std::ranges::count(line, candidate) > std::ranges::count(line, usual)) usual = candidate;
+  }
+  return usual;
+}
+
+// With no regard for separators in quotes, which a header seldom has.
+std::vector<std::string_view> split_line(std::string_view line, char separator) {
+  std::vector<std::string_view> pieces;
+  for (size_t start = 0; start <= line.size(); start += pieces.back().size() + 1)
+    pieces.push_back(line.substr(start, line.find(separator, start) - start));
+  return pieces;
+}
+
+std::vector<std::string_view> names_in(std::string_view line, char separator) {
+  std::vector<std::string_view> names;
+  for (std::string_view name : split_line(line, separator)) {
+    name = trim(name);
+    if (name.size() >= 2 && name.starts_with('"') && name.ends_with('"')) name = name.substr(1, name.size() - 2);
+    if (!name.empty()) names.push_back(name);
+  }
+  return names;
+}
+
+// The header is the first line, unless that names no column that hone knows and a wider one soon after it does.
+Dialect find_dialect(std::string_view start, char usual_separator, const Renames& renames) {
+  constexpr size_t title_lines_max = 30;
+  const std::vector<std::string_view> lines = split_line(start, '\n');
+  std::optional<char> stated;
+  std::optional<size_t> header;
+  Dialect dialect;
+  for (size_t at = 0, widest = 0; at < lines.size() && at <= header.value_or(at) + title_lines_max; ++at) {
+    // Excel writes and obeys a first line such as "sep=;".
+    if (!header && lines[at].size() == 5 && lines[at].starts_with("sep=")) {
+      stated = lines[at].back();
+      continue;
+    }
+    const auto names = names_in(lines[at], stated.value_or(separator_in(lines[at], usual_separator)));
+    if (!header && !names.empty()) header = at;
+    if (std::ranges::any_of(names, [&](std::string_view name) { return is_known_column(name, renames); })) {
+      dialect.has_title = header != at && names.size() > widest;
+      if (dialect.has_title) header = at;
+      break;
+    }
+    widest = std::max(widest, names.size());
+  }
+  const std::string_view line = lines[header.value_or(0)];
+  dialect.header_line = static_cast<int64_t>(header.value_or(0)) + 1;
+  dialect.separator = stated.value_or(separator_in(line, usual_separator));
+  const std::vector<std::string_view> cells = split_line(line, dialect.separator);
+  if (cells.size() < 2) return dialect;
+  dialect.pads_before = std::all_of(cells.begin() + 1, cells.end(), [](auto cell) { return cell.starts_with(' '); });
+  dialect.pads_after = std::all_of(cells.begin(), cells.end() - 1, [](auto cell) { return cell.ends_with(' '); });
+  return dialect;
+}
+
 // Cuts characters into lines of cells.
 class CellScanner {
  public:
-  CellScanner(const fs::path& path, char usual_separator) : input_(path), separator_(usual_separator) {
-    while (input_.peek() == '\n') input_.next();
-    const std::string_view header = input_.ahead().substr(0, input_.ahead().find('\n'));
-    // Excel writes and obeys a first line such as "sep=;".
-    if (header.size() == 5 && header.starts_with("sep=")) {
-      separator_ = header.back();
-      while (input_.peek() != Characters::end && input_.peek() != '\n') input_.next();
-      return;
-    }
-    for (const char candidate : {',', '\t', ';', '|'}) {
-      if (std::ranges::count(header, candidate) > std::ranges::count(header, separator_)) separator_ = candidate;
-    }
+  CellScanner(const fs::path& path, const Dialect& dialect) : input_(Characters::of_file(path)), dialect_(dialect) {
+    while (input_.line() < dialect.header_line && input_.peek() != Characters::end) input_.next();
   }
 
-  char separator() const { return separator_; }
   int64_t line() const { return line_; }
 
   // The next line that holds anything; empty at the end of the file.
@@ -54,7 +111,7 @@ class CellScanner {
       do {
         if (cells.size() == cells_max) throw oversized_record();
         cells.push_back(read_cell(quotes));
-      } while (input_.take(separator_));
+      } while (input_.take(dialect_.separator));
       input_.next();
       if (!std::ranges::all_of(cells, is_blank_cell)) return cells;
     }
@@ -64,7 +121,7 @@ class CellScanner {
  private:
   bool at_cell_end() {
     const int c = input_.peek();
-    return c == Characters::end || c == '\n' || c == separator_;
+    return c == Characters::end || c == '\n' || c == dialect_.separator;
   }
 
   void keep(std::string& cell, int c) {
@@ -81,10 +138,12 @@ class CellScanner {
     std::string cell;
     while (input_.peek() == ' ') keep(cell, input_.next());
     if (quotes != Quotes::plain && input_.take('"')) return read_quoted_cell();
+    if (dialect_.pads_before) cell.clear();
     while (!at_cell_end()) {
       if (quotes == Quotes::strict && input_.peek() == '"') throw stray_quote();
       keep(cell, input_.next());
     }
+    if (dialect_.pads_after) cell.erase(cell.find_last_not_of(' ') + 1);
     return cell;
   }
 
@@ -100,14 +159,14 @@ class CellScanner {
   }
 
   Characters input_;
-  char separator_;
+  Dialect dialect_;
   int64_t line_ = 1;
   size_t bytes_ = 0;
 };
 
 // Spreadsheets quote the cells of a TSV file and most scripts do not. Only the whole file tells which was done.
-bool is_quoted_throughout(const fs::path& path) {
-  CellScanner scanner(path, '\t');
+bool is_quoted_throughout(const fs::path& path, const Dialect& dialect) {
+  CellScanner scanner(path, dialect);
   try {
     while (!scanner.next(Quotes::strict).empty()) {
     }
@@ -120,9 +179,13 @@ bool is_quoted_throughout(const fs::path& path) {
 
 class TableReader : public RecordReader {
  public:
-  TableReader(const piped::LocalFile& file, char usual_separator)
-      : name_(file.name), scanner_(file.path, usual_separator) {
-    if (scanner_.separator() == '\t' && !is_quoted_throughout(file.path)) quotes_ = Quotes::plain;
+  TableReader(const piped::LocalFile& file, const Dialect& dialect)
+      : name_(file.name), dialect_(dialect), scanner_(file.path, dialect) {
+    if (dialect.separator == '\t' && !is_quoted_throughout(file.path, dialect)) quotes_ = Quotes::plain;
+  }
+
+  std::optional<int64_t> header_below_title() const override {
+    return dialect_.has_title ? std::optional(dialect_.header_line) : std::nullopt;
   }
 
   std::optional<Record> next() override {
@@ -166,7 +229,7 @@ class TableReader : public RecordReader {
                               header_line_, counted(std::ssize(header_), "column")),
                   fmt::format("start the file with its column names, and put quotes around a cell that holds {} or a "
                               "line break",
-                              excerpt(std::string(1, scanner_.separator()))));
+                              excerpt(std::string(1, dialect_.separator))));
     }
     Json row = Json::object();
     for (size_t column = 0; column < cells.size(); ++column) {
@@ -176,6 +239,7 @@ class TableReader : public RecordReader {
   }
 
   std::string name_;
+  Dialect dialect_;
   CellScanner scanner_;
   Quotes quotes_ = Quotes::enclose;
   Cells header_;
@@ -184,8 +248,9 @@ class TableReader : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> open_table(const piped::LocalFile& file, char usual_separator) {
-  return std::make_unique<TableReader>(file, usual_separator);
+std::unique_ptr<RecordReader> open_table(const piped::LocalFile& file, char usual_separator, const Renames& renames) {
+  return std::make_unique<TableReader>(file,
+                                       find_dialect(Characters::of_file(file.path).ahead(), usual_separator, renames));
 }
 
 }  // namespace hone::trainer

@@ -6,7 +6,8 @@
 
 namespace hone::trainer {
 
-// Reads CSV or TSV with a header line. The header shows the separator; `usual_separator` settles a doubt.
-std::unique_ptr<RecordReader> open_table(const piped::LocalFile& file, char usual_separator);
+// Reads CSV or TSV with a header line, which may stand below a title. The header shows the separator; `usual_separator`
+// settles a doubt.
+std::unique_ptr<RecordReader> open_table(const piped::LocalFile& file, char usual_separator, const Renames& renames);
 
 }  // namespace hone::trainer

@@ -79,14 +79,26 @@ Column find_completion(const Columns& columns) {
   return columns.find("completion", {"response", "output", "answer", "target", "solution", "reply", "assistant"});
 }
 
-Column find_chosen(const Columns& columns) { return columns.find("chosen", {"chosen_response", "preferred"}); }
+Column find_chosen(const Columns& columns) {
+  return columns.find("chosen", {"chosen_response", "preferred", "preferred_output"});
+}
 
 Column find_rejected(const Columns& columns) {
-  return columns.find("rejected", {"reject", "rejected_response", "dispreferred"});
+  return columns.find("rejected", {"reject", "rejected_response", "dispreferred", "non_preferred_output"});
 }
 
 Column find_label(const Columns& columns) {
   return columns.find("label", {"labels", "gold_label", "class", "category", "sentiment", "target", "is_duplicate"});
+}
+
+bool is_known_column(std::string_view name, const std::map<std::string, std::string>& renames) {
+  const Json row = {{name, true}};
+  const std::map<std::string, std::string> none;
+  const Columns columns(row, none);
+  return std::ranges::any_of(renames, [&](const auto& rename) { return bool(columns.named(rename.second)); }) ||
+         std::ranges::any_of(std::array{find_messages, find_prompt, find_completion, find_chosen, find_label},
+                             [&](auto find) { return bool(find(columns)); }) ||
+         columns.find("text") || columns.find("input_ids");
 }
 
 void refuse_other_task(const Columns& columns, Task task) {

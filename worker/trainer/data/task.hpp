@@ -26,6 +26,9 @@ Column find_chosen(const Columns& columns);
 Column find_rejected(const Columns& columns);
 Column find_label(const Columns& columns);
 
+// Whether a column of this name would be learned from, given the spec's data.columns.
+bool is_known_column(std::string_view name, const std::map<std::string, std::string>& renames);
+
 // For a row that `task` cannot read. Throws Error(bad_data) naming the task that can, if there is one.
 void refuse_other_task(const Columns& columns, Task task);
 

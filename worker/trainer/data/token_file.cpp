@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/activity.hpp"
+
 namespace hone::trainer {
 namespace {
 
@@ -19,6 +21,10 @@ struct RowHeader {
 
 constexpr size_t checksum_bytes = 64;
 constexpr size_t footer_bytes = sizeof(uint64_t) + checksum_bytes;
+
+// Reading one byte may bring in a whole huge page.
+constexpr size_t window_bytes = size_t{2} << 20;
+constexpr uint64_t windows_kept = 16;
 
 uint64_t stored_row_bytes(uint64_t length) { return sizeof(RowHeader) + 4 * length + (length + 3) / 4 * 4; }
 
@@ -86,10 +92,23 @@ TokenFile::TokenFile(const File& file) {
 
 TokenFile::~TokenFile() { ::munmap(bytes_.data(), bytes_.size()); }
 
+void TokenFile::touch(uint64_t offset) const {
+  if (bytes_.size() <= windows_kept * window_bytes) return;
+  const uint64_t window = offset / window_bytes;
+  if (last_window_.exchange(window) != window && ++windows_touched_ % windows_kept == 0)
+    ::madvise(bytes_.data(), bytes_.size(), MADV_DONTNEED);
+}
+
 bool TokenFile::load() {
   const std::string_view all(bytes_.data(), bytes_.size());
   const size_t checked = all.size() - checksum_bytes;
-  if (sha256(all.substr(0, checked)) != all.substr(checked)) return false;
+  Sha256 hash;
+  for (size_t at = 0; at < checked; at += window_bytes) {
+    touch(at);
+    hash.update(all.substr(at, std::min(window_bytes, checked - at)));
+    note_activity();
+  }
+  if (hash.finish() != all.substr(checked)) return false;
 
   const size_t summary_end = all.size() - footer_bytes;
   const auto summary_bytes = read_raw<uint64_t>(bytes_, summary_end);
@@ -97,6 +116,7 @@ bool TokenFile::load() {
   const size_t rows_end = summary_end - summary_bytes;
   uint64_t offset = 0;
   while (offset + sizeof(RowHeader) <= rows_end) {
+    touch(offset);
     offsets_.push_back(offset);
     offset += stored_row_bytes(read_raw<RowHeader>(bytes_, offset).length);
   }
@@ -107,6 +127,7 @@ bool TokenFile::load() {
 
 Row TokenFile::row(int64_t index) const {
   const uint64_t offset = offsets_.at(index);
+  touch(offset);
   const auto header = read_raw<RowHeader>(bytes_, offset);
   const auto* ids = reinterpret_cast<const int32_t*>(bytes_.data() + offset + sizeof(RowHeader));
   return {.ids = {ids, header.length},

@@ -3,7 +3,9 @@
 // Tokenized rows on disk. A file is its rows, a JSON summary, the summary's length, and the SHA-256 of all that.
 // A row is its length, flags, label and second part, its ids and a byte for each id, padded to four bytes.
 
+#include <atomic>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,7 +18,7 @@
 namespace hone::trainer {
 
 // Part of every file's name, so that no other layout is ever opened.
-inline constexpr int token_file_layout = 2;
+inline constexpr int token_file_layout = 3;
 
 struct RowFlags {
   bool cut = false;
@@ -53,7 +55,7 @@ class TokenWriter {
   std::string buffer_;
 };
 
-// A token file, mapped. It stays readable when the file is deleted or replaced.
+// A token file, mapped. It stays readable when the file is deleted or replaced, and little of it stays in memory.
 class TokenFile {
  public:
   // Null if the file is missing or damaged.
@@ -71,9 +73,13 @@ class TokenFile {
 
  private:
   bool load();
+  // Call it for each place that is read. From time to time it gives the pages back, and the kernel brings them again.
+  void touch(uint64_t offset) const;
 
   std::span<char> bytes_;
-  std::vector<uint64_t> offsets_;
+  mutable std::atomic<uint64_t> last_window_ = 0;
+  mutable std::atomic<uint64_t> windows_touched_ = 0;
+  std::deque<uint64_t> offsets_;  // A vector would need three times the room as it grows.
   TokenSummary summary_;
 };
 

@@ -14,9 +14,11 @@
 namespace hone::trainer {
 namespace {
 
-// A batch is all that is in memory at once. These are for each thread.
+// Three batches are all that is in memory at once. These are for each thread.
 constexpr size_t batch_rows = 512;
-constexpr size_t batch_bytes = size_t{1} << 20;
+constexpr size_t batch_bytes = size_t{256} << 10;
+
+std::string file_mark(size_t index) { return fmt::format("\x01{}\x02", index); }
 
 struct PendingRow {
   Record record;
@@ -29,30 +31,41 @@ class Tokenizing {
   Tokenizing(const Encoder& encoder, const RowLimits& limits, int threads, TokenWriter& writer)
       : encoder_(encoder), limits_(limits), caches_(std::max(threads, 1)), writer_(writer) {}
 
-  void add_file(const piped::LocalFile& file) {
-    const std::unique_ptr<RecordReader> reader = open_records(file);
+  // While the helpers encode one batch, this thread stores the one before and reads the one after.
+  void add_file(const piped::LocalFile& file, const std::string& mark) {
+    const std::unique_ptr<RecordReader> reader = open_records(file, encoder_.renames());
     std::vector<PendingRow> batch = read_batch(*reader);
     if (batch.empty()) {
       throw Error(FailureClass::bad_data, fmt::format("{} has no rows", file.name),
                   "give it one JSON object a line, a JSON array, or a header and rows of CSV");
     }
-    for (; !batch.empty(); batch = read_batch(*reader)) {
-      encode_batch(batch, file.name);
-      for (const PendingRow& row : batch) store(row, file.name);
+    if (const std::optional<int64_t> line = reader->header_below_title()) {
+      summary_.warnings.push_back(
+          explain(fmt::format("the lines above the header ({}) are skipped as a title", row_place(mark, *line)),
+                  "remove them to end this warning"));
+    }
+    for (std::vector<PendingRow> done; !batch.empty() || !done.empty();) {
+      std::vector<PendingRow> next;
+      encode_batch(batch, file.name, [&] {
+        for (const PendingRow& row : done) store(row, file.name, mark);
+        if (!batch.empty()) next = read_batch(*reader);
+      });
+      done = std::exchange(batch, std::move(next));
     }
   }
 
   TokenSummary finish() {
     summary_.rows_dropped = tally_.rows(Notice::dropped);
-    summary_.warnings = tally_.warnings(limits_.max_length);
+    std::ranges::move(tally_.warnings(limits_.max_length), std::back_inserter(summary_.warnings));
     summary_.end_tokens = encoder_.end_tokens_among(closing_ids_);
     return summary_;
   }
 
  private:
   // A reader's error waits its turn, so that the first fault in the file is the one reported.
-  std::vector<PendingRow> read_batch(RecordReader& reader) const {
+  std::vector<PendingRow> read_batch(RecordReader& reader) {
     std::vector<PendingRow> batch;
+    if (reader_failed_) return batch;
     try {
       for (size_t bytes = 0; batch.size() < batch_rows * caches_.size() && bytes < batch_bytes * caches_.size();) {
         std::optional<Record> record = reader.next();
@@ -62,6 +75,7 @@ class Tokenizing {
       }
     } catch (const Error&) {
       batch.push_back({.error = std::current_exception()});
+      reader_failed_ = true;
     }
     return batch;
   }
@@ -80,7 +94,8 @@ class Tokenizing {
   }
 
   // Rows are taken in order, so every row before a failed one is finished.
-  void encode_batch(std::vector<PendingRow>& batch, std::string_view file_name) {
+  void encode_batch(std::vector<PendingRow>& batch, std::string_view file_name,
+                    const std::function<void()>& meanwhile) {
     std::atomic<size_t> next = 0;
     const auto work = [&](WordCache& cache) {
       for (size_t at = next++; at < batch.size(); at = next++) {
@@ -92,18 +107,24 @@ class Tokenizing {
     for (size_t thread = 1; thread < std::min(caches_.size(), batch.size()); ++thread) {
       helpers.emplace_back(work, std::ref(caches_[thread]));
     }
+    meanwhile();
     work(caches_.front());
   }
 
-  void store(const PendingRow& pending, std::string_view file_name) {
+  void store(const PendingRow& pending, std::string_view file_name, std::string_view mark) {
     if (pending.error) std::rethrow_exception(pending.error);
+    if (++rows_ > rows_max) {
+      throw Error(FailureClass::bad_data,
+                  fmt::format("{}: the data has over {} rows", row_place(file_name, pending.record.line), rows_max),
+                  "join short rows, or train on a part");
+    }
     const EncodedRow& row = pending.encoded;
-    tally_.add(row.notices, file_name, pending.record.line);
+    tally_.add(row.notices, mark, pending.record.line);
     if (row.notices.has(Notice::dropped)) return;
     summary_.used_default_template |= row.used_default_template;
     summary_.used_tool_template |= row.used_tool_template;
     const Tokens& tokens = row.parts.front();
-    const int32_t label = row.label ? number_label(*row.label, file_name, pending.record.line) : -1;
+    const int32_t label = row.label ? number_label(*row.label, file_name, mark, pending.record.line) : -1;
     writer_.add({tokens.ids, tokens.supervised, label, row.second},
                 {.cut = row.notices.has(Notice::cut), .from_text = row.from_text});
     for (size_t at = 0; at < tokens.ids.size(); ++at) {
@@ -112,9 +133,9 @@ class Tokenizing {
     }
   }
 
-  int32_t number_label(const std::string& label, std::string_view file_name, int64_t line) {
+  int32_t number_label(const std::string& label, std::string_view file_name, std::string_view mark, int64_t line) {
     const auto [found, is_new] = label_numbers_.try_emplace(label, static_cast<int32_t>(label_numbers_.size()));
-    if (is_new) summary_.labels.push_back({label, row_place(file_name, line)});
+    if (is_new) summary_.labels.push_back({label, row_place(mark, line)});
     if (found->second < classes_max) return found->second;
     throw Error(FailureClass::bad_data,
                 fmt::format("{}: the rows have more than {} different labels", row_place(file_name, line), classes_max),
@@ -125,6 +146,8 @@ class Tokenizing {
   const RowLimits& limits_;
   std::vector<WordCache> caches_;  // One for each thread.
   TokenWriter& writer_;
+  int64_t rows_ = 0;
+  bool reader_failed_ = false;
   NoticeTally tally_;
   TokenSummary summary_;
   std::map<std::string, int32_t> label_numbers_;
@@ -136,8 +159,20 @@ class Tokenizing {
 TokenSummary tokenize_files(std::span<const piped::LocalFile> files, const Encoder& encoder, const RowLimits& limits,
                             int threads, TokenWriter& writer) {
   Tokenizing tokenizing(encoder, limits, threads, writer);
-  for (const piped::LocalFile& file : files) tokenizing.add_file(file);
+  for (size_t at = 0; at < files.size(); ++at) tokenizing.add_file(files[at], file_mark(at));
   return tokenizing.finish();
+}
+
+TokenSummary with_file_names(TokenSummary summary, std::span<const piped::LocalFile> files) {
+  const auto name_file = [&](std::string& text) {
+    for (size_t index = 0; index < files.size(); ++index) {
+      const std::string mark = file_mark(index);
+      if (const size_t at = text.find(mark); at != std::string::npos) text.replace(at, mark.size(), files[index].name);
+    }
+  };
+  std::ranges::for_each(summary.warnings, name_file);
+  std::ranges::for_each(summary.labels, name_file, &FoundLabel::place);
+  return summary;
 }
 
 }  // namespace hone::trainer

@@ -1,1 +1,1 @@
-hone_test(data_test LINKS hone_data)
+hone_test(data_test LINKS hone_data ZLIB::ZLIB)

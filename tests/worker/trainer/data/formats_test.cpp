@@ -1,6 +1,7 @@
 // Files: the same rows, however they were saved.
 
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include "common/hash.hpp"
 #include "tests/worker/trainer/data/job.hpp"
@@ -15,6 +16,14 @@ std::string with_line_ends(std::string_view text, std::string_view line_end) {
   std::string result;
   for (const char& c : text) result += c == '\n' ? line_end : std::string_view(&c, 1);
   return result;
+}
+
+std::string gzipped(std::string_view text) {
+  const testing::TempFolder folder;
+  gzFile file = gzopen((folder / "packed").c_str(), "w");
+  gzwrite(file, text.data(), static_cast<unsigned>(text.size()));
+  gzclose(file);
+  return read_file(folder / "packed");
 }
 
 Lines records_of(const piped::LocalFile& file) {
@@ -34,6 +43,8 @@ TEST_CASE("each format gives the same rows, by extension or by content, with any
       {"rows.csv", "q,a\n\"a, \"\"b\"\"\",\"c\nd\"\n\n,\né]},2"},
       {"rows.CSV", " q ; a ;\n\"a, \"\"b\"\"\";\"c\nd\";\n q ; a \né]};2;\n"},
       {"rows.csv", "sep=|\nq|a\na, \"b\"|\"c\nd\"\né]}|2\n"},
+      {"rows.csv", "q, a\n\"a, \"\"b\"\"\", \"c\nd\"\né]},   2\n"},
+      {"rows.csv", "q    | a\na, \"b\" | \"c\nd\"\né]}  | 2\n"},
       {"rows.tsv", "\tq\ta\n0\t\"a, \"\"b\"\"\"\t\"c\nd\"\n1\té]}\t2\n"},
   };
   const TestJob job;
@@ -43,7 +54,70 @@ TEST_CASE("each format gives the same rows, by extension or by content, with any
     CHECK(records_of(job.file("upload", file.second)) == expected);
     CHECK(records_of(job.file(file.first, "\xef\xbb\xbf" + with_line_ends(file.second, "\r\n"))) == expected);
     CHECK(records_of(job.file(file.first, with_line_ends(file.second, "\r"))) == expected);
+    CHECK(records_of(job.file(file.first + ".gz", gzipped(file.second))) == expected);
+    CHECK(records_of(job.file(file.first, gzipped(file.second.substr(0, 9)) + gzipped(file.second.substr(9)))) ==
+          expected);
   }
+}
+
+TEST_CASE("a gzip archive that is cut short or damaged anywhere is refused, and never read in part") {
+  TestJob job;
+  std::string rows;
+  for (uint64_t row = 0; row < 6000; ++row) rows += fmt::format("{{\"text\": \"{}\"}}\n", mix(row, 0));
+  const std::string packed = gzipped(rows);
+  CHECK(job.rows(packed).prepare().train->counts().rows == 6000);
+  for (size_t end = packed.size() - 1; end > 2; end = end * 2 / 3)
+    job.rows(packed.substr(0, end)).check_refused({"rows.jsonl", "cut short"});
+  job.rows(packed + R"({"text": "added with cat"})").check_refused({"damaged"});
+  std::string flipped = packed;
+  flipped[packed.size() - 6] ^= 1;  // In the checksum.
+  job.rows(flipped).check_refused({"damaged"});
+}
+
+TEST_CASE("a title above a table's header is skipped with a warning") {
+  TestJob job;
+  const std::string table = "id;\"Question\";answer\n1;q;a\n";
+  for (const char* title :
+       {"Support tickets\n\n", "Tickets, \"2024\n;;\n", "# Exported: May 3, 2023\n# By: a script\n", ";Texts;\n\n"}) {
+    INFO(title);
+    CHECK(job.rows(title + table, "a.csv").shown() == Lines{"q«a</s>»"});
+    CHECK(job.warnings().find("above the header (a.csv line 3)") != std::string::npos);
+  }
+  job.rows("Tickets\n" + table + "2;q\n", "a.csv").check_refused({"a.csv line 4", "header on line 2"});
+  CHECK(job.set("columns", {{"prompt", "frage"}, {"completion", "antwort"}})
+            .rows("Titel\nfrage,antwort\nq,a\n", "a.csv")
+            .shown() == Lines{"q«a</s>»"});
+}
+
+TEST_CASE("a row is never taken for a header, nor a completion's first space for padding") {
+  const TestJob job;
+  CHECK(records_of(job.file("a.csv", "x,y\nuser,text\n")) == Lines{R"({"x":"user","y":"text"})"});
+  CHECK(records_of(job.file("a.csv", "text\nquestion;answer\n")) == Lines{R"({"text":"question;answer"})"});
+  CHECK(records_of(job.file("a.csv", "x,y\nHello, world\n")) == Lines{R"({"x":"Hello","y":" world"})"});
+}
+
+TEST_CASE("any column of text may be a list of parts") {
+  TestJob job;
+  const auto parts = [](const char* first, const char* second) {
+    return Json::array({{{"type", "text"}, {"text", first}}, {{"type", "text"}, {"text", second}}});
+  };
+  CHECK(job.rows(dump_json({{"prompt", parts("q", "r")}, {"completion", parts("a", "b")}})).shown() ==
+        Lines{"qr«ab</s>»"});
+  job.rows(R"({"prompt": "q", "completion": [{"type": "image_url"}]})").check_refused({"line 1", "not text"});
+}
+
+TEST_CASE("the same content under another name is not tokenized again, and its warnings have the new name") {
+  TestJob job;
+  const std::string row = R"({"prompt": "", "completion": "a"})";
+  CHECK(job.rows(row, "first.jsonl").warnings().find("(first.jsonl line 1)") != std::string::npos);
+  CHECK(job.rows(row, "second.jsonl").warnings().find("(second.jsonl line 1)") != std::string::npos);
+  CHECK(std::distance(fs::directory_iterator(job.local.cache_folder), {}) == 1);
+}
+
+TEST_CASE("a row of very many keys is refused before it is parsed") {
+  std::string row = R"({"text": "a")";
+  for (int key = 0; key < 500'000; ++key) row += fmt::format(",\"{}\":0", key);
+  TestJob().rows(row + "}").check_refused({"line 1", "too many keys"});
 }
 
 TEST_CASE("quotes in a TSV file are text unless the whole file is quoted") {
@@ -82,8 +156,8 @@ TEST_CASE("a faulty file is refused with its name, line and fix") {
   job.rows("prompt,completion\n\"a\"b,c\n", "a.csv").check_refused({"line 2", "double each quote"});
   job.rows("text,text\na,b\n", "a.csv").check_refused({"line 1", "two columns"});
   job.rows("text\ncaf\xe9\n", "a.csv").check_refused({"line 2", "UTF-8"});
-  job.rows("\x1f\x8b\x08").check_refused({"gzip", "Unpack"});
-  job.rows("PAR1", "a.parquet").check_refused({"Parquet"});
+  job.rows("```json\n" + good + "\n```").check_refused({"Markdown fence"});
+  job.rows("PAR1", "a.parquet").check_refused({"Parquet", "duckdb"});
   for (const char* empty : {"", " \n", "[]"}) job.rows(empty).check_refused({"rows.jsonl has no rows"});
   job.rows("text\n", "a.csv").check_refused({"a.csv has no rows"});
   job.rows("{\"text\": \"" + std::string(record_bytes_max, 'a')).check_refused({"line 1", "larger than 32.0 MiB"});

@@ -32,6 +32,15 @@ TEST_CASE("plain pairs lie end to end, and only their answers are learned") {
   CHECK(job.set("prompt_template", "<{{ topic }}>").shown() == Lines{"<t>«a</s>»<t>«b</s>»"});
 }
 
+TEST_CASE("OpenAI's preference rows are read") {
+  PreferringJob job;
+  job.set("chat_template", "chatml").rows(R"({"input": {"messages": [{"role": "user", "content": "q"}], "tools": []},
+      "preferred_output": [{"role": "assistant", "content": "a"}],
+      "non_preferred_output": [{"role": "assistant", "content": "b"}]})");
+  const std::string lead = chatml_turn("user", "q");
+  CHECK(job.shown() == Lines{lead + chatml_turn("assistant", "a", true) + lead + chatml_turn("assistant", "b", true)});
+}
+
 TEST_CASE("every spelling of a conversational pair gives the same row") {
   const std::string lead = R"({"role": "user", "content": "p"}, {"role": "assistant", "content": "r"},)"
                            R"({"role": "user", "content": "q"})";

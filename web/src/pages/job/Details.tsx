@@ -19,6 +19,7 @@ function Events({ id }: { id: string }): JSX.Element {
               <li key={event.id} className={{ info: "quiet", warn: "warn", error: "bad" }[event.level]}>
                 <span>{event.message}</span>
                 <span className="muted push">
+                  {event.actor && `${event.actor}, `}
                   <Ago time={event.created_at} />
                 </span>
               </li>
