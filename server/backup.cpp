@@ -13,7 +13,6 @@
 namespace hone::server {
 namespace {
 
-constexpr const char* database_name = "hone.db";
 constexpr const char* last_whole_name = "last-whole.db";
 constexpr size_t copy_piece_bytes = size_t{1} << 20;
 

@@ -150,7 +150,7 @@ class SpecError : public Error {
 JobSpec parse_spec(const Json& document);
 
 // Reads YAML or JSON into a document, unchecked. Throws SpecError with the line of a syntax error.
-Json read_spec_text(std::string_view bytes);
+Json read_spec_text(std::string_view text);
 
 // The place of `key.path` in a document, which is made if need be. Throws SpecError.
 Json& setting_slot(Json& document, std::string_view path);

@@ -130,10 +130,10 @@ Json override_value(std::string_view path, std::string_view text) {
 
 }  // namespace
 
-Json read_spec_text(std::string_view bytes) {
-  std::string text;
+Json read_spec_text(std::string_view text) {
+  std::string plain;
   try {
-    text = plain_text(bytes, spec_bytes_max);
+    text = plain = plain_text(text, spec_bytes_max);
   } catch (const Error& error) {
     throw text_error(fmt::format("{}; {}", error.cause(), error.fix()));
   }

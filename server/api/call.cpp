@@ -75,11 +75,12 @@ Response list_response(const Call& call, Order usual_order, const std::function<
   const bool empty = listing.rows.empty();
   const Json first_id = empty ? Json() : listing.rows.front().at("id");
   const Json last_id = empty ? Json() : listing.rows.back().at("id");
-  return json_response({{"object", "list"},
-                        {"data", std::move(listing.rows)},
-                        {"has_more", listing.has_more},
-                        {"first_id", first_id},
-                        {"last_id", last_id}});
+  if (listing.texts.empty()) {
+    for (const Json& row : listing.rows) listing.texts.push_back(dump_json(row));
+  }
+  return json_text_response(fmt::format(R"({{"object":"list","data":[{}],"has_more":{},"first_id":{},"last_id":{}}})",
+                                        fmt::join(listing.texts, ","), listing.has_more, dump_json(first_id),
+                                        dump_json(last_id)));
 }
 
 Reply with_json_body(const Call& call, std::vector<std::string> keys, BodyHandler handle, uint64_t bytes_max) {

@@ -12,6 +12,8 @@
 namespace hone::server {
 namespace {
 
+constexpr int64_t sparkline_points = 32;
+
 TimeSpent time_of(const AssignmentRow& attempt, Instant now) {
   Timesheet sheet = attempt.sheet;
   if (!attempt.finished_at) sheet.book(attempt.clock_at(now));
@@ -35,7 +37,7 @@ TimeSpent with_waiting(TimeSpent spent, const JobRow& job, Instant now) {
 std::string reason_of(Store& store, const JobRow& job, const AssignmentRow& open) {
   if (job.status != Status::running || job.client) return job.reason;
   for (const Part& part : open.parts) {
-    const WorkerStatus status = store.worker(part.worker).value_or(WorkerRow()).status;
+    const WorkerStatus status = store.worker_status(part.worker);
     if (part.done || (status != WorkerStatus::silent && status != WorkerStatus::offline)) continue;
     return fmt::format("Waiting to hear from worker {} again, or else to resume elsewhere.", part.worker);
   }
@@ -123,11 +125,11 @@ AdapterProgress progress_of(const Progress& progress, const std::string& adapter
   return progress.adapters.contains(adapter) ? progress.adapters.at(adapter) : AdapterProgress();
 }
 
-Json render_adapters(Store& store, const JobRow& job, const Json& spec, const std::optional<Preflight>& preflight,
-                     const Progress& progress) {
-  const std::vector<std::string> names = adapter_names(spec);
+Json render_adapters(Store& store, const JobRow& job, const JobDocuments& documents, const Progress& progress) {
   Json adapters = Json::array();
-  if (names.empty()) return adapters;
+  if (documents.adapters.empty()) return adapters;
+  const std::vector<std::string> names = adapter_names(parse_json(documents.spec));
+  const auto preflight = parse_json(documents.preflight).get<std::optional<Preflight>>();
   const std::vector<FileDigest> results = store.folder(job.id, "adapters");
   const std::vector<AdapterReport> reports = preflight ? preflight->adapters : std::vector<AdapterReport>();
   for (const std::string& name : names) {
@@ -148,11 +150,10 @@ Json render_adapters(Store& store, const JobRow& job, const Json& spec, const st
   return adapters;
 }
 
-Json render_with_position(Store& store, const JobRow& job, const std::map<std::string, int64_t>& positions) {
-  const Json spec = store.spec(job.id);
-  // Read and written again, so that an earlier release's report has today's fields.
-  const auto preflight = store.preflight(job.id).get<std::optional<Preflight>>();
-  const Progress progress = store.progress(job);
+// As text, into which the stored documents go as they are.
+std::string job_text(Store& store, const JobRow& job, const std::map<std::string, int64_t>& positions,
+                     bool with_sparkline) {
+  const JobDocuments documents = store.documents(job.id);
   Json attempts = Json::array();
   AssignmentRow open;
   TimeSpent spent;
@@ -163,51 +164,57 @@ Json render_with_position(Store& store, const JobRow& job, const std::map<std::s
     attempts.push_back(render_attempt(assignment, now));
     spent += time_of(assignment, now);
   }
+  const bool has_run = !attempts.empty();
+  const Progress progress = has_run ? store.progress(job) : Progress();
   const bool is_waiting = job.status == Status::queued || job.status == Status::validating;
   const bool can_resume = job.status == Status::failed || job.status == Status::paused;
-  return {{"id", job.id},
-          {"object", "job"},
-          {"kind", !job.client          ? "fine_tune"
-                   : job.client->output ? "train"
-                                        : "command"},
-          {"name", spec.at("name")},
-          {"tags", spec.at("tags")},
-          {"owner", job.owner},
-          {"status", job.status},
-          {"reason", reason_of(store, job, open)},
-          {"queue_position", positions.contains(job.id) ? Json(positions.at(job.id)) : Json()},
-          {"pause_requested", job.pause_requested},
-          {"next_try_at", is_waiting && job.not_before > now ? unix_seconds(job.not_before) : Json()},
-          {"resume_command", can_resume ? Json(resume_command(job)) : Json()},
-          {"resume_with", can_resume && !job.client ? render_offer(job.offer) : Json()},
-          {"phase", open.phase},
-          {"download", open.download},
-          {"step", progress.step},
-          {"total_steps", job.total_steps},
-          {"loss", progress.loss},
-          {"tokens_per_second", progress.tokens_per_second},
-          {"mfu", progress.mfu},
-          {"seconds_left", seconds_left(job, progress)},
-          {"first_eval_loss", progress.first_eval_loss},
-          {"eval_loss", progress.eval_loss},
-          {"first_scores", scores_of(progress_of(progress, "").first_evaluation)},
-          {"scores", scores_of(progress_of(progress, "").evaluation)},
-          {"adapters", render_adapters(store, job, spec, preflight, progress)},
-          {"selected_step", job.selected_step},
-          {"result", store.result_folder(job.id)},
-          {"warnings", store.warnings(job.id)},
-          {"created_at", unix_seconds(job.created_at)},
-          {"started_at", unix_seconds(job.started_at)},
-          {"finished_at", unix_seconds(job.finished_at)},
-          {"model_revision", job.model_revision},
-          {"time", render_time(with_waiting(spent, job, now))},
-          {"attempts", attempts},
-          {"slurm", render_slurm(store, job)},
-          {"output", job.client ? job.client->output : std::nullopt},
-          {"trace", store.trace(job.id)},
-          {"preflight", preflight},
-          {"error", render_failure(job.error)},
-          {"spec", spec}};
+  std::string text =
+      dump_json({{"id", job.id},
+                 {"object", "job"},
+                 {"kind", !job.client          ? "fine_tune"
+                          : job.client->output ? "train"
+                                               : "command"},
+                 {"name", documents.name},
+                 {"tags", documents.tags},
+                 {"owner", job.owner},
+                 {"status", job.status},
+                 {"reason", reason_of(store, job, open)},
+                 {"queue_position", positions.contains(job.id) ? Json(positions.at(job.id)) : Json()},
+                 {"pause_requested", job.pause_requested},
+                 {"next_try_at", is_waiting && job.not_before > now ? unix_seconds(job.not_before) : Json()},
+                 {"resume_command", can_resume ? Json(resume_command(job)) : Json()},
+                 {"resume_with", can_resume && !job.client ? render_offer(job.offer) : Json()},
+                 {"phase", open.phase},
+                 {"download", open.download},
+                 {"step", progress.step},
+                 {"total_steps", job.total_steps},
+                 {"loss", progress.loss},
+                 {"tokens_per_second", progress.tokens_per_second},
+                 {"mfu", progress.mfu},
+                 {"seconds_left", seconds_left(job, progress)},
+                 {"first_eval_loss", progress.first_eval_loss},
+                 {"eval_loss", progress.eval_loss},
+                 {"first_scores", scores_of(progress_of(progress, "").first_evaluation)},
+                 {"scores", scores_of(progress_of(progress, "").evaluation)},
+                 {"adapters", render_adapters(store, job, documents, progress)},
+                 {"selected_step", job.selected_step},
+                 {"result", job.status == Status::succeeded ? store.result_folder(job.id) : std::nullopt},
+                 {"warnings", store.warnings(job.id)},
+                 {"created_at", unix_seconds(job.created_at)},
+                 {"started_at", unix_seconds(job.started_at)},
+                 {"finished_at", unix_seconds(job.finished_at)},
+                 {"model_revision", job.model_revision},
+                 {"time", render_time(with_waiting(spent, job, now))},
+                 {"attempts", std::move(attempts)},
+                 {"slurm", render_slurm(store, job)},
+                 {"output", job.client ? job.client->output : std::nullopt},
+                 {"trace", has_run ? store.trace(job.id) : std::nullopt},
+                 {"error", render_failure(job.error)}});
+  text.pop_back();
+  if (with_sparkline)
+    text += R"(,"sparkline":)" +
+            dump_json(store.curve(job.id, "loss", CurveRange::of(0, progress.step, sparkline_points)).mean);
+  return text + fmt::format(R"(,"preflight":{},"spec":{}}})", documents.preflight, documents.spec);
 }
 
 }  // namespace
@@ -218,26 +225,25 @@ std::optional<double> seconds_left(const JobRow& job, const Progress& progress) 
 }
 
 Json render_job(Store& store, const JobRow& job) {
-  return render_with_position(
-      store, job, job.status == Status::queued ? store.queue_positions(job.id) : std::map<std::string, int64_t>());
+  const auto positions =
+      job.status == Status::queued ? store.queue_positions(job.id) : std::map<std::string, int64_t>();
+  return parse_json(job_text(store, job, positions, false), FailureClass::storage);
 }
 
 Reply list_jobs(const Call& call) {
-  constexpr int64_t sparkline_points = 32;
+  constexpr int64_t jobs_per_page = 20;  // As in OpenAI's list: each is several kilobytes.
   const JobFilter filter = job_filter(call);
   const bool with_sparklines = call.flag("sparkline");
-  return list_response(call, Order::newest_first, [&](Store& store, const Page& page) {
+  const auto list = [&](Store& store, const Page& page) {
     Listing listing = store.jobs(page, filter);
     const bool any_queued =
         std::ranges::any_of(listing.rows, [](const Json& row) { return row["status"] == "queued"; });
     const auto positions = any_queued ? store.queue_positions() : std::map<std::string, int64_t>();
-    for (Json& row : listing.rows) {
-      row = render_with_position(store, row.get<JobRow>(), positions);
-      if (with_sparklines)
-        row["sparkline"] = store.curve(row["id"], "loss", CurveRange::of(0, row["step"], sparkline_points)).mean;
-    }
+    for (const Json& row : listing.rows)
+      listing.texts.push_back(job_text(store, row.get<JobRow>(), positions, with_sparklines));
     return listing;
-  });
+  };
+  return list_response(call, Order::newest_first, list, jobs_per_page);
 }
 
 Reply get_job(const Call& call) {

@@ -98,9 +98,11 @@ std::string percent_encode(std::string_view text) {
   return encoded;
 }
 
-Response json_response(const Json& body, int status) {
+Response json_response(const Json& body, int status) { return json_text_response(dump_json(body), status); }
+
+Response json_text_response(std::string text, int status) {
   Response response{.status = status, .headers = {{"Content-Type", "application/json"}}};
-  response.body.emplace_back(dump_json(body) + '\n');
+  response.body.emplace_back(std::move(text += '\n'));
   return response;
 }
 

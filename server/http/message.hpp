@@ -49,6 +49,7 @@ struct Response {
 };
 
 Response json_response(const Json& body, int status = 200);
+Response json_text_response(std::string text, int status = 200);
 
 // A refusal of a request. Other exceptions are the server's own fault.
 class Problem : public Error {

@@ -7,12 +7,15 @@ namespace {
 
 constexpr size_t queued_tasks_max = 256;  // A full queue makes senders wait.
 constexpr std::chrono::milliseconds tick{100};
+constexpr std::chrono::milliseconds report_period{10};  // Workers' messages share a commit for this long.
+constexpr size_t messages_per_turn = 32;
 
 }  // namespace
 
 Controller::Controller(const fs::path& data_dir, Patience patience)
     : data_dir_(data_dir), store_(data_dir, Database::Access::write) {
   store_.transaction([&] { fleet_.emplace(store_, patience, wall_clock()); });
+  checkpointer_.emplace(data_dir / database_name);
   thread_ = std::thread([this] { run(); });
 }
 
@@ -20,12 +23,13 @@ std::future<void> Controller::enqueue(std::function<void(Instant)> action, bool 
   Task task{.action = std::move(action), .from_worker = from_worker};
   std::future<void> done = task.done.get_future();
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return stopping_ || queue_.size() < queued_tasks_max; });
+  std::deque<Task>& queue = from_worker ? from_workers_ : from_clients_;
+  changed_.wait(lock, [&] { return stopping_ || queue.size() < queued_tasks_max; });
   if (stopping_) {
     task.done.set_exception(
         std::make_exception_ptr(Error(FailureClass::network, "the server is stopping", "try again")));
   } else {
-    queue_.push_back(std::move(task));
+    queue.push_back(std::move(task));
     changed_.notify_all();
   }
   return done;
@@ -115,27 +119,43 @@ void Controller::stop() {
   }
   changed_.notify_all();
   if (thread_.joinable()) thread_.join();
+  checkpointer_.reset();
   const std::lock_guard lock(mutex_);
   links_.clear();
   idle_readers_.clear();  // The last connection to close folds the WAL into the database, which takes a writer.
 }
 
+// Clients wait for their answers and workers do not, so clients go first, and workers in turns that are short.
+std::optional<std::vector<Controller::Task>> Controller::take_batch(bool is_workers_turn) {
+  std::unique_lock lock(mutex_);
+  const auto due = std::chrono::steady_clock::now() + report_period;
+  const auto is_urgent = [&] {
+    return stopping_ || is_workers_turn || !from_clients_.empty() || from_workers_.size() >= messages_per_turn;
+  };
+  changed_.wait_for(lock, tick, [&] { return is_urgent() || !from_workers_.empty(); });
+  changed_.wait_until(lock, due, is_urgent);
+  if (stopping_ && !is_workers_turn && from_clients_.empty() && from_workers_.empty()) return std::nullopt;
+  const bool of_clients = !is_workers_turn && !from_clients_.empty();
+  std::deque<Task>& queue = of_clients ? from_clients_ : from_workers_;
+  const auto end = of_clients || queue.size() < messages_per_turn ? queue.end() : queue.begin() + messages_per_turn;
+  std::vector<Task> batch(std::make_move_iterator(queue.begin()), std::make_move_iterator(end));
+  queue.erase(queue.begin(), end);
+  changed_.notify_all();
+  return batch;
+}
+
 void Controller::run() {
-  for (bool last = false; !last;) {
-    std::vector<Task> batch;
-    {
-      std::unique_lock lock(mutex_);
-      changed_.wait_for(lock, tick, [&] { return stopping_ || !queue_.empty(); });
-      batch.swap(queue_);
-      last = stopping_;
-    }
-    changed_.notify_all();
-    commit(batch);
+  bool was_of_clients = false;
+  while (std::optional<std::vector<Task>> taken = take_batch(was_of_clients)) {
+    std::vector<Task>& batch = *taken;
+    // A client is answered before the review that its change calls for.
+    was_of_clients = !batch.empty() && !batch.front().from_worker;
+    commit(batch, !was_of_clients);
     for (Task& task : batch) task.failure ? task.done.set_exception(task.failure) : task.done.set_value();
   }
 }
 
-void Controller::commit(std::vector<Task>& batch) {
+void Controller::commit(std::vector<Task>& batch, bool with_review) {
   try {
     store_.transaction([&] {
       const Instant now = wall_clock();
@@ -148,7 +168,7 @@ void Controller::commit(std::vector<Task>& batch) {
           task.failure = std::current_exception();
         }
       }
-      fleet_->settle(now);
+      if (with_review) fleet_->settle(now);
     });
     deliver();
     publish();

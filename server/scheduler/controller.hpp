@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <future>
 #include <map>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "server/scheduler/fleet.hpp"
+#include "server/store/checkpointer.hpp"
 
 namespace hone::server {
 
@@ -21,7 +23,7 @@ struct Link {
   std::string token_sha256;
 };
 
-// The one writer: a thread that owns the store and the fleet. It takes whatever has piled up, applies it in one
+// The one writer: a thread that owns the store and the fleet. It takes what has piled up, applies it in one
 // transaction, and answers after the commit, so a busy server syncs the disk no more often than a quiet one.
 // Every method may be called from any other thread.
 class Controller {
@@ -69,18 +71,21 @@ class Controller {
 
   std::future<void> enqueue(std::function<void(Instant)> action, bool from_worker);
   void close_if_revoked(LinkId id, Instant now);
+  std::optional<std::vector<Task>> take_batch(bool is_workers_turn);  // Empty once it has stopped and none is left.
   void run();
-  void commit(std::vector<Task>& batch);
+  void commit(std::vector<Task>& batch, bool with_review);
   void deliver();
   void publish();
 
   fs::path data_dir_;
   Store store_;
   std::optional<Fleet> fleet_;
+  std::optional<Checkpointer> checkpointer_;
 
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
-  std::vector<Task> queue_;
+  std::deque<Task> from_clients_;
+  std::deque<Task> from_workers_;
   bool stopping_ = false;
   std::map<LinkId, Link> links_;
   LinkId last_link_ = 0;

@@ -38,7 +38,8 @@ Fleet::Fleet(Store& store, Patience patience, Instant now)
 }
 
 Fleet::Member* Fleet::member_on(LinkId link) {
-  const auto found = std::ranges::find_if(members_, [&](const auto& entry) { return entry.second.link == link; });
+  const auto name = names_.find(link);
+  const auto found = name == names_.end() ? members_.end() : members_.find(name->second);
   return found == members_.end() ? nullptr : &found->second;
 }
 
@@ -98,6 +99,7 @@ void Fleet::greet(LinkId link, const Caller& caller, const wire::Hello& hello, I
                     hello.holdings, caller.name, hello.submitter, hello.seat},
             .heard_at = now,
             .link = link};
+  names_[link] = name;
   store_.save(member.row);
   reclaim(member.row, hello.holding, now);
   outgoing_.push_back({link, wire::Welcome{HONE_VERSION, std::min(1.0, in_seconds(patience_.silence) / 5),
@@ -107,9 +109,8 @@ void Fleet::greet(LinkId link, const Caller& caller, const wire::Hello& hello, I
 }
 
 void Fleet::reclaim(const WorkerRow& worker, const std::vector<std::string>& holding, Instant now) {
-  for (AssignmentRow& assignment : store_.open_assignments()) {
+  for (AssignmentRow& assignment : store_.open_assignments_on(worker.name)) {
     Part* part = assignment.live_part_on(worker.name);
-    if (part == nullptr) continue;
     if (std::ranges::count(holding, assignment.id) > 0) {
       part->instance = worker.instance;
       store_.save(assignment);
@@ -124,9 +125,8 @@ void Fleet::beat(Member& member, const wire::Heartbeat& heartbeat, Instant now) 
   const bool begins_to_leave = heartbeat.leaving && member.row.status == WorkerStatus::online;
   if (begins_to_leave) {
     member.row.status = WorkerStatus::leaving;
-    for (AssignmentRow& assignment : store_.open_assignments()) {
-      if (assignment.is_offer() && assignment.live_part_on(member.row.name) != nullptr)
-        Lifecycle(store_, now).lose(assignment, member.row.name, {});
+    for (AssignmentRow& assignment : store_.open_assignments_on(member.row.name)) {
+      if (assignment.is_offer()) Lifecycle(store_, now).lose(assignment, member.row.name, {});
     }
   }
   if (heartbeat.readings && heartbeat.readings->size() == member.row.devices.size())
@@ -158,6 +158,7 @@ void Fleet::set_status(Member& member, WorkerStatus status) {
 
 void Fleet::close_link(Member& member) {
   if (member.link) outgoing_.push_back({*member.link, std::nullopt});
+  if (member.link) names_.erase(*member.link);
   member.link.reset();
   member.row.status = WorkerStatus::offline;
   member.row.last_seen_at = member.heard_at;
@@ -180,9 +181,8 @@ void Fleet::drop_links() {
 }
 
 void Fleet::remove(const std::string& name, const std::string& cause, Instant now) {
-  for (AssignmentRow& assignment : store_.open_assignments()) {
-    if (assignment.live_part_on(name) != nullptr) Lifecycle(store_, now).lose(assignment, name, lost_worker(cause));
-  }
+  for (AssignmentRow& assignment : store_.open_assignments_on(name))
+    Lifecycle(store_, now).lose(assignment, name, lost_worker(cause));
   // Slurm's workers never come back, and would fill the list.
   if (members_.at(name).row.seat) {
     store_.delete_worker(name);
@@ -231,10 +231,14 @@ void Fleet::settle(Instant now) {
 }
 
 void Fleet::expire_overdue(Instant now) {
-  for (AssignmentRow& assignment : store_.open_assignments()) {
-    // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
-    const auto orphan = std::ranges::find_if(
-        assignment.parts, [&](const Part& part) { return !part.done && !members_.contains(part.worker); });
+  // An assignment outlives its worker's membership only if the transaction that ended both was rolled back.
+  const auto is_orphan = [&](const Part& part) { return !part.done && !members_.contains(part.worker); };
+  std::vector<const AssignmentRow*> watched = store_.view_open_assignments();
+  std::erase_if(watched, [&](const AssignmentRow* row) {
+    return !row->blame_at && !row->stop_by && std::ranges::none_of(row->parts, is_orphan);
+  });
+  for (AssignmentRow& assignment : copies_of(watched)) {
+    const auto orphan = std::ranges::find_if(assignment.parts, is_orphan);
     Lifecycle lifecycle(store_, now);
     if (orphan != assignment.parts.end()) {
       lifecycle.lose(assignment, orphan->worker, lost_worker(describe_worker(orphan->worker) + " is gone"));
@@ -255,12 +259,13 @@ void Fleet::expire_overdue(Instant now) {
 }
 
 void Fleet::place_waiting(Instant now) {
-  Snapshot snapshot{.waiting = store_.waiting_jobs(),
-                    .open = store_.open_assignments(),
-                    .quarantines = store_.quarantines(),
-                    .draining = store_.draining(),
-                    .allocations = store_.open_allocations()};
+  Snapshot snapshot{.waiting = store_.waiting_jobs()};
   if (snapshot.waiting.empty()) return;
+  snapshot.open = store_.open_assignments();
+  snapshot.quarantines = store_.quarantines();
+  snapshot.draining = store_.draining();
+  snapshot.allocations = store_.open_allocations();
+  snapshot.workers.reserve(members_.size());
   // A review reads every waiting job, so with a long queue many changes share one and writes stay quick.
   rest_until_ = now + std::chrono::milliseconds(std::ssize(snapshot.waiting) / jobs_per_rest_millisecond);
   for (const auto& [name, member] : members_) snapshot.workers.push_back(member.row);
@@ -274,11 +279,10 @@ void Fleet::place_waiting(Instant now) {
 }
 
 void Fleet::tell_workers() {
-  const std::vector<AssignmentRow> open = store_.open_assignments();
-  std::map<std::string_view, std::vector<const AssignmentRow*>> by_worker;
-  for (const AssignmentRow& row : open) {
-    for (const Part& part : row.parts) {
-      if (!part.done) by_worker[part.worker].push_back(&row);
+  std::unordered_map<std::string_view, std::vector<const AssignmentRow*>> by_worker;
+  for (const AssignmentRow* row : store_.view_open_assignments()) {
+    for (const Part& part : row->parts) {
+      if (!part.done) by_worker[part.worker].push_back(row);
     }
   }
   for (auto& [name, member] : members_) {

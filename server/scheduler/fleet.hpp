@@ -100,6 +100,7 @@ class Fleet {
   Store& store_;
   Patience patience_;
   std::map<std::string, Member> members_;  // Connected, or not yet silent for too long.
+  std::map<LinkId, std::string> names_;    // Of the members that are connected.
   std::vector<Outgoing> outgoing_;
   Readings readings_;
   Instant settled_at_;

@@ -39,7 +39,7 @@ Wait stuck(std::string reason) { return {reason, std::move(reason)}; }
 
 class Placer {
  public:
-  Placer(const Snapshot& snapshot, Instant now) : now_(now), pools_(snapshot) {
+  Placer(const Snapshot& snapshot, Instant now) : now_(now), draining_(snapshot.draining), pools_(snapshot) {
     for (const WorkerRow& worker : snapshot.workers) {
       if (worker.status == WorkerStatus::leaving || !worker.serves_all()) continue;
       workers_[worker.name] = &worker;
@@ -96,7 +96,11 @@ class Placer {
 
   Placement place_preflight(const JobRow& job) {
     const std::vector<const WorkerRow*> unable = decliners(job, true);
-    if (unable.size() == workers_.size() && !job.declines.empty()) {
+    // Somebody is waiting for a dry run's answer, and a drain may last for days.
+    const auto may_yet_check = [&](const auto& entry) {
+      return std::ranges::count(unable, entry.second) == 0 && !(job.dry_run && draining_.contains(entry.second->name));
+    };
+    if (!job.declines.empty() && std::ranges::none_of(workers_, may_yet_check)) {
       const Decline& last = job.declines.back();
       Failure failure = last.failure;
       if (last.worker != builtin_worker) failure.cause += fmt::format(" (on worker {})", last.worker);
@@ -287,6 +291,7 @@ class Placer {
   }
 
   Instant now_;
+  const std::set<std::string>& draining_;
   DevicePools pools_;
   std::unordered_map<std::string_view, const WorkerRow*> workers_;
   std::vector<Checker> checkers_;

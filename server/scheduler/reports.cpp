@@ -86,6 +86,9 @@ bool Lifecycle::apply(std::string_view worker, const wire::NumberedReport& numbe
   sender_->last_report = numbered.number;
   report_seconds_ = numbered.seconds;
   const size_t notices = from->notices.size();
+  const bool is_routine =
+      !from->is_offer() && numbered.report &&
+      (std::holds_alternative<piped::Stepped>(*numbered.report) || std::holds_alternative<wire::Log>(*numbered.report));
   if (numbered.report && belongs(*from, *sender_, *numbered.report)) {
     const wire::Report& report = *numbered.report;
     sender_->accepted |= !std::holds_alternative<wire::Log>(report) && !std::holds_alternative<wire::Declined>(report);
@@ -93,7 +96,7 @@ bool Lifecycle::apply(std::string_view worker, const wire::NumberedReport& numbe
     std::visit([&, this](const auto& alternative) { this->on(*from, alternative); }, report);
   }
   if (from->finished_at) return true;
-  store_.save(*from);
+  is_routine ? store_.save_progress(*from) : store_.save(*from);
   return from->notices.size() > notices || sender_->done;
 }
 

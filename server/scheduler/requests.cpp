@@ -80,8 +80,8 @@ void Lifecycle::remove(JobRow& job) {
 
 void Lifecycle::drain(const std::string& worker, bool move) {
   store_.set_draining(worker, true);
-  for (AssignmentRow& assignment : store_.open_assignments()) {
-    if (assignment.is_preflight() || assignment.live_part_on(worker) == nullptr) continue;
+  for (AssignmentRow& assignment : store_.open_assignments_on(worker)) {
+    if (assignment.is_preflight()) continue;
     if (move || assignment.is_offer()) stop(assignment, fmt::format("worker {} was drained", worker));
   }
 }

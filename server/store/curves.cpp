@@ -1,5 +1,7 @@
 // Metrics for charts. Each level of spans summarises sixteen rows of the one below, with the metrics as level 0.
 
+#include <cmath>
+
 #include "server/store/store.hpp"
 
 namespace hone::server {
@@ -71,13 +73,34 @@ void Store::outdate_spans(const std::string& job, const std::string& adapter, in
   if (database_.depth() == 0) refresh_spans();
 }
 
+void Store::add_to_spans(const std::string& job, const std::string& adapter, const Json& fields) {
+  // Adding one row is far cheaper than summing its spans again, but the rest of a batch is cheaper summed.
+  const bool is_first = !outdated_spans_.contains(job) && database_.depth() > 0;
+  if (!is_first) return outdate_spans(job, adapter, fields.at("step"));
+  static const std::string add = [] {
+    std::vector<std::string> rows;
+    for (int level = 1; level <= span_levels; ++level)
+      rows.push_back(fmt::format("(?1, ?2, {}, ?3, ?4 >> {}, ?4, 1, ?5, ?5, ?5)", level, span_bits * level));
+    return fmt::format(R"(
+        INSERT INTO spans VALUES {} ON CONFLICT DO UPDATE
+        SET last_step = max(last_step, ?4), count = count + 1, sum = sum + ?5, min = min(min, ?5), max = max(max, ?5))",
+                       fmt::join(rows, ", "));
+  }();
+  for (const auto& [field, value] : fields.items()) {
+    const bool is_charted = is_of_steps(field) || field == "eval_loss" || std::ranges::count(score_fields, field) > 0;
+    if (is_charted && value.is_number() && std::isfinite(value.get<double>()))
+      database_.run(add, job, adapter, field, fields.at("step"), value);
+  }
+  outdated_spans_[job];  // For its scores.
+}
+
 void Store::refresh_spans() {
   static const std::string fields =
       fmt::format("IN ('{}', 'eval_loss', '{}')", fmt::join(step_fields, "', '"), fmt::join(score_fields, "', '"));
   static const std::string drop =
       "DELETE FROM spans WHERE job = ?1 AND adapter = ?4 AND level = ?2 AND slot >= ?3 AND field " + fields;
   static const std::string from_metrics = fmt::format(R"(
-      INSERT INTO spans SELECT job, ?2, key, step >> {0}, max(step), count(*), total(value), min(value), max(value), ?4
+      INSERT INTO spans SELECT job, ?4, ?2, key, step >> {0}, max(step), count(*), total(value), min(value), max(value)
       FROM metrics, json_each(fields)
       WHERE job = ?1 AND adapter = ?4 AND kind IN ('eval', 'step') AND step >= ?3 << {0}
       AND key {1} AND value IS NOT NULL
@@ -85,7 +108,7 @@ void Store::refresh_spans() {
                                                       span_bits, fields);
   static const std::string from_spans = fmt::format(R"(
       INSERT INTO spans
-      SELECT job, ?2, field, slot >> {0}, max(last_step), sum(count), total(sum), min(min), max(max), ?4
+      SELECT job, ?4, ?2, field, slot >> {0}, max(last_step), sum(count), total(sum), min(min), max(max)
       FROM spans WHERE job = ?1 AND adapter = ?4 AND level = ?2 - 1 AND field {1} AND slot >= ?3 << {0}
       GROUP BY field, slot >> {0})",
                                                     span_bits, fields);

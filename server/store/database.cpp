@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <sqlite3.h>
 
-#include <map>
+#include <unordered_map>
 
 namespace hone::server {
 namespace {
@@ -15,6 +15,7 @@ struct Prepared {
   Prepared(const SQLite::Database& database, const std::string& sql) : statement(database, sql) {
     for (int column = 0; column < statement.getColumnCount(); ++column) {
       try {
+        names.emplace_back(statement.getColumnName(column));
         types.emplace_back(statement.getColumnDeclaredType(column));
       } catch (const SQLite::Exception&) {
         types.emplace_back();  // An expression has no declared type.
@@ -23,6 +24,7 @@ struct Prepared {
   }
 
   SQLite::Statement statement;
+  std::vector<std::string> names;
   std::vector<std::string> types;
 };
 
@@ -58,17 +60,19 @@ Error database_error(const std::filesystem::path& path, const SQLite::Exception&
 
 struct Database::Connection {
   Connection(const std::filesystem::path& file, int flags)
-      : path(file), database(file.string(), flags, busy_timeout_ms) {}
+      : path(file), database(file.string(), flags | SQLite::OPEN_NOMUTEX, busy_timeout_ms) {}
 
   bool in_transaction() const { return sqlite3_get_autocommit(database.getHandle()) == 0; }
 
   std::filesystem::path path;
   SQLite::Database database;
-  std::map<std::string, Prepared> statements;
+  std::unordered_map<std::string, Prepared> statements;
   int depth = 0;
 };
 
 Database::Database(const std::filesystem::path& path, Access access) {
+  // Counting memory takes a lock that all connections share, for every allocation.
+  [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   try {
     connection_ = std::make_unique<Connection>(
         path, access == Access::write ? SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE : SQLite::OPEN_READONLY);
@@ -76,7 +80,9 @@ Database::Database(const std::filesystem::path& path, Access access) {
     throw database_error(path, error);
   }
   // FULL, because what was acknowledged to a client or a worker must outlive a power cut.
-  if (access == Access::write) script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
+  if (access == Access::read) return;
+  script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
+  script("PRAGMA cache_size = -32000");  // In KiB: the pages that several hundred running jobs keep writing to.
 }
 
 Database::~Database() = default;
@@ -87,7 +93,8 @@ std::vector<Json> Database::run_bound(const std::string& sql, std::span<const Js
     throw database_error(connection_->path, SQLite::Exception("the transaction was rolled back"));
   }
   try {
-    auto& [statement, types] = connection_->statements.try_emplace(sql, connection_->database, sql).first->second;
+    auto& [statement, names, types] =
+        connection_->statements.try_emplace(sql, connection_->database, sql).first->second;
     // A statement that is left unfinished would hold on to its snapshot.
     const auto reset = [](SQLite::Statement* used) { used->tryReset(); };
     const std::unique_ptr<SQLite::Statement, decltype(reset)> finally(&statement, reset);
@@ -95,10 +102,11 @@ std::vector<Json> Database::run_bound(const std::string& sql, std::span<const Js
     for (const Json& argument : arguments) bind_value(statement, ++index, argument);
     std::vector<Json> rows;
     while (statement.executeStep()) {
-      Json& row = rows.emplace_back();
-      for (int column = 0; column < statement.getColumnCount(); ++column) {
-        row[statement.getColumnName(column)] = column_value(statement.getColumn(column), types[column]);
-      }
+      // An object that grows copies all that it holds.
+      auto& row = rows.emplace_back(Json::value_t::object).get_ref<Json::object_t&>();
+      row.reserve(names.size());
+      for (int column = 0; column < std::ssize(names); ++column)
+        row.emplace_back(names[column], column_value(statement.getColumn(column), types[column]));
     }
     return rows;
   } catch (const SQLite::Exception& error) {
@@ -106,14 +114,14 @@ std::vector<Json> Database::run_bound(const std::string& sql, std::span<const Js
   }
 }
 
-void Database::put(std::string_view table, std::string_view key, const Json& row) {
+void Database::put(std::string_view table, std::string_view key, Json row) {
   std::vector<std::string> columns;
   std::vector<std::string> updates;
   std::vector<Json> values;
   for (const auto& [column, value] : row.items()) {
     columns.push_back(column);
     if (column != key) updates.push_back(fmt::format("{0} = excluded.{0}", column));
-    values.push_back(value);
+    values.push_back(std::move(value));
   }
   run_bound(
       fmt::format("INSERT INTO {} ({}) VALUES ({}) ON CONFLICT ({}) DO UPDATE SET {}", table, fmt::join(columns, ", "),

@@ -35,12 +35,12 @@ class Database {
   // The first column of the first row; null if there is none.
   template <class... Arguments>
   Json value(const std::string& sql, const Arguments&... arguments) {
-    const std::vector<Json> rows = run(sql, arguments...);
-    return rows.empty() ? Json() : rows.front().front();
+    std::vector<Json> rows = run(sql, arguments...);
+    return rows.empty() ? Json() : std::move(rows.front().front());
   }
 
   // Adds a row, or updates the given columns of the one whose `key` is the same. That may be several, as "a, b".
-  void put(std::string_view table, std::string_view key, const Json& row);
+  void put(std::string_view table, std::string_view key, Json row);
 
   // Runs several statements that take no arguments.
   void script(const std::string& sql);

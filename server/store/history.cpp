@@ -51,11 +51,14 @@ std::vector<std::string> Store::warnings(const std::string& job) {
 
 void Store::add_metric_row(const AssignmentRow& from, std::string_view kind, const Json& fields, Instant now) {
   const std::string adapter = fields.value("adapter", "");
-  database_.run(R"(
-      INSERT OR REPLACE INTO metrics (job, created_at, attempt, adapter, kind, step, fields)
-      VALUES (?, ?, ?, ?, ?, ?, ?))",
-                from.job, now, from.attempt, adapter, kind, fields.at("step"), fields);
-  outdate_spans(from.job, adapter, fields.at("step"));
+  const int64_t changed_before = rows_changed();
+  database_.run("DELETE FROM metrics WHERE job = ? AND adapter = ? AND kind = ? AND step = ?", from.job, adapter, kind,
+                fields.at("step"));
+  const bool is_new = rows_changed() == changed_before;
+  database_.run(
+      "INSERT INTO metrics (job, created_at, attempt, adapter, kind, step, fields) VALUES (?, ?, ?, ?, ?, ?, ?)",
+      from.job, now, from.attempt, adapter, kind, fields.at("step"), fields);
+  is_new ? add_to_spans(from.job, adapter, fields) : outdate_spans(from.job, adapter, fields.at("step"));
 }
 
 void Store::add_metrics(const AssignmentRow& from, const StepMetrics& metrics, Instant now) {

@@ -22,10 +22,16 @@ constexpr std::array job_sort_table{
 };
 
 constexpr const char* keyed_jobs = "jobs LEFT JOIN job_keys ON job_position = position";
-constexpr const char* job_matches = R"(
-    NOT dry_run AND NOT deleted AND status = coalesce(?1, status) AND owner = coalesce(?3, owner)
-    AND (?2 IS NULL OR EXISTS (SELECT 1 FROM job_tags WHERE job = jobs.id AND tag = ?2))
-    AND (?4 IS NULL OR instr(words, lower(?4))))";
+
+// A filter that is not given leaves only a test of its argument, so that SQLite can use the index of one that is.
+std::string job_matches(const JobFilter& filter) {
+  return fmt::format("NOT dry_run AND NOT deleted AND {} AND {} AND {} AND (?4 IS NULL OR instr(words, lower(?4)))",
+                     filter.status ? "status = ?1" : "?1 IS NULL",
+                     filter.tag ? "jobs.id IN (SELECT job FROM job_tags WHERE tag = ?2)" : "?2 IS NULL",
+                     !filter.owner   ? "?3 IS NULL"
+                     : filter.status ? "+owner = ?3"
+                                     : "owner = ?3");
+}
 
 }  // namespace
 
@@ -58,7 +64,7 @@ void Store::refresh_scores(const std::string& job) {
 
 Listing Store::jobs(const Page& page, const JobFilter& filter) {
   const std::vector<Json> arguments{Json(filter.status), Json(filter.tag), Json(filter.owner), Json(filter.text)};
-  const std::string matching_jobs = fmt::format("SELECT jobs.* FROM {} WHERE {}", keyed_jobs, job_matches);
+  const std::string matching_jobs = fmt::format("SELECT jobs.* FROM {} WHERE {}", keyed_jobs, job_matches(filter));
   const Json cursor = position_in("jobs", page);
   const auto* const sort = std::ranges::find(job_sort_table, filter.sort, &JobSort::name);
   assert(sort != job_sort_table.end());

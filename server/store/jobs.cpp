@@ -40,6 +40,7 @@ void Store::delete_job(const std::string& id) {
 
 void Store::save(const JobRow& job) {
   database_.put("jobs", "id", job);
+  waiting_jobs_.note_saved(job);
   if (job.selected_step) refresh_scores(job.id);
 }
 
@@ -72,6 +73,29 @@ Json Store::spec(const std::string& job) {
   return database_.value("SELECT spec FROM job_documents WHERE job = ?", job);
 }
 
+JobDocuments Store::documents(const std::string& job) {
+  std::vector<Json> rows = database_.run(R"(
+      SELECT spec || '' AS spec, coalesce(preflight, 'null') AS preflight,
+             json_extract(spec, '$.name', '$.tags', '$.adapters') AS parts
+      FROM job_documents WHERE job = ?)",
+                                         job);
+  const auto text = [&](const char* key) { return std::move(rows.at(0)[key].get_ref<std::string&>()); };
+  Json parts = parse_json(text("parts"), FailureClass::storage);
+  return {text("spec"), text("preflight"), std::move(parts[0]), std::move(parts[1]), std::move(parts[2])};
+}
+
+// Reports are served as they are stored, so those of an earlier release get today's fields here.
+void Store::update_preflights() {
+  constexpr const char* shape_setting = "preflight_shape";
+  const std::string shape = dump_json(Preflight{.support = {{}}, .samples = {{}}, .adapters = {{}}});
+  if (setting(shape_setting) == shape) return;
+  transaction([&] {
+    for (const Json& row : database_.run("SELECT job FROM job_documents WHERE preflight IS NOT NULL"))
+      set_preflight(row.front(), preflight(row.front()).get<Preflight>());
+    set_setting(shape_setting, shape);
+  });
+}
+
 Json Store::first_spec(const std::string& job) {
   return database_.value("SELECT first_spec FROM job_documents WHERE job = ?", job);
 }
@@ -85,9 +109,10 @@ std::vector<FileRow> Store::files_of(const std::string& job) {
 }
 
 std::vector<JobRow> Store::waiting_jobs() {
-  return all<JobRow>(database_.run(R"(
-      SELECT * FROM jobs WHERE status IN ('validating', 'queued') AND client IS NULL
-      AND NOT EXISTS (SELECT 1 FROM assignments WHERE job = jobs.id AND finished_at IS NULL) ORDER BY position)"));
+  const std::vector<Json> ids = database_.run(R"(
+      SELECT id FROM jobs INDEXED BY jobs_by_status WHERE status IN ('validating', 'queued') AND client IS NULL
+      AND NOT EXISTS (SELECT 1 FROM assignments WHERE job = jobs.id AND finished_at IS NULL) ORDER BY position)");
+  return copies_of(waiting_jobs_.rows(ids, [this](const std::string& id) { return job(id).value(); }));
 }
 
 int64_t Store::count_waiting(bool dry_run) {
@@ -127,7 +152,16 @@ std::vector<Stall> Store::stalls(Instant stuck_before) {
   return all<Stall>(rows);
 }
 
-void Store::save(const AssignmentRow& assignment) { database_.put("assignments", "id", assignment); }
+void Store::save(const AssignmentRow& assignment) {
+  database_.put("assignments", "id", assignment);
+  open_assignments_.note_saved(assignment);
+}
+
+void Store::save_progress(const AssignmentRow& assignment) {
+  database_.run("UPDATE assignments SET parts = ?, sheet = ? WHERE id = ?", assignment.parts, assignment.sheet,
+                assignment.id);
+  open_assignments_.note_saved(assignment);
+}
 
 void Store::book_devices(const AssignmentRow& assignment) {
   for (const Part& part : assignment.parts) {
@@ -143,13 +177,29 @@ void Store::free_devices(const std::string& assignment) {
 void Store::delete_assignment(const std::string& id) { database_.run("DELETE FROM assignments WHERE id = ?", id); }
 
 std::optional<AssignmentRow> Store::open_assignment(const std::string& id) {
+  if (const AssignmentRow* known = open_assignments_.find(id)) {
+    const bool is_open =
+        !database_.value("SELECT 1 FROM assignments WHERE id = ? AND finished_at IS NULL", id).is_null();
+    return is_open ? std::optional(*known) : std::nullopt;
+  }
   return first<AssignmentRow>(database_.run("SELECT * FROM assignments WHERE id = ? AND finished_at IS NULL", id));
 }
 
-std::vector<AssignmentRow> Store::open_assignments() {
-  return all<AssignmentRow>(
-      database_.run("SELECT * FROM assignments INDEXED BY open_assignments WHERE finished_at IS NULL AND NOT by_client "
-                    "ORDER BY job"));
+std::vector<const AssignmentRow*> Store::view_open_assignments() {
+  const std::vector<Json> ids = database_.run(
+      "SELECT id FROM assignments INDEXED BY open_assignments WHERE finished_at IS NULL AND NOT by_client ORDER BY "
+      "job");
+  return open_assignments_.rows(ids, [this](const std::string& id) { return open_assignment(id).value(); });
+}
+
+std::vector<AssignmentRow> Store::open_assignments_on(const std::string& worker) {
+  // Looking for the name in the text spares parsing the rest.
+  std::vector<AssignmentRow> found = all<AssignmentRow>(database_.run(R"(
+      SELECT * FROM assignments INDEXED BY open_assignments
+      WHERE finished_at IS NULL AND NOT by_client AND instr(parts, ?) ORDER BY job)",
+                                                                      dump_json(worker)));
+  std::erase_if(found, [&](const AssignmentRow& assignment) { return assignment.live_part_on(worker) == nullptr; });
+  return found;
 }
 
 std::vector<AssignmentRow> Store::assignments_of(const std::string& job) {
@@ -160,6 +210,11 @@ void Store::save(const WorkerRow& worker) { database_.put("workers", "name", wor
 
 std::optional<WorkerRow> Store::worker(const std::string& name) {
   return first<WorkerRow>(database_.run("SELECT * FROM workers WHERE name = ?", name));
+}
+
+WorkerStatus Store::worker_status(const std::string& name) {
+  const Json status = database_.value("SELECT status FROM workers WHERE name = ?", name);
+  return status.is_null() ? WorkerStatus::offline : status.get<WorkerStatus>();
 }
 
 void Store::delete_worker(const std::string& name) { database_.run("DELETE FROM workers WHERE name = ?", name); }

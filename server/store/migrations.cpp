@@ -399,6 +399,28 @@ CREATE TABLE tuning_requests (
   sha256 TEXT NOT NULL
 );
 CREATE INDEX tuning_requests_by_hash ON tuning_requests (sha256);
+
+CREATE INDEX listed_jobs_by_status ON jobs (status) WHERE NOT dry_run AND NOT deleted;
+CREATE INDEX listed_jobs_by_owner ON jobs (owner) WHERE NOT dry_run AND NOT deleted;
+CREATE INDEX job_tags_by_tag ON job_tags (tag);
+
+-- The same columns with the key first. Otherwise the integrity check of SQLite 3.40 reports nulls that are not there.
+CREATE TABLE new_spans (
+  job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  adapter TEXT NOT NULL,
+  level INTEGER NOT NULL,
+  field TEXT NOT NULL,
+  slot INTEGER NOT NULL,
+  last_step INTEGER NOT NULL,
+  count INTEGER NOT NULL,
+  sum REAL NOT NULL,
+  min REAL NOT NULL,
+  max REAL NOT NULL,
+  PRIMARY KEY (job, adapter, level, field, slot)
+) WITHOUT ROWID;
+INSERT INTO new_spans SELECT job, adapter, level, field, slot, last_step, count, sum, min, max FROM spans;
+DROP TABLE spans;
+ALTER TABLE new_spans RENAME TO spans;
 )"};
 
 }  // namespace

@@ -30,18 +30,6 @@ std::optional<double> mean_eval_loss(const std::map<std::string, AdapterProgress
   return count == 0 ? std::nullopt : std::optional(sum / count);
 }
 
-std::optional<double> mean_step_seconds(const std::vector<Json>& rows) {
-  double seconds = 0;
-  int timed_steps = 0;
-  for (const Json& row : rows) {
-    const auto metrics = row.front().get<StepMetrics>();
-    if (metrics.tokens_per_second <= 0) continue;
-    seconds += static_cast<double>(metrics.tokens) / metrics.tokens_per_second;
-    ++timed_steps;
-  }
-  return timed_steps == 0 ? std::nullopt : std::optional(seconds / timed_steps);
-}
-
 }  // namespace
 
 // One seek for each, where DISTINCT would read every row.
@@ -119,8 +107,13 @@ Progress Store::progress(const JobRow& job) {
   progress.loss = joint.loss;
   progress.tokens_per_second = joint.tokens_per_second;
   progress.mfu = joint.mfu;
-  if (running)
-    progress.seconds_per_step = mean_step_seconds(latest_metrics(job.id, leader, "step", any_step, recent_steps));
+  if (!running) return progress;
+  progress.seconds_per_step = database_
+                                  .value(R"(
+      SELECT avg(1.0 * (fields ->> 'tokens') / nullif(max(fields ->> 'tokens_per_second', 0), 0)) FROM (
+        SELECT fields FROM metrics WHERE job = ? AND adapter = ? AND kind = 'step' ORDER BY step DESC LIMIT ?))",
+                                         job.id, leader, recent_steps)
+                                  .get<std::optional<double>>();
   return progress;
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 // SQLite would create the file readable by all. Its -wal and -shm files take this one's mode.
 fs::path private_database(const fs::path& data_dir) {
-  fs::path path = data_dir / "hone.db";
+  fs::path path = data_dir / database_name;
   if (!fs::exists(path)) File::append(path, 0600);
   return path;
 }
@@ -17,19 +17,33 @@ fs::path private_database(const fs::path& data_dir) {
 }  // namespace
 
 Store::Store(const fs::path& data_dir, Database::Access access)
-    : database_(private_database(data_dir), access), blobs_(data_dir) {
-  if (access == Database::Access::read) return;
+    : database_(private_database(data_dir), access), blobs_(data_dir), is_reader_(access == Database::Access::read) {
+  if (is_reader_) return;
   migrate(database_);
+  update_preflights();
   blobs_.prepare();
   for (std::string& hash : blobs_.list()) maybe_unused_.insert(std::move(hash));
   collect_blobs();
 }
 
 void Store::transaction(const std::function<void()>& body) {
-  database_.transaction([&] {
-    body();
-    if (database_.depth() == 1) refresh_spans();
-  });
+  const int64_t changed_before = rows_changed();
+  try {
+    database_.transaction([&] {
+      // Only the writer hears of changes, so a reader's caches last for one snapshot.
+      if (is_reader_) forget_rows();
+      body();
+      if (database_.depth() == 1) refresh_spans();
+    });
+  } catch (...) {
+    if (rows_changed() != changed_before) forget_rows();
+    throw;
+  }
+}
+
+void Store::forget_rows() {
+  waiting_jobs_.clear();
+  open_assignments_.clear();
 }
 
 Listing Store::paged(std::string_view select, std::vector<Json> arguments, std::string_view key, const Json& cursor,

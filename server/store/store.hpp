@@ -10,6 +10,7 @@
 #include "proto/spec/spec.hpp"
 #include "server/store/blobs.hpp"
 #include "server/store/database.hpp"
+#include "server/store/row_cache.hpp"
 #include "server/store/rows.hpp"
 
 namespace hone::server {
@@ -25,6 +26,8 @@ struct UnknownCursor : std::exception {};
 struct Listing {
   std::vector<Json> rows;
   bool has_more = false;
+  std::vector<std::string>
+      texts;  // If there are any, they are the rows in the API's shape, and those give only the ids.
 };
 
 // The lists that grow as a job runs. Their rows come in the API's shape.
@@ -72,6 +75,16 @@ struct CurveRange {
 
 // The whole job's curve from those of its adapters, all over `range`.
 Curve joint_curve(std::span<const Curve> curves, std::string_view field, const CurveRange& range);
+
+// A job's large parts as JSON text, since parsing them is most of what a list of jobs would cost; and what the rest of
+// the job needs of its spec.
+struct JobDocuments {
+  std::string spec;
+  std::string preflight;
+  Json name;
+  Json tags;
+  Json adapters;
+};
 
 struct FailureFilter {
   std::optional<std::string> job;
@@ -122,6 +135,7 @@ inline constexpr const char* model_aliases_setting = "model_aliases";  // --mode
 inline constexpr const char* ports_setting =
     "ports";  // A JSON list of those that it has listened on, ending in today's.
 
+inline constexpr const char* database_name = "hone.db";
 inline constexpr const char* trace_folder = "";    // The top, where it is alone.
 inline constexpr int64_t log_lines_max = 100'000;  // For each job; the oldest go first.
 inline constexpr size_t log_line_bytes_max = 4096;
@@ -186,6 +200,7 @@ class Store {
   bool knows_job(const std::string& id);  // Also one that was deleted.
   std::optional<JobRow> job_with_key(const std::string& owner, const std::string& idempotency_key);
   Json spec(const std::string& job);
+  JobDocuments documents(const std::string& job);
   Json first_spec(const std::string& job);
   Json preflight(const std::string& job);  // Null until there is one.
   std::vector<FileRow> files_of(const std::string& job);
@@ -212,15 +227,21 @@ class Store {
 
   // Assignments and workers.
   void save(const AssignmentRow& assignment);
+  void save_progress(const AssignmentRow& assignment);  // If only its parts and its sheet have changed.
   // Throws if another has one of them.
   void book_devices(const AssignmentRow& assignment);
   void free_devices(const std::string& assignment);
   void delete_assignment(const std::string& id);
   std::optional<AssignmentRow> open_assignment(const std::string& id);
-  std::vector<AssignmentRow> open_assignments();                      // Of workers, not of clients.
-  std::vector<AssignmentRow> assignments_of(const std::string& job);  // By attempt number.
+  std::vector<AssignmentRow> open_assignments() {
+    return copies_of(view_open_assignments());
+  }  // Of workers, not of clients.
+  std::vector<const AssignmentRow*> view_open_assignments();  // The same, until the next change or the next view.
+  std::vector<AssignmentRow> open_assignments_on(const std::string& worker);  // Those with a live part there.
+  std::vector<AssignmentRow> assignments_of(const std::string& job);          // By attempt number.
   void save(const WorkerRow& worker);
   std::optional<WorkerRow> worker(const std::string& name);
+  WorkerStatus worker_status(const std::string& name);  // Offline for one that is unknown.
   std::vector<WorkerRow> all_workers();
   std::vector<WorkerRow> absent_workers();
   Listing workers(const Page& page);  // Without the server's own agent.
@@ -313,12 +334,15 @@ class Store {
   std::optional<double> eval_loss_at(const std::string& job, int64_t step);
   // Spans are brought up to date as the outermost transaction ends, so that a batch of steps costs as much as one.
   void outdate_spans(const std::string& job, const std::string& adapter, int64_t first_step);
+  void add_to_spans(const std::string& job, const std::string& adapter, const Json& fields);  // Of a new metric.
   void refresh_spans();
   // A job's row of job_keys.
   void refresh_words(const std::string& job);
   void refresh_scores(const std::string& job);
   std::optional<Caller> caller_of_session(const std::string& hash, bool is_link, Instant now);
   void drop_checkpoints(const std::string& job, int64_t first_step, int64_t last_step);
+  void update_preflights();
+  void forget_rows();
   void adopt(const IncomingBlob& blob);
   // Notes the `sha256` of rows that were deleted.
   void release(const std::vector<Json>& rows);
@@ -337,7 +361,10 @@ class Store {
 
   Database database_;
   Blobs blobs_;
+  bool is_reader_;
   std::optional<std::string> actor_;
+  RowCache<JobRow> waiting_jobs_;
+  RowCache<AssignmentRow> open_assignments_;
   std::set<std::string> maybe_unused_;
   std::map<std::string, std::map<std::string, int64_t>> outdated_spans_;  // By job and adapter, from which step.
 };

@@ -9,7 +9,9 @@ import argparse
 import http.client
 import json
 import multiprocessing
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,12 +58,19 @@ def measure(server, options):
         server.post("/v1/jobs", spec)
     stop, results = multiprocessing.Event(), multiprocessing.Queue()
     arguments = (options.workers, server.url, server.new_token("fleet", "worker"), stop, results)
-    multiprocessing.Process(target=run_fleet, args=arguments, daemon=True).start()
-    wait_until(lambda: server.get("/v1/summary").json["jobs"]["running"] == options.workers, "all train", period=1)
+    fleet = multiprocessing.Process(target=run_fleet, args=arguments, daemon=True)
+    fleet.start()
+
+    def all_train():
+        assert fleet.is_alive()
+        return server.get("/v1/summary").json["jobs"]["running"] == options.workers
+
+    wait_until(all_train, "every worker trains", period=1)
 
     # Periods that differ, so that the clients meet in every way. What is submitted passes a real preflight and queues.
     requests = [("POST", "/v1/jobs", spec, 4.1), ("GET", "/v1/jobs", None, 3.1)]
-    requests += [("GET", "/v1/jobs?status=running&limit=50", None, 2.3), ("GET", "/v1/fine_tuning/jobs", None, 1.9)]
+    requests += [("GET", "/v1/jobs?status=running", None, 2.3), ("GET", "/v1/fine_tuning/jobs", None, 1.9)]
+    requests += [("GET", "/v1/jobs?status=running&limit=50", None, 0.9)]
     with ThreadPoolExecutor(len(requests)) as pool:
         timings = list(pool.map(lambda request: time_requests(server, *request, options.seconds), requests))
     peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
@@ -71,7 +80,7 @@ def measure(server, options):
 
     for (method, path, *_), times in zip(requests, timings, strict=True):
         print(f"{method + ' ' + path:40} {percentiles(times)}")
-    print(f"{'a report, until it is acknowledged':40} {percentiles(waits)}")
+    print(f"{'a step, until it is acknowledged':40} {percentiles(waits)}")
     print(f"the server's peak memory: {peak * 1024 / 1e6:.0f} MB; its jobs at the end: {jobs}")
     lost = count_lost(server, steps)
     print(f"steps reported: {sum(steps.values()):,} for {len(steps)} jobs; lost: {lost}")
@@ -89,7 +98,13 @@ def main():
         subprocess.run([sys.executable, SOURCE / "deploy/tiny_model.py", hone.model], check=True, capture_output=True)
         data_dir = hone.folder / "home/.local/share/hone"
         data_dir.mkdir(parents=True)
-        subprocess.run([BUILD / "tests/seed_store", data_dir, str(options.jobs)], check=True)
+        seeded = BUILD / f"seeded-{options.jobs}"  # It takes minutes to make.
+        if not seeded.exists():
+            with tempfile.TemporaryDirectory(dir=BUILD) as making:
+                subprocess.run([BUILD / "tests/seed_store", making, str(options.jobs)], check=True)
+                shutil.copytree(making, seeded)
+        shutil.copy(seeded / "hone.db", data_dir)
+        os.sync()
         server = hone.server("--no-slurm")
         try:
             sys.exit(0 if measure(server, options) else 1)

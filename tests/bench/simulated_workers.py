@@ -17,7 +17,7 @@ class SimulatedWorker:
         self.attempt = None
         self.steps = {}  # Reported, by job.
         self.unacknowledged = {}  # When each was sent, by assignment and number.
-        self.waits = []  # For acknowledgements.
+        self.waits = []  # For the acknowledgements of steps.
 
     async def report(self, assignment, *reports):
         numbered = []
@@ -44,7 +44,9 @@ class SimulatedWorker:
                     await self.begin(assignment)
             for assignment, through in message.get("through", {}).items():
                 for key in [key for key in self.unacknowledged if key[0] == assignment and key[1] <= through]:
-                    self.waits.append(time.monotonic() - self.unacknowledged.pop(key))
+                    wait = time.monotonic() - self.unacknowledged.pop(key)
+                    if self.steps:
+                        self.waits.append(wait)
 
     async def step(self):
         job = self.attempt["job"]
@@ -62,7 +64,7 @@ class SimulatedWorker:
                 json.dumps({"type": "hello", "name": self.name, "instance": "1", "devices": [DEVICE]})
             )
             listening = asyncio.create_task(self.listen())
-            due = time.monotonic()
+            due = time.monotonic() + random.random()  # Real jobs' steps do not fall together.
             while not stop.is_set() or self.unacknowledged:
                 await self.socket.send('{"type": "heartbeat"}')
                 if self.attempt and not stop.is_set():

@@ -14,6 +14,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HONE_BUILD", SOURCE / "build")).resolve()
+IS_SANITIZED = "HONE_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
 TIMEOUT = 120  # Only a failing test waits this long.
 WEIGHTS = "adapter/adapter_model.safetensors"
 

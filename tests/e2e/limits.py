@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import wait_until
+from harness import IS_SANITIZED, wait_until
 
 # One step that takes about a gigabyte if it is one pass.
 HEAVY = {"train.steps": 1, "train.batch_size": 2048, "train.micro_batch_tokens": 2048 * 64, "train.recompute": False}
@@ -43,14 +43,21 @@ class SmallDisk:
         filler.unlink()
 
 
+def skip_if_sanitized():
+    if IS_SANITIZED:
+        pytest.skip("limits and measures of memory, because the sanitizers take far more of it")
+
+
 def address_space(megabytes):
     """Past it, an allocation is refused."""
+    skip_if_sanitized()
     return ["prlimit", f"--as={megabytes << 20}"]
 
 
 @contextlib.contextmanager
 def memory_group(megabytes):
     """A control group inside this process's own. Past its limit, the kernel kills."""
+    skip_if_sanitized()
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     own = dict(line.split(":", 2)[1:] for line in lines)
     root, name = (f"memory{own['memory']}", "memory.limit_in_bytes") if "memory" in own else (own[""], "memory.max")

@@ -10,13 +10,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, SOURCE, WEIGHTS
+from harness import BUILD, IS_SANITIZED, SOURCE, WEIGHTS
 from machine import Machine
 
 UNITS = ["hone-server.service", "hone-worker.service"]
 NVIDIA = re.compile(r"cuda|cublas|cudnn|nccl|nvrtc|nvidia")
 COLD_BUILD = 3600  # Seconds; only a build that misses ccache takes long.
 
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="installing, because a sanitized build is not shipped")
 needs_dpkg = pytest.mark.skipif(
     not shutil.which("dpkg-shlibdeps"), reason="the packages, which only Debian's tools make"
 )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import ENDLESS, LONG, SOURCE, assert_close_losses, assert_same_run, is_alive, read_metrics, wait_until
+from limits import skip_if_sanitized
 
 SHARDINGS = ["none", "zero2", "zero3"]
 # Several passes a step, so that ranks differ in how many they have.
@@ -116,6 +117,7 @@ def write_deep_model(tiny, folder):
 
 def test_with_zero3_each_of_four_ranks_holds_under_two_fifths_of_the_weights(hone):
     """By the kernel's count, less what the same ranks hold for a model of almost no weights."""
+    skip_if_sanitized()
     deep = hone.folder / "deep"
     write_deep_model(hone.model, deep)
     hone.data["train"].write_text('{"input_ids": [1, 2, 3]}\n' * 4)

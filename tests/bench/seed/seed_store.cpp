@@ -49,10 +49,12 @@ AssignmentRow add_run(Store& store, const std::string& id, Status status, int64_
 void seed_ended(const fs::path& folder, int jobs) {
   Store store(folder, Database::Access::write);
   std::mt19937 random(1);
-  store.transaction([&] {
-    for (int number = 0; number < jobs; ++number)
-      add_run(store, "job-" + random_hex(6), number % 10 == 0 ? Status::failed : Status::succeeded, 10, random);
-  });
+  for (int number = 0; number < jobs;) {
+    store.transaction([&] {
+      for (const int end = std::min(number + 1000, jobs); number < end; ++number)
+        add_run(store, "job-" + random_hex(6), number % 10 == 0 ? Status::failed : Status::succeeded, 10, random);
+    });
+  }
 }
 
 void seed(const fs::path& folder) {
