@@ -90,6 +90,10 @@ TEST_CASE("a preflight tries the server, then each worker, and is then refused")
   CHECK(outcome(job, {own_agent(), cpu_worker("a", WorkerStatus::offline)}) == its_turn);
   CHECK(outcome(job, {own_agent()}) == "refused: /data is missing");
   CHECK(outcome(declined_by(job, "a"), workers) == "refused: /data is missing (on worker a)");
+  JobRow dry_run = job;
+  dry_run.dry_run = true;
+  CHECK(outcomes({.waiting = {job, dry_run}, .workers = workers, .draining = {"a"}}) ==
+        Outcomes{"Waiting for its turn to have its model and data checked.", "refused: /data is missing"});
 }
 
 TEST_CASE("a preflight plans for the best device that suits it, present or not") {

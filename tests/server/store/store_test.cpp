@@ -41,6 +41,27 @@ TEST_CASE_FIXTURE(StoreFixture, "a blob lives as long as a file refers to it") {
   CHECK_FALSE(store.blobs().open("../hone.db"));
 }
 
+TEST_CASE_FIXTURE(StoreFixture, "the rows that the scheduler keeps follow saves and rollbacks") {
+  JobRow job{.id = "a", .status = Status::queued};
+  store.add_job(job, {{"tags", Json::array()}}, {});
+  CHECK(store.waiting_jobs().at(0).reason.empty());
+  job.reason = "kept";
+  store.save(job);
+  CHECK_THROWS(store.transaction([&] {
+    job.reason = "lost";
+    store.save(job);
+    CHECK(store.waiting_jobs().at(0).reason == "lost");
+    throw std::runtime_error("changed its mind");
+  }));
+  CHECK(store.waiting_jobs().at(0).reason == "kept");
+
+  store.save(AssignmentRow{.id = "a-1", .job = "a", .parts = {{.worker = "gpu-10"}}});
+  CHECK((store.waiting_jobs().empty() && store.open_assignments().size() == 1));
+  CHECK((store.open_assignments_on("gpu-10").size() == 1 && store.open_assignments_on("gpu-1").empty()));
+  store.delete_assignment("a-1");
+  CHECK((!store.open_assignment("a-1") && store.open_assignments().empty()));
+}
+
 TEST_CASE_FIXTURE(StoreFixture, "a failed inner transaction leaves nothing, and spares the outer one") {
   store.transaction([&] {
     add_text_file(store, "kept", "one");
