@@ -17,6 +17,11 @@ bool is_in_backup(fs::path path) {
   return false;
 }
 
+bool lies_under(const fs::path& path, std::span<const fs::path> folders) {
+  return std::ranges::any_of(
+      folders, [&](const fs::path& folder) { return std::ranges::mismatch(folder, path).in1 == folder.end(); });
+}
+
 }  // namespace
 
 AllowedPaths::AllowedPaths(std::span<const fs::path> roots, std::span<const fs::path> secrets) {
@@ -31,6 +36,24 @@ AllowedPaths::AllowedPaths(std::span<const fs::path> roots, std::span<const fs::
   }
 }
 
+AllowedPaths AllowedPaths::from_resolved(std::vector<fs::path> roots, std::vector<fs::path> secrets) {
+  AllowedPaths allowed;
+  allowed.roots_ = std::move(roots);
+  allowed.secrets_ = std::move(secrets);
+  return allowed;
+}
+
+void AllowedPaths::require_allowed(const fs::path& real, const fs::path& named) const {
+  if (!lies_under(real, roots_)) {
+    throw Error(FailureClass::bad_config, fmt::format("{} is not under a folder that jobs may read", named.string()),
+                "start hone with --allow-path for the folder that really holds it, or upload a data file instead");
+  }
+  if (lies_under(real, secrets_) || is_in_backup(real)) {
+    throw Error(FailureClass::bad_config, fmt::format("{} holds hone's secrets or other jobs' data", named.string()),
+                "name a file of your own, or an upload by its id");
+  }
+}
+
 fs::path AllowedPaths::resolve(const fs::path& path) const {
   if (!path.is_absolute() || path.native().find('\0') != std::string::npos) {
     throw Error(FailureClass::bad_config, fmt::format("{} is not an absolute path", dump_json(path.string())),
@@ -41,15 +64,7 @@ fs::path AllowedPaths::resolve(const fs::path& path) const {
   std::error_code unplaced;
   fs::path real = fs::canonical(path, missing);
   if (missing) real = fs::weakly_canonical(path, unplaced);
-  const auto holds_it = [&](const fs::path& root) { return std::ranges::mismatch(root, real).in1 == root.end(); };
-  if (unplaced || std::ranges::none_of(roots_, holds_it)) {
-    throw Error(FailureClass::bad_config, fmt::format("{} is not under a folder that jobs may read", path.string()),
-                "start hone with --allow-path for the folder that really holds it, or upload a data file instead");
-  }
-  if (std::ranges::any_of(secrets_, holds_it) || is_in_backup(real)) {
-    throw Error(FailureClass::bad_config, fmt::format("{} holds hone's secrets or other jobs' data", path.string()),
-                "name a file of your own, or an upload by its id");
-  }
+  require_allowed(unplaced ? fs::path() : real, path);
   if (missing) throw file_error("open", path, missing.value());
   return real;
 }
@@ -72,6 +87,17 @@ fs::path AllowedPaths::resolve_folder(const fs::path& path) const {
     if (entry.depth() == 1) entry.disable_recursion_pending();
   }
   return folder;
+}
+
+void AllowedPaths::confine(std::vector<fs::path> resolved) const {
+  check_opened_files([allowed = *this, resolved = std::move(resolved)](const File& file) {
+    if (!lies_under(file.path(), resolved)) return;
+    const fs::path link = fmt::format("/proc/self/fd/{}", file.descriptor());
+    std::error_code error;
+    const fs::path real = fs::read_symlink(link, error);
+    if (error) throw file_error("read", link, error.value());
+    allowed.require_allowed(real, file.path());
+  });
 }
 
 }  // namespace hone

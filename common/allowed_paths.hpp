@@ -21,7 +21,21 @@ class AllowedPaths {
   // As resolve, for a model's or an adapter's folder: no link in it or in its subfolders may lead outside either.
   std::filesystem::path resolve_folder(const std::filesystem::path& path) const;
 
+  // A link can be swapped in after a path was resolved. So from now on, File::open refuses what it reaches by way of
+  // the `resolved` paths unless the open file itself is allowed. Call it before other threads open files.
+  void confine(std::vector<std::filesystem::path> resolved) const;
+
+  // To make the same again in another process.
+  const std::vector<std::filesystem::path>& roots() const { return roots_; }
+  const std::vector<std::filesystem::path>& secrets() const { return secrets_; }
+  static AllowedPaths from_resolved(std::vector<std::filesystem::path> roots,
+                                    std::vector<std::filesystem::path> secrets);
+
  private:
+  AllowedPaths() = default;
+  // `named` is for the message.
+  void require_allowed(const std::filesystem::path& real, const std::filesystem::path& named) const;
+
   std::vector<std::filesystem::path> roots_;
   std::vector<std::filesystem::path> secrets_;
 };

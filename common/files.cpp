@@ -24,7 +24,14 @@ void sync_parent_folder(const fs::path& path) {
   if (error_number != 0) throw file_error("sync", folder, error_number);
 }
 
+std::function<void(const File&)>& opening_check() {
+  static std::function<void(const File&)> check;
+  return check;
+}
+
 }  // namespace
+
+void check_opened_files(std::function<void(const File&)> check) { opening_check() = std::move(check); }
 
 Error file_error(std::string_view verb, const fs::path& path, int error_number) {
   const std::string cause =
@@ -59,7 +66,12 @@ File::File(fs::path path, int flags, int mode)
   }
 }
 
-File File::open(const fs::path& path) { return {path, O_RDONLY, 0}; }
+File File::open(const fs::path& path) {
+  File file(path, O_RDONLY, 0);
+  if (opening_check()) opening_check()(file);
+  return file;
+}
+
 File File::create(const fs::path& path, int mode) { return {path, O_WRONLY | O_CREAT | O_TRUNC, mode}; }
 File File::append(const fs::path& path, int mode) { return {path, O_WRONLY | O_CREAT | O_APPEND, mode}; }
 

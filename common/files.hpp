@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -43,6 +44,9 @@ class File {
   fs::path path_;
   int descriptor_;
 };
+
+// From now on File::open shows each file to `check`, which may throw. Call it before other threads open files.
+void check_opened_files(std::function<void(const File&)> check);
 
 // A file that appears under its name whole and on disk, or not at all.
 class AtomicFile {

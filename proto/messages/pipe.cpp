@@ -3,8 +3,9 @@
 namespace hone::piped {
 
 HONE_DEFINE_JSON(LocalFile, path, name);
+HONE_DEFINE_JSON(Confinement, paths, roots, secrets);
 HONE_DEFINE_JSON(LocalJob, spec, model_folder, model_id, model_revision, train_files, eval_files, template_file,
-                 init_adapter_folder, cache_folder, device, expert_folders, adapters);
+                 init_adapter_folder, cache_folder, device, expert_folders, adapters, confinement);
 HONE_DEFINE_JSON(SelfTest, device);
 HONE_DEFINE_JSON(Check, job, samples);
 HONE_DEFINE_JSON(Train, job, attempt_folder, resume_from, rank, ranks, host);

@@ -25,6 +25,14 @@ struct LocalFile {
 };
 HONE_DECLARE_JSON(LocalFile);
 
+// The spec's own paths, and what they were checked against; see AllowedPaths::confine.
+struct Confinement {
+  std::vector<std::string> paths;
+  std::vector<std::string> roots;
+  std::vector<std::string> secrets;
+};
+HONE_DECLARE_JSON(Confinement);
+
 // A job with everything that it points at present on this machine. The trainer opens no path from the spec itself.
 struct LocalJob {
   Json spec;
@@ -40,6 +48,7 @@ struct LocalJob {
   std::vector<std::string> expert_folders;
   // With `adapters` in the spec, each as a whole job of its own whose `name` is the adapter's. Only they have files.
   std::vector<LocalJob> adapters;
+  Confinement confinement;
 };
 HONE_DECLARE_JSON(LocalJob);
 

@@ -58,6 +58,7 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, commit, name, tag):
         """`hub.faults` spoils downloads of weights, one each: "cut", "flip", "stall" or "no range"."""
         hub = self.server.hub
+        hub.before_sending(name)
         data = hub.commits[commit][name]
         fault = hub.faults.pop(0) if hub.faults and self.command == "GET" and name.endswith(".safetensors") else None
         start = 0 if fault == "no range" else int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -85,6 +86,7 @@ class MockHub:
     def __init__(self, tls=None):
         self.commits, self.refs, self.requests, self.faults = {}, {}, [], []
         self.gate, self.is_mirror, self.outages = None, False, 0
+        self.before_sending = lambda _name: None
         self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
         scheme = "https" if tls else "http"
         self.url, self.store_url = (f"{scheme}://127.0.0.1:{server.server_port}" for server in self.servers)

@@ -207,6 +207,26 @@ def test_a_worker_checks_a_job_whose_model_the_server_cannot_fetch(hone, hub):
     server.wait_for(server.submit({"model": MODEL}), "succeeded")
 
 
+@pytest.mark.parametrize("download", ["config.json", WEIGHTS], ids=["preflight", "training"])
+@pytest.mark.parametrize("target", ["outside", "secret"])
+def test_a_link_swapped_in_after_its_path_was_checked_is_not_followed(hone, hub, download, target):
+    allowed = hone.folder / "home"
+    rows = allowed / "rows.jsonl"
+    allowed.mkdir(exist_ok=True)
+    rows.write_text(hone.data["train"].read_text())
+    server = hone.server("--allow-path", allowed, "--accelerator", "cpu", command="up")
+
+    def swap(name):
+        if name == download:
+            rows.unlink()
+            rows.symlink_to(hone.data["train"] if target == "outside" else server.data_dir / "admin-token")
+
+    hub.before_sending = swap
+    job = server.wait_for(server.submit({"model": MODEL, "data.train": str(rows)}), "failed")
+    assert {"outside": "is not under a folder", "secret": "holds hone's secrets"}[target] in job["reason"]
+    assert len(job["attempts"]) == (download == WEIGHTS)
+
+
 def test_a_servers_job_stays_on_the_commit_of_its_preflight(hone, hub, files):
     first = hub.refs["main"]
     server = hone.server()

@@ -11,17 +11,28 @@ namespace {
 
 std::string unpacked_folder(const piped::LocalFile& upload) { return upload.path + "-unpacked"; }
 
+// Resolves a spec's paths, and notes them so that the trainer can check each again as it opens it.
+struct Resolver {
+  std::string file(const std::string& value) const { return confinement.paths.emplace_back(allowed.resolve(value)); }
+  std::string folder(const std::string& value) const {
+    return confinement.paths.emplace_back(allowed.resolve_folder(value));
+  }
+
+  const AllowedPaths& allowed;
+  piped::Confinement& confinement;
+};
+
 // All but the model. In messages, `place` comes before each key.
-void locate_references(piped::LocalJob& job, const AllowedPaths& allowed,
+void locate_references(piped::LocalJob& job, const Resolver& resolve,
                        const std::map<std::string, piped::LocalFile>& uploads, const std::string& place) {
   const auto locate_file = [&](const std::string& value) -> piped::LocalFile {
     if (uploads.contains(value)) return uploads.at(value);
-    const fs::path path = allowed.resolve(value);
+    const fs::path path = resolve.file(value);
     File::open(path);
     return {.path = path, .name = value};
   };
   const auto locate_adapter = [&](const std::string& value) {
-    return uploads.contains(value) ? unpacked_folder(uploads.at(value)) : allowed.resolve_folder(value).string();
+    return uploads.contains(value) ? unpacked_folder(uploads.at(value)) : resolve.folder(value);
   };
   visit_references(job.spec, [&](std::string_view key, Reference reference, const std::string& value) {
     if (reference == Reference::model) return;
@@ -46,16 +57,19 @@ void locate_references(piped::LocalJob& job, const AllowedPaths& allowed,
 piped::LocalJob locate_inputs(const JobSpec& spec, const AllowedPaths& allowed,
                               const std::map<std::string, piped::LocalFile>& uploads) {
   piped::LocalJob job{.spec = spec.document, .model_id = spec.model};
+  job.confinement.roots.assign(allowed.roots().begin(), allowed.roots().end());
+  job.confinement.secrets.assign(allowed.secrets().begin(), allowed.secrets().end());
+  const Resolver resolve{allowed, job.confinement};
   try {
-    if (!parse_hub_id(spec.model)) job.model_folder = allowed.resolve_folder(spec.model);
+    if (!parse_hub_id(spec.model)) job.model_folder = resolve.folder(spec.model);
   } catch (const Error& error) {
     throw error.at("model");
   }
   for (const JobSpec& adapter : adapter_specs(spec)) {
     const std::string place = fmt::format("{}[{}].", adapters_key, job.adapters.size());
-    locate_references(job.adapters.emplace_back(piped::LocalJob{.spec = adapter.document}), allowed, uploads, place);
+    locate_references(job.adapters.emplace_back(piped::LocalJob{.spec = adapter.document}), resolve, uploads, place);
   }
-  if (job.adapters.empty()) locate_references(job, allowed, uploads, "");
+  if (job.adapters.empty()) locate_references(job, resolve, uploads, "");
   return job;
 }
 

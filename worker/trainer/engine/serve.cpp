@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "common/allowed_paths.hpp"
 #include "worker/trainer/engine/channel.hpp"
 #include "worker/trainer/engine/preflight.hpp"
 #include "worker/trainer/generation/generate.hpp"
@@ -15,20 +16,33 @@
 namespace hone::trainer {
 namespace {
 
+void confine_to(const piped::Confinement& confinement) {
+  const auto paths = [](const std::vector<std::string>& texts) {
+    return std::vector<std::filesystem::path>(texts.begin(), texts.end());
+  };
+  AllowedPaths::from_resolved(paths(confinement.roots), paths(confinement.secrets)).confine(paths(confinement.paths));
+}
+
 piped::Up answer(const piped::Down& request, const Platform& platform, Channel& channel) {
-  return std::visit(
-      Overloaded{
-          [&](const piped::Probe&) -> piped::Up { return piped::Probed{platform.probe()}; },
-          [&](const piped::SelfTest& test) -> piped::Up { return piped::Probed{{self_test(platform, test.device)}}; },
-          [](const piped::Check& check) -> piped::Up { return piped::Checked{preflight(check.job, check.samples)}; },
-          [&](const piped::Train& attempt) { return train(attempt, platform, channel); },
-          [&](const piped::Generate& prompts) -> piped::Up { return generate(prompts, platform); },
-          [](const piped::Merge& folders) -> piped::Up {
-            merge(folders);
-            return piped::Merged{};
-          },
-          [](const auto& /*nothing_to_do*/) -> piped::Up { return piped::Stopped{}; }},
-      request);
+  return std::visit(Overloaded{[&](const piped::Probe&) -> piped::Up { return piped::Probed{platform.probe()}; },
+                               [&](const piped::SelfTest& test) -> piped::Up {
+                                 return piped::Probed{{self_test(platform, test.device)}};
+                               },
+                               [](const piped::Check& check) -> piped::Up {
+                                 confine_to(check.job.confinement);
+                                 return piped::Checked{preflight(check.job, check.samples)};
+                               },
+                               [&](const piped::Train& attempt) {
+                                 confine_to(attempt.job.confinement);
+                                 return train(attempt, platform, channel);
+                               },
+                               [&](const piped::Generate& prompts) -> piped::Up { return generate(prompts, platform); },
+                               [](const piped::Merge& folders) -> piped::Up {
+                                 merge(folders);
+                                 return piped::Merged{};
+                               },
+                               [](const auto& /*nothing_to_do*/) -> piped::Up { return piped::Stopped{}; }},
+                    request);
 }
 
 }  // namespace
