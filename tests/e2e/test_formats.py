@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 import sqlite3
 import subprocess
 
@@ -49,8 +50,9 @@ def test_the_first_format_and_todays_are_held(server):
 def test_a_data_folder_says_what_it_said_and_its_paused_job_goes_on(hone, name):
     unpack(hone, name)
     assert f"database-{query(hone.folder / 'data', 'PRAGMA user_version')[0][0]}.tar.xz" == name
-    stored = json.loads((hone.folder / "replies.json").read_text())
     server = Server(hone, "server", hone.folder / "data", [], None, "127.0.0.1")
+    # Links lead to where the server is now.
+    stored = json.loads(re.sub(r"http://127\.0\.0\.1:\d+", server.url, (hone.folder / "replies.json").read_text()))
     replies = stored["replies"]
     for path, then in replies.items():
         now = server.get(path).json
