@@ -17,6 +17,13 @@ Json texts_of(const Json& body, const char* key) {
   throw bad_parameter(key, dump_json(texts), "a list of texts");
 }
 
+// Read first: if a braced list throws in an arm of ?:, GCC 12 destroys its items after their lifetime has ended.
+Json command_spec(const Json& body) {
+  const Json name = body_text(body, "name");
+  const Json tags = texts_of(body, "tags");
+  return {{"name", name}, {"tags", tags}, {"command", body.at("command")}};
+}
+
 // An output folder keeps its key, and so is one job however often it is run, until that has ended for good.
 JobRow continue_training(Store& store, const JobRow& job, const Json& spec, bool is_requeue, Instant now) {
   std::optional<JobRow> earlier =
@@ -48,10 +55,7 @@ Reply open_run(const Actor& actor, JobRow job, const Json& body) {
   if (job.client->command.empty()) throw bad_parameter("command", "[]", "the words of the command");
   if (!wire::is_worker_name(job.client->host))
     throw bad_parameter("host", job.client->host, "up to 100 letters, digits, dots, dashes and underscores");
-  const Json spec =
-      job.client->output
-          ? parse_spec(body.value("spec", Json())).document
-          : Json{{"name", body_text(body, "name")}, {"tags", texts_of(body, "tags")}, {"command", job.client->command}};
+  const Json spec = job.client->output ? parse_spec(body.value("spec", Json())).document : command_spec(body);
 
   Json rendered;
   actor.act("run.create", [&](Store& store, Instant now) {

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from api_contract import hold_to_contract
 from cluster import TWO_NODES, Cluster, is_installed
-from harness import BUILD, LONG, SOURCE, Hone
+from harness import BUILD, IS_SANITIZED, LONG, SOURCE, Hone
 
 
 def pytest_configure():
@@ -32,6 +32,9 @@ def hone(tmp_path, tiny_model):
     program = Hone(tmp_path, tiny_model)
     yield program
     program.end_all()
+    if IS_SANITIZED:  # hone recovers from a trainer's crash, so a report may be only in a log or in the database.
+        search = ["grep", "-raoE", "--devices=skip", r"ERROR: \w+Sanitizer.*|pp:[0-9:]+ runtime error: .*", tmp_path]
+        assert subprocess.run(search, capture_output=True, check=False).stdout == b""
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import sys
 
 from api_contract import refusal
 from harness import is_alive, wait_until
+from relay import TlsRelay
 
 OUT_OF_MEMORY = "step 7 loss 1.5\n[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
 TIMEOUT_LINE = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
@@ -154,3 +155,14 @@ def test_diagnose_gives_one_answer_for_a_file_a_pipe_and_every_kind_of_body(hone
 def test_hones_own_log_of_a_good_run_is_healthy(hone):
     (hone.folder / "log").write_text(hone.run("train", hone.spec_file(), "--output", "out").stderr)
     assert json.loads(hone.run("diagnose", "log", "--json").stdout)["class"] == "none"
+
+
+def test_a_slow_server_still_hears_all_of_a_run_and_its_end(hone, server, tls):
+    """Its backlog takes longer to arrive than a silent server would be waited for."""
+    with TlsRelay(tls.context, server.url, bytes_per_second=20_000) as relay:
+        env = server.client_env | tls.env | {"HONE_SERVER": relay.url}
+        hone.run("run", "--", "seq", "--format=%0100.0f", 2600, env=env)
+    [job] = server.get("/v1/jobs").json["data"]
+    assert job["status"] == "succeeded"
+    lines = [row["text"] for row in server.items(job["id"], "logs")]
+    assert [int(line) for line in lines if line.isdigit()] == list(range(1, 2601))

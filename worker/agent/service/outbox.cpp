@@ -88,9 +88,9 @@ void Outbox::rewind() {
   sent_through_ = 0;
 }
 
-bool Outbox::empty() const {
+size_t Outbox::size() const {
   const std::scoped_lock lock(mutex_);
-  return entries_.empty();
+  return entries_.size();
 }
 
 }  // namespace hone::agent

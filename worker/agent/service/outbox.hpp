@@ -34,7 +34,8 @@ class Outbox {
   // For a new connection: what was sent and not acknowledged goes again.
   void rewind();
 
-  bool empty() const;
+  size_t size() const;
+  bool empty() const { return size() == 0; }
 
  private:
   struct Entry {

@@ -10,8 +10,10 @@ namespace {
 
 constexpr std::chrono::seconds record_patience{10};
 constexpr std::chrono::milliseconds record_look_period{100};
-constexpr double record_heartbeat_seconds = 1;  // Also how soon a cancel is heard of.
-constexpr size_t record_batch_bytes = size_t{1} << 20;
+constexpr double record_heartbeat_seconds = 1;   // Also how soon a cancel is heard of.
+constexpr double record_flush_seconds_max = 60;  // Slurm's deadline may be near.
+// Small enough that a busy server answers in time, and that its other clients hardly wait.
+constexpr size_t record_batch_bytes = 32 << 10;
 constexpr int64_t reports_per_turn = int64_t{1} << 36;
 
 bool may_pass(const Failure& failure) { return failure.failure_class != FailureClass::bad_config; }
@@ -46,9 +48,12 @@ void RunRecord::report(wire::Report report) {
 }
 
 void RunRecord::flush() {
-  const Stopwatch watch;
-  while (!outbox_.empty() && watch.seconds() < in_seconds(record_patience)) {
+  const Stopwatch in_all;
+  Stopwatch since_progress;
+  for (int64_t through = acknowledged_; !outbox_.empty();) {
+    if (since_progress.seconds() > in_seconds(record_patience) || in_all.seconds() > record_flush_seconds_max) break;
     if (!pause_for(std::chrono::milliseconds(10), abandon_.get_token())) return;
+    if (const int64_t latest = acknowledged_; std::exchange(through, latest) != latest) since_progress.restart();
   }
   if (!outbox_.empty()) spdlog::warn("the server has not heard how this run ended");
 }
@@ -58,7 +63,7 @@ void RunRecord::keep_reporting() {
     if ((outbox_.empty() || in_trouble_) && since_exchange.seconds() < record_heartbeat_seconds) continue;
     since_exchange.restart();
     try {
-      exchange();
+      for (bool is_behind = true; is_behind;) is_behind = exchange();
     } catch (const std::exception& exception) {
       const Failure error = Failure::from(exception);
       if (!may_pass(error)) {
@@ -71,20 +76,24 @@ void RunRecord::keep_reporting() {
   }
 }
 
-void RunRecord::exchange() {
+bool RunRecord::exchange() {
   if (job_.empty()) {
     job_ = http::ApiClient::call(opening_).at("id");
     spdlog::info("recorded as {} on {}", job_, http::origin(server_.url()));
   }
   outbox_.rewind();
-  http::Request request = server_.posting(fmt::format("/v1/runs/{}/reports", http::escape(job_)),
-                                          without_secrets_in(wire::Reports{outbox_.next_batch(record_batch_bytes)}));
+  const size_t waiting = outbox_.size();
+  const wire::Reports batch{outbox_.next_batch(record_batch_bytes)};
+  http::Request request =
+      server_.posting(fmt::format("/v1/runs/{}/reports", http::escape(job_)), without_secrets_in(batch));
   request.patience = record_patience;
   request.stop = abandon_.get_token();
   const Json answer = http::ApiClient::call(request);
-  outbox_.acknowledge(answer.at("through"));
+  acknowledged_ = answer.at("through").get<int64_t>();
+  outbox_.acknowledge(acknowledged_);
   if (answer.at("status") == "cancelled") cancelled_.request_stop();
   in_trouble_ = false;
+  return batch.reports.size() < waiting;
 }
 
 void RunRecord::note_trouble(std::string_view cause) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <stop_token>
 #include <thread>
 
@@ -26,20 +27,21 @@ class RunRecord {
 
   // Never waits: past a very long backlog, reports are dropped.
   void report(wire::Report report);
-  // Waits a few seconds at most for the server to have every report.
+  // Waits for the server to have every report, while it keeps taking them and for a minute at most.
   void flush();
   // Requested when somebody cancels the job on the server.
   std::stop_token cancellation() const { return cancelled_.get_token(); }
 
  private:
   void keep_reporting();
-  void exchange();
+  bool exchange();  // Returns whether reports were left for the next.
   void note_trouble(std::string_view cause);
 
   http::ApiClient server_;
   http::Request opening_;
   std::string job_;  // Empty until the server has answered.
   Outbox outbox_;
+  std::atomic<int64_t> acknowledged_ = 0;
   bool in_trouble_ = false;
   std::stop_source cancelled_;
   std::stop_source abandon_;
