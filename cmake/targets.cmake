@@ -21,7 +21,7 @@ target_compile_options(hone_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${hone
 add_library(hone_precompiled OBJECT ${CMAKE_CURRENT_LIST_DIR}/precompiled.cpp)
 target_link_libraries(hone_precompiled PRIVATE hone_settings)
 target_precompile_headers(hone_precompiled PRIVATE <algorithm> <chrono> <filesystem> <functional> <map> <mutex>
-  <optional> <span> <thread> <variant> <fmt/format.h> <nlohmann/json.hpp> <spdlog/spdlog.h>)
+  <optional> <span> <thread> <variant> <fmt/format.h> <common/json.hpp> <spdlog/spdlog.h>)
 
 function(hone_configure target)
   cmake_parse_arguments(arg "NO_PCH" "" "LINKS;PRIVATE_LINKS;FOLDERS" ${ARGN})

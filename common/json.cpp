@@ -58,6 +58,11 @@ std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+void throw_out_of_range(double number) {
+  constexpr int number_overflow = 406;
+  throw Json::out_of_range::create(number_overflow, fmt::format("the number {} is out of range", number), nullptr);
+}
+
 void to_json(Json& json, FailureClass failure_class) { json = to_string(failure_class); }
 
 void from_json(const Json& json, FailureClass& failure_class) {

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <concepts>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,7 +32,29 @@ void read_json_field(const Json& json, const char* key, T& field) {
   if (const auto found = json.find(key); found != json.end()) found->get_to(field);
 }
 
+[[noreturn]] void throw_out_of_range(double number);  // As Json::out_of_range.
+
 }  // namespace hone
+
+// The library casts blindly: 1e30 as an integer is undefined, and 2^32 + 1 as an int is 1.
+template <std::integral T>
+struct nlohmann::adl_serializer<T> {
+  template <class AnyJson>
+  static void to_json(AnyJson& json, T value) {
+    nlohmann::to_json(json, value);
+  }
+
+  template <class AnyJson>
+  static void from_json(const AnyJson& json, T& value) {
+    if (!std::same_as<T, bool> && (json.is_number_float() || (sizeof(T) < sizeof(int64_t) && json.is_number()))) {
+      const auto number = json.template get<double>();
+      const bool fits = number >= static_cast<double>(std::numeric_limits<T>::min()) &&
+                        number < static_cast<double>(std::numeric_limits<T>::max()) + 1;
+      if (!fits) hone::throw_out_of_range(number);
+    }
+    nlohmann::from_json(json, value);
+  }
+};
 
 template <class T>
 struct nlohmann::adl_serializer<std::optional<T>> {

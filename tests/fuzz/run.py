@@ -22,7 +22,7 @@ def fuzz(target, seconds, seed):
         folder.mkdir(parents=True, exist_ok=True)
     for number, text in enumerate(TARGETS[target]()):
         (corpus / f"seed-{number}").write_bytes(text if isinstance(text, bytes) else text.encode())
-    options = [f"-max_total_time={seconds}", f"-seed={seed}", "-timeout=20", "-max_len=8192", "-print_final_stats=1"]
+    options = [f"-max_total_time={seconds}", f"-seed={seed}", "-timeout=20", "-max_len=8192", "-print_funcs=0"]
     run = subprocess.run(
         [BUILD / "fuzzer", corpus, *options, f"-artifact_prefix={findings}/{target}-"],
         env=os.environ | {"HONE_FUZZ_TARGET": target},

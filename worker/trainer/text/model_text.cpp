@@ -47,7 +47,8 @@ void add_special_tokens(const Json& settings, Json& tokens) {
 std::vector<std::string> spellings_at(const Json& settings, const std::string& key, const Tokenizer& tokenizer) {
   std::vector<std::string> spellings;
   for (const Json& id : settings.value(key, Json())) {
-    const std::string_view spelling = id.is_number_unsigned() ? tokenizer.spelling(id.get<int32_t>()) : "";
+    if (!id.is_number_unsigned() || !std::in_range<int32_t>(id.get<uint64_t>())) continue;
+    const std::string_view spelling = tokenizer.spelling(id.get<int32_t>());
     if (!spelling.empty()) spellings.emplace_back(spelling);
   }
   return spellings;

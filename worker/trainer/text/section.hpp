@@ -2,13 +2,11 @@
 
 // Reading the parts of tokenizer.json.
 
-#include <nlohmann/json.hpp>
-
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "common/error.hpp"
+#include "common/json.hpp"
 
 namespace hone::trainer {
 
