@@ -31,7 +31,8 @@ void find_secrets(const Json& value, const std::string& key, std::vector<SpecPro
       problems.push_back({key, "holds a secret; remove it, and give the workers the hub's token as HF_TOKEN"});
     return;
   }
-  for (const auto& [name, inner] : value.items()) find_secrets(inner, key.empty() ? name : key + '.' + name, problems);
+  for (const auto& [name, inner] : value.items())
+    find_secrets(inner, key.empty() ? name : fmt::format("{}.{}", key, name), problems);
 }
 
 // Waits for a dry run's preflight, and removes the job however the request ends.

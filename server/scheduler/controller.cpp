@@ -71,6 +71,7 @@ void Controller::close_revoked_links() {
   const auto review = [this](Instant now) {
     std::vector<LinkId> ids;
     std::unique_lock lock(mutex_);
+    ids.reserve(links_.size());
     for (const auto& [id, link] : links_) ids.push_back(id);
     lock.unlock();
     for (const LinkId id : ids) close_if_revoked(id, now);

@@ -1,6 +1,7 @@
 // libFuzzer's entry points for hone's own parsers; HONE_FUZZ_TARGET chooses one. Refusing an input with an Error is
 // right. Any other exception is a finding, as are a sanitizer's report, a slow input and a broken promise.
 
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
