@@ -53,9 +53,9 @@ size_t columns_of(std::string_view text) {
 
 void write_result(const std::string& text) {
   show_status("");
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw file_error("write", "standard output", errno);
-  }
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  // A reader that has left, as `head` does, has all that it wanted. The command goes on to its own exit status.
+  if (errno != EPIPE) throw file_error("write", "standard output", errno);
 }
 
 }  // namespace

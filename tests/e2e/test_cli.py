@@ -1,6 +1,7 @@
 """The commands that talk to a server."""
 
 import json
+import sys
 
 import pytest
 from harness import WEIGHTS, losses, read_metrics
@@ -86,3 +87,10 @@ def test_version_and_usage(hone):
     assert hone.run("--version").stdout.startswith("hone 0.")
     assert "--sweep" in hone.run("submit", "--help").stdout
     assert "trian" in hone.run("trian", code=2).stderr
+
+
+def test_a_reader_that_has_left_is_no_error_but_a_full_disk_is(hone):
+    closed_pipe = "import os, sys; r, w = os.pipe(); os.close(r); os.dup2(w, 1); os.execv(sys.argv[1], sys.argv[1:])"
+    assert hone.run("doctor", "--gpu", "H100", within=[sys.executable, "-c", closed_pipe]).stderr == ""
+    full = hone.run("doctor", "--gpu", "H100", within=["sh", "-c", 'exec "$@" >/dev/full', "sh"], code=1)
+    assert "cannot write standard output" in full.stderr
