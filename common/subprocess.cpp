@@ -21,7 +21,8 @@ namespace {
 
 constexpr int child_channel = 3;
 
-// Everything that the child needs, made before the fork: after it, a process with threads may not allocate.
+// Everything that the child needs, made beforehand: until it has run its program it shares our memory, and may only
+// make system calls.
 struct Launch {
   std::vector<const char*> arguments;
   std::vector<const char*> environment;
@@ -71,6 +72,15 @@ Launch prepare_launch(const Command& command) {
   ::_exit(exit_cannot_run);
 }
 
+// Not fork, which stops every thread while it copies the page tables, and then makes each page fault on its next write:
+// a server does this for every job that is submitted. posix_spawn cannot tie the child's life to ours. hone has no
+// signal handlers, so none can run in the child.
+pid_t spawn(const Command& command, const Launch& launch, int channel, int output) {
+  const pid_t pid = ::vfork();                                   // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+  if (pid == 0) become_child(command, launch, channel, output);  // NOLINT(clang-analyzer-unix.Vfork)
+  return pid;
+}
+
 Error start_error(const Command& command) {
   const std::string reason = std::generic_category().message(errno);
   return {FailureClass::environment, fmt::format("cannot start {}: {}", command.program.string(), reason),
@@ -99,10 +109,8 @@ Subprocess::Subprocess(const Command& command) : leads_group_(command.foreign) {
 
   const Launch launch = prepare_launch(command);
   std::signal(SIGCHLD, SIG_DFL);  // Whoever started hone may have ignored it, and then no child could be waited for.
-  pid_ = ::fork();
+  pid_ = spawn(command, launch, far_channel.number(), far_output.number());
   if (pid_ < 0) throw start_error(command);
-  if (pid_ == 0) become_child(command, launch, far_channel.number(), far_output.number());
-  if (leads_group_) ::setpgid(pid_, pid_);  // Here too, so that a signal cannot come before the child has done it.
 }
 
 Subprocess::~Subprocess() {

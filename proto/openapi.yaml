@@ -280,7 +280,7 @@ paths:
       x-role: viewer
       parameters:
         - $ref: "#/components/parameters/after"
-        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 20}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 50}}
         - $ref: "#/components/parameters/order"
         - {name: status, in: query, schema: {$ref: "#/components/schemas/Status"}}
         - {name: tag, in: query, schema: {type: string}}

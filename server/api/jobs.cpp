@@ -231,7 +231,7 @@ Json render_job(Store& store, const JobRow& job) {
 }
 
 Reply list_jobs(const Call& call) {
-  constexpr int64_t jobs_per_page = 20;  // As in OpenAI's list: each is several kilobytes.
+  constexpr int64_t jobs_per_page = 50;  // Fewer than other lists: each is several kilobytes.
   const JobFilter filter = job_filter(call);
   const bool with_sparklines = call.flag("sparkline");
   const auto list = [&](Store& store, const Page& page) {

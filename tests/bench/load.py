@@ -70,7 +70,6 @@ def measure(server, options):
     # Periods that differ, so that the clients meet in every way. What is submitted passes a real preflight and queues.
     requests = [("POST", "/v1/jobs", spec, 4.1), ("GET", "/v1/jobs", None, 3.1)]
     requests += [("GET", "/v1/jobs?status=running", None, 2.3), ("GET", "/v1/fine_tuning/jobs", None, 1.9)]
-    requests += [("GET", "/v1/jobs?status=running&limit=50", None, 0.9)]
     with ThreadPoolExecutor(len(requests)) as pool:
         timings = list(pool.map(lambda request: time_requests(server, *request, options.seconds), requests))
     peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
