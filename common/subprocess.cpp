@@ -76,7 +76,8 @@ Launch prepare_launch(const Command& command) {
 // a server does this for every job that is submitted. posix_spawn cannot tie the child's life to ours. hone has no
 // signal handlers, so none can run in the child.
 pid_t spawn(const Command& command, const Launch& launch, int channel, int output) {
-  const pid_t pid = ::vfork();                                   // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+  // NOLINTNEXTLINE(bugprone-unsafe-functions,clang-analyzer-security.insecureAPI.vfork)
+  const pid_t pid = ::vfork();
   if (pid == 0) become_child(command, launch, channel, output);  // NOLINT(clang-analyzer-unix.Vfork)
   return pid;
 }
