@@ -1208,7 +1208,7 @@ components:
         version: {type: [string, "null"], description: Of hone on that worker.}
         step: {type: integer, description: Steps done.}
         signature: {type: string, description: "The same for failures that differ only in numbers, paths and names."}
-        action: {type: string, enum: [resume, wait, shrink, recompute, fall_back, quarantine, move, stop]}
+        action: {type: string, enum: [resume, wait, shrink, recompute, offload, plain_path, fall_back, quarantine, move, stop]}
         remedy: {type: string, description: The action in words.}
         outcome:
           type: string
@@ -1300,7 +1300,8 @@ components:
       $ref: "#/components/schemas/DataCounts"
       description: The counts at the top level are those of the training data, summed over any `adapters`.
       required: [eval, model_type, parameters, trainable_parameters, total_steps, accelerator, precision,
-                 micro_batch_tokens, recompute, recomputed_layers, memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,
+                 micro_batch_tokens, recompute, recomputed_layers, mlp_tile_tokens, offloaded_bytes,
+                 memory_bytes, least_memory_bytes, shrunk_memory_bytes, device,
                  device_memory_bytes, shortage, support, warnings, samples, classes, adapters]
       properties:
         eval: {anyOf: [{$ref: "#/components/schemas/DataCounts"}, {type: "null"}]}
@@ -1313,6 +1314,8 @@ components:
         micro_batch_tokens: {type: integer}
         recompute: {type: boolean}
         recomputed_layers: {type: integer}
+        mlp_tile_tokens: {type: integer, description: The most tokens in a layer's MLP at once; 0 when it is not tiled.}
+        offloaded_bytes: {type: integer, description: The host memory that each device's saved layer inputs take.}
         memory_bytes: {type: integer}
         least_memory_bytes: {type: integer, description: With every `auto` at its most frugal.}
         shrunk_memory_bytes: {type: integer, description: The same on `resources.min_devices`. All three are for each device.}

@@ -59,6 +59,8 @@ struct Footprint {
   int64_t efficient_tokens = 0;  // Below this, recomputing costs less than a smaller pass.
   int64_t longest_row = 0;       // No pass can be smaller.
   bool recompute = false;        // In every layer.
+  bool can_offload = false;      // Tiling the MLP and offloading layer inputs would still free device memory.
+  bool optimized = false;        // The run uses an optimization, so the plain path is still left to try.
 };
 HONE_DECLARE_JSON(Footprint);
 
@@ -105,6 +107,8 @@ struct Preflight {
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
   int64_t recomputed_layers = 0;
+  int64_t mlp_tile_tokens = 0;          // 0 when the MLP is not tiled.
+  uint64_t offloaded_bytes = 0;         // The host memory that each device's saved layer inputs take.
   uint64_t memory_bytes = 0;            // What the steps will report.
   uint64_t least_memory_bytes = 0;      // With every `auto` at its most frugal, and with room for the libraries.
   uint64_t shrunk_memory_bytes = 0;     // The same on resources.min_devices. All three are for each device.

@@ -11,12 +11,14 @@ namespace hone {
 namespace {
 
 constexpr auto action_names = std::to_array<std::string_view>(
-    {"resume", "wait", "shrink", "recompute", "fall_back", "quarantine", "move", "stop"});
+    {"resume", "wait", "shrink", "recompute", "offload", "plain_path", "fall_back", "quarantine", "move", "stop"});
 
 // The first restart is immediate. Waiting longer after that keeps a job that kills its host from sweeping the fleet.
 constexpr auto restart_delays = std::to_array<int64_t>({0, 2, 4, 8, 16, 32, 60});
 // A blink of a network disk passes at once; a full one takes a person.
 constexpr auto storage_delays = std::to_array<int64_t>({2, 10, 60, 300, 900});
+// A tile this long still keeps the MLP's matmuls efficient.
+constexpr int64_t frugal_tile_tokens = 2048;
 
 class Decision {
  public:
@@ -38,9 +40,12 @@ class Decision {
         return go_on(Action::resume);
       case worker_lost:
       case network:
-      case crash:
       case hang:
         return retry_unless_repeated();
+      case crash:
+        return suspects_optimizations() ? take_plain_path() : retry_unless_repeated();
+      case software_bug:
+        return suspects_optimizations() ? take_plain_path() : stop();
       case storage:
         return retry(Action::wait);
       case hardware_fault:
@@ -53,7 +58,7 @@ class Decision {
       case checkpoint:
         return fall_back();
       case diverged:
-        return offer_lower_rate();
+        return suspects_optimizations() && incident_.step.value_or(0) == 0 ? take_plain_path() : offer_lower_rate();
       default:
         return stop();
     }
@@ -95,6 +100,17 @@ class Decision {
     return retry(Action::resume);
   }
 
+  // A trainer that somebody killed has shown nothing about its kernels.
+  bool suspects_optimizations() const {
+    return incident_.footprint && incident_.footprint->optimized && !incident_.failure.from_outside;
+  }
+
+  // The next attempt's footprint has no optimization left, so this happens once.
+  Verdict take_plain_path() {
+    state_.strike.reset();
+    return go_on(Action::plain_path, {.settings = {"train.disabled_optimizations=all"}});
+  }
+
   Verdict use_less_memory() {
     if (!incident_.footprint) return stop();
     const Footprint& used = *incident_.footprint;
@@ -105,6 +121,10 @@ class Decision {
       return go_on(Action::shrink, {.settings = {fmt::format("train.micro_batch_tokens={}", tokens)}});
     }
     if (!used.recompute) return go_on(Action::recompute, {.settings = {"train.recompute=true"}});
+    if (used.can_offload) {
+      const std::string tile = fmt::format("train.mlp_tile_tokens={}", frugal_tile_tokens);
+      return go_on(Action::offload, {.settings = {"train.offload=true", tile}});
+    }
     Verdict verdict = stop("with recomputation and the smallest pass");
     verdict.failure.fix = fmt::format(
         "give it a device with over {} free, or start again with a smaller model or a data.max_length below {}",

@@ -45,6 +45,8 @@ enum class Action {
   wait,        // The same, after a pause long enough for a disk to be cleared.
   shrink,      // With half the tokens in a pass.
   recompute,   // With recomputation.
+  offload,     // With the MLP tiled and the saved layer inputs in host memory.
+  plain_path,  // With every optimization turned off.
   fall_back,   // From an earlier checkpoint.
   quarantine,  // On another device, and keep every job off this one.
   move,        // On another model of device.

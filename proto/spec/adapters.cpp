@@ -230,7 +230,10 @@ bool is_result_name(std::string_view name) { return name == "adapter" || name ==
 
 bool is_entry_key(const Key& key) {
   // The adapters' rows go through the model together.
-  if (key.path == "train.micro_batch_tokens" || key.path == "train.recompute") return false;
+  constexpr std::array<std::string_view, 5> shared{"train.micro_batch_tokens", "train.recompute",
+                                                   "train.mlp_tile_tokens", "train.offload",
+                                                   "train.disabled_optimizations"};
+  if (std::ranges::count(shared, key.path) > 0) return false;
   return is_entry_part(key.section().empty() ? key.path : key.section());
 }
 

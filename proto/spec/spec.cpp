@@ -203,8 +203,8 @@ JobSpec typed_spec(const Json& document) {
   HONE_SPEC_SECTION(spec.dpo, document["dpo"], beta, loss, label_smoothing)
   HONE_SPEC_SECTION(spec.generation, document["generation"], samples, scored_rows, max_new_tokens)
   HONE_SPEC_SECTION(spec.train, document["train"], epochs, steps, batch_size, micro_batch_tokens, recompute,
-                    learning_rate, schedule, warmup_ratio, warmup_steps, min_lr_ratio, betas, epsilon, weight_decay,
-                    max_grad_norm, eval_every_steps)
+                    mlp_tile_tokens, offload, disabled_optimizations, learning_rate, schedule, warmup_ratio,
+                    warmup_steps, min_lr_ratio, betas, epsilon, weight_decay, max_grad_norm, eval_every_steps)
   HONE_SPEC_SECTION(spec.checkpoint, document["checkpoint"], every_seconds, every_steps, keep, select)
   HONE_SPEC_SECTION(spec.resources, document["resources"], accelerator, devices, min_devices, sharding, priority, slurm)
   HONE_SPEC_SECTION(spec.recovery, document["recovery"], max_restarts, hang_seconds)

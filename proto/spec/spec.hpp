@@ -73,6 +73,9 @@ struct TrainSpec {
   int64_t batch_size = 0;
   std::optional<int64_t> micro_batch_tokens;
   std::optional<bool> recompute;
+  std::optional<int64_t> mlp_tile_tokens;
+  std::optional<bool> offload;
+  std::vector<std::string> disabled_optimizations;
   double learning_rate = 0;
   std::string schedule;  // cosine, linear or constant.
   double warmup_ratio = 0;

@@ -13,6 +13,12 @@
 
 namespace hone::trainer {
 
+// The attention kernels that are faster than the plain one, which stays their reference and their fallback.
+enum class AttentionPath { cudnn, flash };
+
+// How often each kind of kernel has been launched, by name.
+using KernelCounts = std::map<std::string, int64_t>;
+
 // What a run will ask of a back end, so that it can set up its plans and workspaces before the first step.
 struct Workload {
   DType dtype = DType::f32;
@@ -22,6 +28,8 @@ struct Workload {
   int64_t row_length_max = 0;
   int64_t attention_tokens = 8192;  // The most in one call of a library, whose workspace grows with them.
   Tensor idle_memory;               // Attention may overwrite it, rather than allocate a workspace.
+  // The back end neither sets up nor runs these.
+  std::vector<AttentionPath> disabled_attention;
 };
 
 // Which of a library's algorithms is the fastest, by a description of the product.
@@ -50,6 +58,18 @@ class Backend {
 
   // After prepare: why attention does not take the fastest path that the back end has, if so.
   virtual std::optional<std::string> attention_setback() const { return std::nullopt; }
+
+  // After prepare: the fast paths that some row of the workload would take, the preferred one first.
+  virtual std::vector<AttentionPath> attention_paths() const { return {}; }
+  // Compares a path with the plain kernel, forward and backward, on the longest rows that the workload would give it.
+  // Returns why the path cannot be trusted, if so. It overwrites `scratch`, and the rows must be set again after it.
+  virtual std::optional<std::string> check_attention(AttentionPath /*path*/, const Tensor& /*scratch*/) {
+    return std::nullopt;
+  }
+  // From now on the path's rows take the next best one, which attention_paths then lists.
+  virtual void disable_attention(AttentionPath /*path*/) {}
+
+  virtual KernelCounts kernel_counts() const { return {}; }
 
   // Whether some product so far was declined by the back end's library, and took a slow kernel.
   virtual bool has_declined_product() const { return false; }

@@ -16,6 +16,12 @@ class Relay : public Backend {
   std::map<std::string, std::string> identity() const override { return inner_.identity(); }
   Tuning tune(std::span<const Matmul> products, const Tuning& known) override { return inner_.tune(products, known); }
   std::optional<std::string> attention_setback() const override { return inner_.attention_setback(); }
+  std::vector<AttentionPath> attention_paths() const override { return inner_.attention_paths(); }
+  std::optional<std::string> check_attention(AttentionPath path, const Tensor& scratch) override {
+    return inner_.check_attention(path, scratch);
+  }
+  void disable_attention(AttentionPath path) override { inner_.disable_attention(path); }
+  KernelCounts kernel_counts() const override { return inner_.kernel_counts(); }
   bool has_declined_product() const override { return inner_.has_declined_product(); }
   void* stream() const override { return inner_.stream(); }
   void upload(const void* from, const Tensor& to) override { inner_.upload(from, to); }

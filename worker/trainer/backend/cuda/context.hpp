@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "worker/trainer/backend/backend.hpp"
 #include "worker/trainer/backend/cuda/owned.hpp"
 #include "worker/trainer/backend/cuda/properties.hpp"
-#include "worker/trainer/backend/tensor.hpp"
 
 namespace hone::trainer::gpu {
 
@@ -48,6 +48,10 @@ class Context {
   void zero(void* memory, size_t bytes) const;
   void wait() const;
 
+  // Notes one use of a kind of kernel, so that a run can show which kernels did its work.
+  void count(const std::string& kernel) { ++kernel_counts_[kernel]; }
+  const KernelCounts& kernel_counts() const { return kernel_counts_; }
+
   // As Backend's.
   void mark();
   std::vector<double> take_marks();
@@ -72,6 +76,7 @@ class Context {
   size_t marks_used_ = 0;
   uint64_t held_bytes_ = 0;
   uint64_t peak_bytes_ = 0;
+  KernelCounts kernel_counts_;
 };
 
 // A workspace. Growing it waits for the device and loses the contents, so prepare() sizes each one.

@@ -58,6 +58,7 @@ class CudaBackend final : public Backend {
   }
 
   std::optional<std::string> attention_setback() const override { return attention_.setback(); }
+  KernelCounts kernel_counts() const override { return context_.kernel_counts(); }
   bool has_declined_product() const override { return products_.has_declined(); }
 
   void* stream() const override { return context_.stream(); }
