@@ -58,7 +58,7 @@ class Decision {
       case checkpoint:
         return fall_back();
       case diverged:
-        return suspects_optimizations() && incident_.step.value_or(0) == 0 ? take_plain_path() : offer_lower_rate();
+        return suspects_optimizations() && failed_in_first_step() ? take_plain_path() : offer_lower_rate();
       default:
         return stop();
     }
@@ -95,7 +95,7 @@ class Decision {
     if (is_own && !failure.from_outside && incident_.step) {
       const std::string strike = fmt::format("{} at {}", to_string(failure.failure_class), *incident_.step);
       if (std::exchange(state_.strike, strike) == strike)
-        return stop(fmt::format("twice after step {}", *incident_.step));
+        return suspects_optimizations() ? take_plain_path() : stop(fmt::format("twice after step {}", *incident_.step));
     }
     return retry(Action::resume);
   }
@@ -104,6 +104,8 @@ class Decision {
   bool suspects_optimizations() const {
     return incident_.footprint && incident_.footprint->optimized && !incident_.failure.from_outside;
   }
+
+  bool failed_in_first_step() const { return incident_.step.value_or(0) <= incident_.resumed_from; }
 
   // The next attempt's footprint has no optimization left, so this happens once.
   Verdict take_plain_path() {

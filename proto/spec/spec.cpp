@@ -7,6 +7,7 @@
 #include "common/words.hpp"
 #include "proto/spec/adapters.hpp"
 #include "proto/spec/checks.hpp"
+#include "proto/spec/optimizations.hpp"
 #include "proto/spec/traced_steps.hpp"
 #include "proto/spec/values.hpp"
 
@@ -168,6 +169,12 @@ Json checked_value(const Key& key, const Json* given, SpecProblems& problems) {
 
 void find_conflicts(const JobSpec& spec, SpecProblems& problems) {
   find_adapter_conflicts(spec, problems);
+  for (const std::string& name : spec.train.disabled_optimizations) {
+    if (name == all_optimizations || std::ranges::count(optimization_names, name) > 0) continue;
+    problems.push_back(
+        {"train.disabled_optimizations", fmt::format("{} is not an optimization; use all, or some of {}", excerpt(name),
+                                                     fmt::join(optimization_names, ", "))});
+  }
   if (!spec.data.eval.empty() && spec.data.eval_fraction > 0) {
     problems.push_back({"data.eval_fraction", "conflicts with data.eval; give one of them"});
   }

@@ -12,7 +12,8 @@ hone_library(hone_generation FOLDERS generation LINKS hone_adapters hone_data)
 hone_library(hone_merging FOLDERS merging LINKS hone_generation)
 hone_library(hone_self_test FOLDERS self_test LINKS hone_parallel)
 hone_library(hone_tracing FOLDERS tracing LINKS hone_parallel)
-hone_library(hone_engine FOLDERS engine LINKS hone_checkpoint hone_merging hone_self_test hone_tracing)
+hone_library(hone_engine FOLDERS engine engine/verification
+  LINKS hone_checkpoint hone_merging hone_self_test hone_tracing)
 
 hone_program(hone-trainer FOLDERS programs/cpu LINKS hone_engine hone_cpu hone_gloo)
 if(TARGET hone_cuda)

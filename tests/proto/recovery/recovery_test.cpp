@@ -80,6 +80,37 @@ TEST_CASE_FIXTURE(Case, "a second crash or hang at one step stops the job") {
   CHECK(decide(hang).action == Action::resume);
 }
 
+TEST_CASE_FIXTURE(Case, "a run that has optimizations is tried once on the plain path") {
+  incident.footprint->optimized = true;
+  FailureClass failure_class = crash;
+  SUBCASE("after a crash") {}
+  SUBCASE("after a library's error") { failure_class = software_bug; }
+  SUBCASE("after a second hang at one step") {
+    failure_class = hang;
+    CHECK(decide(hang).action == Action::resume);
+  }
+  SUBCASE("after a first step that is not finite, but not a later one") {
+    failure_class = diverged;
+    CHECK(decide(diverged).action == Action::stop);
+    incident.step = incident.resumed_from;
+  }
+  SUBCASE("but not after somebody killed it") {
+    incident.failure.from_outside = true;
+    CHECK(decide(crash).action == Action::resume);
+    incident.failure.from_outside = false;
+  }
+  CHECK(decide(failure_class).reason() == "Resuming with train.disabled_optimizations=all because it broke.");
+  incident.footprint->optimized = false;
+  CHECK(decide(failure_class).action != Action::plain_path);
+}
+
+TEST_CASE_FIXTURE(Case, "offloading is the last repair of memory") {
+  incident.footprint = {.pass_tokens = 300, .longest_row = 300, .recompute = true, .can_offload = true};
+  CHECK(decide(gpu_oom).restart.arguments() == " --set train.offload=true --set train.mlp_tile_tokens=2048");
+  incident.footprint->can_offload = false;
+  CHECK(decide(gpu_oom).action == Action::stop);
+}
+
 TEST_CASE_FIXTURE(Case, "memory is repaired by halving, then by recomputing, and then it says what would fit") {
   std::vector<std::string> settings;
   Verdict verdict;
@@ -122,12 +153,14 @@ TEST_CASE("no run of failures but preemptions goes on for ever") {
   for (unsigned seed = 0; seed < 500; ++seed) {
     std::mt19937 random(seed);
     Case job;
+    job.incident.footprint->optimized = true;
     int attempts = 0;
     for (Verdict verdict{.action = Action::resume}; verdict.action != Action::stop; ++attempts) {
       REQUIRE(attempts < 30);
       if (verdict.restart.checkpoint) job.incident.resumed_from = *verdict.restart.checkpoint;
       if (verdict.action == Action::shrink) job.incident.footprint->pass_tokens /= 2;
       if (verdict.action == Action::recompute) job.incident.footprint->recompute = true;
+      if (verdict.action == Action::plain_path) job.incident.footprint->optimized = false;
       job.incident.step = job.incident.resumed_from + static_cast<int64_t>(random() % 3);
       job.incident.device_model = std::to_string(random() % 3);
       verdict = job.decide(static_cast<FailureClass>(1 + random() % static_cast<unsigned>(checkpoint)));

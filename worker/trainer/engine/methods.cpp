@@ -6,6 +6,7 @@
 
 #include "common/environment.hpp"
 #include "common/words.hpp"
+#include "proto/spec/optimizations.hpp"
 #include "worker/trainer/parallel/team.hpp"
 
 namespace hone::trainer {
@@ -14,28 +15,36 @@ namespace {
 // Beyond this, the spare columns cost more arithmetic and memory than they save.
 constexpr int64_t widened_ranks_max = 192;
 
-const std::map<std::string, bool Methods::*> switches{{"fp8_products", &Methods::fp8_products},
-                                                      {"graphs", &Methods::graphs},
-                                                      {"padding", &Methods::padding},
-                                                      {"tuning", &Methods::tuning},
-                                                      {"widening", &Methods::widening}};
+const std::map<std::string_view, bool Methods::*> switches{{"cudnn_attention", &Methods::cudnn_attention},
+                                                           {"flash_attention", &Methods::flash_attention},
+                                                           {"fp8_products", &Methods::fp8_products},
+                                                           {"fused_backward", &Methods::fused_backward},
+                                                           {"fused_dropout", &Methods::fused_dropout},
+                                                           {"graphs", &Methods::graphs},
+                                                           {"padding", &Methods::padding},
+                                                           {"tuning", &Methods::tuning},
+                                                           {"widening", &Methods::widening}};
 
-void apply_switches(Methods& methods) {
+// Whether HONE_METHODS turns each optimization that it names on or off.
+std::map<std::string, bool> switches_of_environment() {
+  std::map<std::string, bool> given;
   std::istringstream words(variable("HONE_METHODS").value_or(""));
   for (std::string word; std::getline(words, word, ',');) {
     const bool has_sign = word.starts_with('+') || word.starts_with('-');
-    const auto found = has_sign ? switches.find(word.substr(1)) : switches.end();
-    if (found == switches.end()) {
+    if (!has_sign || !switches.contains(word.substr(1))) {
       throw Error(FailureClass::environment, fmt::format("HONE_METHODS holds {}", excerpt(word)),
-                  "put + or - before any of fp8_products, graphs, padding, tuning and widening, with commas between");
+                  fmt::format("put + or - before any of {}, with commas between", fmt::join(optimization_names, ", ")));
     }
-    methods.*found->second = word.front() == '+';
+    given[word.substr(1)] = word.front() == '+';
   }
+  return given;
 }
 
-bool has_even_rows(const Job& job) {
-  const DataCounts& counts = job.first().data.train->counts();
-  return job.members.size() == 1 && counts.tokens == counts.rows * counts.longest_row;
+bool has_dropout(const Job& job) {
+  return std::ranges::any_of(job.members, [](const Member& member) {
+    const AdapterLayout& layout = member.adapter.layout;
+    return layout.is_xlora() || (!layout.is_full() && layout.spec().dropout > 0);
+  });
 }
 
 // Timing the algorithms takes seconds, which a short run would not win back.
@@ -59,13 +68,44 @@ bool widths_are_multiples(const ModelConfig& model, int64_t unit) {
 
 }  // namespace
 
-std::string Methods::describe() const {
-  std::vector<std::string_view> names;
-  if (widening) names.emplace_back("widening");
-  if (fp8_products) names.emplace_back("fp8_products");
-  if (padding) names.emplace_back("padding");
-  return names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "));
+bool Methods::has(std::string_view name) const { return this->*switches.at(name); }
+
+void Methods::set(std::string_view name, bool used) { this->*switches.at(name) = used; }
+
+std::vector<std::string> Methods::names() const {
+  std::vector<std::string> used;
+  for (const std::string_view name : optimization_names) {
+    if (has(name)) used.emplace_back(name);
+  }
+  return used;
 }
+
+std::string Methods::describe() const {
+  std::vector<std::string_view> used;
+  for (const std::string_view name : {"widening", "fp8_products", "padding", "fused_backward", "fused_dropout"}) {
+    if (has(name)) used.push_back(name);
+  }
+  return used.empty() ? "none" : fmt::to_string(fmt::join(used, ", "));
+}
+
+std::vector<AttentionPath> Methods::disabled_attention() const {
+  std::vector<AttentionPath> disabled;
+  for (const AttentionPath path : {AttentionPath::cudnn, AttentionPath::flash}) {
+    if (!has(name_of(path))) disabled.push_back(path);
+  }
+  return disabled;
+}
+
+std::string_view name_of(AttentionPath path) {
+  return path == AttentionPath::cudnn ? "cudnn_attention" : "flash_attention";
+}
+
+bool has_even_rows(const Job& job) {
+  const DataCounts& counts = job.first().data.train->counts();
+  return job.members.size() == 1 && counts.tokens == counts.rows * counts.longest_row;
+}
+
+bool is_forced(std::string_view name) { return switches_of_environment()[std::string(name)]; }
 
 Methods choose_methods(const Job& job, const Device& device, const std::string& precision, int ranks) {
   const AdapterLayout& layout = job.first().adapter.layout;
@@ -77,19 +117,30 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
         .widening = layout.spec().rank % 8 == 0 && layout.widest_stack() <= widened_ranks_max && precision != "fp32",
         .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
         .padding = !has_even_rows(job),
+        .fused_dropout = true,
         .graphs = true,
         .tuning = is_long(job),
+        .cudnn_attention = true,
+        .flash_attention = true,
         .cudnn = attention_support(device, job.model.head_size(), precision).works() && !attention.bidirectional &&
                  attention.alibi_max == 0 && variable("HONE_CUDA_ATTENTION") != "plain"};
   }
-  apply_switches(methods);
+  methods.fused_backward = true;
+  for (const auto& [name, used] : switches_of_environment()) methods.set(name, used);
+  const std::vector<std::string>& disabled = job.spec.train.disabled_optimizations;
+  for (const std::string_view name : optimization_names) {
+    if (std::ranges::count(disabled, name) + std::ranges::count(disabled, all_optimizations) > 0)
+      methods.set(name, false);
+  }
+  methods.cudnn &= methods.cudnn_attention;
+  methods.fused_dropout &= has_dropout(job);
   // Weights that are rebuilt for each use have no spare columns, and collectives cannot be replayed.
   const Team team{.ranks = ranks, .sharding = job.spec.resources.sharding};
   methods.widening &= job.spec.quantize == "none" && !team.splits_weights();
   methods.widening &= job.members.size() == 1 && layout.spec().type == "lora";
   methods.fp8_products &= job.spec.quantize == "fp8" && (precision == "bf16" || device.accelerator == "cpu");
   // Where one member's rows end differs from pass to pass.
-  methods.graphs &= !team.splits_state() && job.members.size() == 1;
+  methods.graphs &= device.accelerator == "cuda" && !team.splits_state() && job.members.size() == 1;
   methods.tuning &= !team.splits_state();
   return methods;
 }

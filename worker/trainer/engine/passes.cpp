@@ -19,7 +19,8 @@ Workload workload_of(const Job& job, const Sizing& sizing, const PassLimits& lim
                     .tokens_max = limits.tokens,
                     .rows_max = std::min(texts + (pads ? 1 : 0), limits.tokens),
                     .row_length_max = std::max(limits.row_length, pads ? padding_unit : 0),
-                    .attention_tokens = sizing.attention_tokens};
+                    .attention_tokens = sizing.attention_tokens,
+                    .disabled_attention = sizing.methods.disabled_attention()};
   for (const AttentionShape& shape : job.model.attention) {
     if (std::ranges::count(workload.attention, shape) == 0) workload.attention.push_back(shape);
   }

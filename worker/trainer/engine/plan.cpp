@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "proto/spec/keys.hpp"
+#include "proto/spec/optimizations.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -15,10 +16,25 @@ Json bit_movers(const Plan& plan) {
   movers["the accelerator"] = plan.accelerator;
   movers["precision"] = plan.sizing.precision;
   movers["train.micro_batch_tokens"] = plan.sizing.micro_batch_tokens;
-  movers["the methods"] = plan.sizing.methods.describe();
+  movers["the set of optimizations"] = plan.sizing.methods.describe();
   movers["the number of devices"] = plan.sizing.ranks;
   movers["resources.sharding"] = plan.sizing.ranks > 1 ? plan.sizing.sharding : "none";
   return movers;
+}
+
+// A stored plan without the list is of a run that had the fused backward kernels, and neither fused dropout nor flash
+// attention. It must go on without those two to stay exact.
+void read_optimizations(const Json& json, Plan& plan) {
+  Methods& methods = plan.sizing.methods;
+  const bool is_listed = json.contains("optimizations");
+  const auto listed = json.value("optimizations", std::vector<std::string>{"fused_backward"});
+  for (const std::string_view name : optimization_names) methods.set(name, std::ranges::count(listed, name) > 0);
+  read_json_field(json, "widening", methods.widening);
+  read_json_field(json, "fp8_products", methods.fp8_products);
+  read_json_field(json, "padding", methods.padding);
+  read_json_field(json, "rejected_optimizations", plan.rejected);
+  if (is_listed) return;
+  for (const char* name : {"fused_dropout", "flash_attention"}) plan.rejected[name] = "the run began without it";
 }
 
 }  // namespace
@@ -37,6 +53,8 @@ void to_json(Json& json, const Plan& value) {
           {"widening", value.sizing.methods.widening},
           {"fp8_products", value.sizing.methods.fp8_products},
           {"padding", value.sizing.methods.padding},
+          {"optimizations", value.sizing.methods.names()},
+          {"rejected_optimizations", value.rejected},
           {"tuning", value.tuning},
           {"ranks", value.sizing.ranks},
           {"sharding", value.sizing.sharding},
@@ -53,9 +71,7 @@ void from_json(const Json& json, Plan& value) {
   json.at("micro_batch_tokens").get_to(value.sizing.micro_batch_tokens);
   read_json_field(json, "recomputed_layers", value.sizing.recomputed_layers);
   read_json_field(json, "attention_tokens", value.sizing.attention_tokens);
-  read_json_field(json, "widening", value.sizing.methods.widening);
-  read_json_field(json, "fp8_products", value.sizing.methods.fp8_products);
-  read_json_field(json, "padding", value.sizing.methods.padding);
+  read_optimizations(json, value);
   read_json_field(json, "tuning", value.tuning);
   read_json_field(json, "ranks", value.sizing.ranks);
   read_json_field(json, "sharding", value.sizing.sharding);

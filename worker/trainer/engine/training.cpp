@@ -8,6 +8,7 @@
 #include "proto/spec/keys.hpp"
 #include "worker/trainer/engine/arithmetic.hpp"
 #include "worker/trainer/engine/plan.hpp"
+#include "worker/trainer/engine/planner.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 #include "worker/trainer/engine/training_loop.hpp"
 #include "worker/trainer/engine/warnings.hpp"
@@ -44,11 +45,14 @@ void log_start(const Job& job, const Device& device, const Plan& plan, int64_t s
                  counts.tokens, counted(member.order.total_steps(), "step"));
   }
   const Sizing& sizing = plan.sizing;
+  const std::vector<std::string> optimizations = sizing.methods.names();
   spdlog::info(
-      "On {} in {}{}, up to {} tokens a pass{}, in about {}; methods: {}; {}", device.name, sizing.precision,
+      "On {} in {}{}, up to {} tokens a pass{}, in about {}; optimizations: {}; {}", device.name, sizing.precision,
       job.spec.quantize == "none" ? "" : fmt::format(" with {} weights", job.spec.quantize), sizing.micro_batch_tokens,
       sizing.recomputed_layers > 0 ? " with recomputation of " + counted(sizing.recomputed_layers, "layer") : "",
-      format_bytes(predicted_memory(job, sizing, device)), sizing.methods.describe(), dump_json(plan.backend));
+      format_bytes(predicted_memory(job, sizing, device)),
+      optimizations.empty() ? "none" : fmt::to_string(fmt::join(optimizations, ", ")), dump_json(plan.backend));
+  for (const auto& [name, reason] : plan.rejected) spdlog::warn("The optimization {} is off: {}", name, reason);
   if (plan.sizing.ranks > 1) spdlog::info("With {} ranks, sharding {}", plan.sizing.ranks, plan.sizing.sharding);
   if (step > 0) spdlog::info("Resuming after step {}", step);
 }
@@ -88,25 +92,20 @@ int agree_on_threads(const Meeting& meeting, int most) {
   return std::ranges::min(meeting.exchange("threads", most)).get<int>();
 }
 
-// The tightest rank decides, since each must know how the others pack their rows.
-Sizing agree_on_sizing(const Meeting& meeting, Sizing own) {
-  const Json wishes = Json::array({own.micro_batch_tokens, own.recomputed_layers, own.attention_tokens});
-  for (const Json& other : meeting.exchange("sizing", wishes)) {
-    own.micro_batch_tokens = std::min(own.micro_batch_tokens, other.at(0).get<int64_t>());
-    own.recomputed_layers = std::max(own.recomputed_layers, other.at(1).get<int64_t>());
-    own.attention_tokens = std::min(own.attention_tokens, other.at(2).get<int64_t>());
-  }
-  return own;
+bool is_same_device(const Plan& earlier, const Backend& backend, std::initializer_list<const char*> keys) {
+  std::map<std::string, std::string> before = earlier.backend;
+  std::map<std::string, std::string> now = backend.identity();
+  return std::ranges::all_of(keys, [&](const char* key) { return before[key] == now[key]; });
 }
 
 // A choice is a place in a library's list for one model of device.
 Tuning reusable_tuning(const std::optional<Plan>& earlier, const Backend& backend) {
-  if (!earlier) return {};
-  for (const auto& [key, value] : backend.identity()) {
-    const auto before = earlier->backend.find(key);
-    if ((key == "gpu" || key == "blas") && (before == earlier->backend.end() || before->second != value)) return {};
-  }
-  return earlier->tuning;
+  return earlier && is_same_device(*earlier, backend, {"gpu", "blas"}) ? earlier->tuning : Tuning();
+}
+
+// An optimization that came back would change the run's rounding, but another GPU changes that anyway.
+Rejections lasting_rejections(const std::optional<Plan>& earlier, const Backend& backend) {
+  return earlier && is_same_device(*earlier, backend, {"gpu"}) ? earlier->rejected : Rejections();
 }
 
 // Also where the ranks wait until all have loaded.
@@ -128,7 +127,7 @@ std::map<std::string, std::string> joint_identity(const Meeting& meeting, const 
 
 piped::Up train(const piped::Train& request, const Platform& platform, Supervisor& supervisor) {
   supervisor.report(piped::Phase{"tokenizing"});
-  const Job job(request.job);
+  Job job(request.job);
   supervisor.report(piped::Phase{"loading"});
   const WeightFiles files = job.open_weights();
   Resumed resumed = starting_point(request, job, files);
@@ -149,21 +148,21 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   // The worker may have measured it days ago.
   const std::optional<double> assumed_gib = positive_variable("HONE_MEMORY_GIB");
   device.memory_bytes = assumed_gib ? static_cast<uint64_t>(*assumed_gib * 0x1p30) : backend->available_bytes();
-  Plan plan{
-      .version = HONE_VERSION,
-      .accelerator = device.accelerator,
-      .threads = device.threads,
-      .sizing = agree_on_sizing(meeting, choose_sizing(job, device, request.ranks,
-                                                       same_kind ? std::optional(earlier->sizing) : std::nullopt)),
-      .settings = job.settings(OnResume::inexact)};
-  supervisor.report(piped::Planned{footprint_of(job, plan.sizing, device)});
-  if (const std::optional<Error> shortage = memory_shortage(job, plan.sizing, device)) throw Error(*shortage);
+  Planner planner(job, {platform, device, *backend, meeting, supervisor, request.ranks, request.job.cache_folder});
+  Plan plan{.version = HONE_VERSION,
+            .accelerator = device.accelerator,
+            .threads = device.threads,
+            .sizing = planner.plan(same_kind ? std::optional(earlier->sizing) : std::nullopt,
+                                   same_kind ? lasting_rejections(earlier, *backend) : Rejections()),
+            .rejected = planner.rejected(),
+            .settings = job.settings(OnResume::inexact)};
 
   Tracer tracer(*backend, collectives.get(),
                 {request.rank, request.ranks, request.host, device.name, known_peak(device, plan.sizing.precision)});
   Learner learner(tracer, job, plan.sizing, files, request.rank, tracer.collectives(),
                   reusable_tuning(earlier, *backend));
   plan.tuning = learner.tuning();
+  planner.settle_attention(*backend, plan.sizing.methods);
   if (const auto setback = backend->attention_setback(); setback && request.rank == 0)
     spdlog::info("Attention is hone's own: {}", *setback);
   plan.backend = joint_identity(meeting, *backend, collectives.get());
@@ -181,7 +180,10 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   if (request.rank == 0 && start.step == 0) {
     for (const std::string& warning : end_token_warnings(job, files)) supervisor.report(piped::Warned{warning});
   }
-  return run_steps(job, learner, tracer, supervisor, request.attempt_folder, std::move(start));
+  piped::Up end = run_steps(job, learner, tracer, supervisor, request.attempt_folder, std::move(start));
+  if (const KernelCounts kernels = backend->kernel_counts(); request.rank == 0 && !kernels.empty())
+    spdlog::info("Kernels used: {}", dump_json(kernels));
+  return end;
 }
 
 }  // namespace hone::trainer

@@ -38,6 +38,9 @@ class Transformer {
   using LayerGradients = std::function<void(int64_t layer, const std::function<void()>& add)>;
   // Goes back through the last forward pass.
   void backward(Backend& backend, const LayerGradients& collect);
+  // These two show what the last backward pass left, for a comparison of passes. The second may have spare columns.
+  const Tensor& last_layer_output() const { return buffers_.stream.back(); }
+  const Tensor& stream_gradient() const { return buffers_.d_stream; }
   // After a pass that was not finite: attention may read, beyond a later pass's last token, what this one left.
   void clear(Backend& backend) const;
 

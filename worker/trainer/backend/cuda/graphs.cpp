@@ -2,15 +2,18 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "common/activity.hpp"
 #include "worker/trainer/backend/cuda/status.hpp"
 
 namespace hone::trainer::gpu {
 namespace {
 
-// Each holds some of the GPU's memory. The shapes that come early are the ones that come often.
-constexpr size_t graphs_max = 32;
-constexpr size_t keys_seen_max = 1024;
+// Each graph holds some of the GPU's memory, so only the shapes that come most often have one.
+constexpr size_t graphs_max = 64;
+constexpr size_t shapes_max = 4096;
 
 }  // namespace
 
@@ -33,11 +36,25 @@ Graphs::Graph Graphs::capture(const std::function<void()>& body) const {
   return Graph(graph);
 }
 
+// A capture costs as much as many launches, so a shape takes another's place only once it has come twice as often.
+bool Graphs::make_room_for(const Shape& shape) {
+  if (graphs_ < graphs_max) return true;
+  auto captured =
+      shapes_ | std::views::values | std::views::filter([](const Shape& own) { return own.graph != nullptr; });
+  Shape& rarest = *std::ranges::min_element(captured, {}, &Shape::uses);
+  if (shape.uses <= 2 * rarest.uses) return false;
+  rarest.graph.reset();  // CUDA frees a graph that is still running once it has ended.
+  --graphs_;
+  return true;
+}
+
 void Graphs::run(const Key& key, const std::function<void()>& body) {
-  if (seen_.size() == keys_seen_max) seen_.clear();
-  if (works_ && !graphs_.contains(key) && graphs_.size() < graphs_max && !seen_.insert(key).second) {
+  if (shapes_.size() >= shapes_max) std::erase_if(shapes_, [](const auto& entry) { return !entry.second.graph; });
+  Shape& shape = shapes_[key];
+  if (++shape.uses > 1 && works_ && !shape.graph && make_room_for(shape)) {
     try {
-      graphs_.emplace(key, capture(body));
+      shape.graph = capture(body);
+      ++graphs_;
     } catch (const Error& error) {
       // Nothing has run. If the fault is the GPU's and not the capture's, it comes again below.
       static_cast<void>(cudaGetLastError());
@@ -45,9 +62,9 @@ void Graphs::run(const Key& key, const std::function<void()>& body) {
       works_ = false;
     }
   }
-  const auto found = graphs_.find(key);
-  if (found == graphs_.end()) return body();
-  check(cudaGraphLaunch(found->second.get(), context_.stream()), "replaying a pass");
+  if (!shape.graph) return body();
+  check(cudaGraphLaunch(shape.graph.get(), context_.stream()), "replaying a pass");
+  context_.count("graph_replay");
   // The host is then far ahead, so only the GPU can tell a long step from a hang.
   check(cudaLaunchHostFunc(context_.stream(), [](void*) { note_activity(); }, nullptr), "replaying a pass");
 }

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <set>
 #include <vector>
 
 #include "worker/trainer/backend/cuda/context.hpp"
@@ -22,11 +21,17 @@ class Graphs {
  private:
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
+  struct Shape {
+    int64_t uses = 0;
+    Graph graph;  // Null unless the pass has been captured.
+  };
+
   Graph capture(const std::function<void()>& body) const;
+  bool make_room_for(const Shape& shape);
 
   Context& context_;
-  std::set<Key> seen_;
-  std::map<Key, Graph> graphs_;
+  std::map<Key, Shape> shapes_;
+  size_t graphs_ = 0;
   bool works_ = true;
 };
 

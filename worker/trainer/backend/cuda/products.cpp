@@ -173,6 +173,7 @@ bool Products::run_library(const Matmul& op) {
                      &c_layout, d.data, &d_layout, &*choice, workspace_.get(), workspace_bytes, context_.stream());
   if (declined(status)) return false;
   check_blas(status, "multiplying matrices");
+  context_.count(is_fp8(op.a.dtype) ? "fp8_matmul" : "cublaslt_matmul");
   return true;
 }
 
@@ -191,6 +192,7 @@ void Products::run(const Matmul& op) {
     spdlog::info("cuBLASLt has no kernel for a {} x {} product with this layout; using a slower one of hone's own",
                  op.out.rows, op.out.cols);
   }
+  if (!op.a.empty()) context_.count("fallback_matmul");
   enqueue(context_.stream(), op);
 }
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "common/activity.hpp"
+#include "common/error.hpp"
 #include "worker/trainer/backend/cuda/kernels/kernels.hpp"
 #include "worker/trainer/backend/quantization.hpp"
 
@@ -47,6 +48,17 @@ class Contest {
     return hashes;
   }
 
+  // An algorithm that cuBLASLt offers and then fails to run is simply not a candidate.
+  bool gives(int place, const std::vector<uint32_t>& expected) {
+    try {
+      return result_of(place) == expected;
+    } catch (const Error& error) {
+      if (error.failure_class() != FailureClass::software_bug) throw;
+      spdlog::info("Tuning leaves out an algorithm: {}", error.cause());
+      return false;
+    }
+  }
+
   // FP8 gets its whole range, since sums of its small values are exact in any order.
   void draw_operands(uint32_t seed) {
     for (const auto& [values, scale] : {std::pair(op_.a, op_.a_scale), {op_.b, op_.b_scale}, {op_.bias, {}}}) {
@@ -64,7 +76,7 @@ class Contest {
       draw_operands(sample << 8);
       const std::vector<uint32_t> expected = result_of(0);
       if (expected.empty()) return {};
-      std::erase_if(places, [&](const auto& entry) { return entry.first != 0 && result_of(entry.first) != expected; });
+      std::erase_if(places, [&](const auto& entry) { return entry.first != 0 && !gives(entry.first, expected); });
     }
     return places;
   }

@@ -239,10 +239,21 @@ TEST_CASE_FIXTURE(UsualMachine,
   CHECK(counts.blas_products == 0);
 }
 
+TEST_CASE_FIXTURE(UsualMachine, "tuning leaves out an algorithm that fails") {
+  machine.blas = emulator::Blas::later_algorithms_fail;
+  const auto backend = cuda_platform().open(first_gpu());
+  const auto matrix = [&] { return Tensor{backend->allocate(size_t{64} * 64 * 2), DType::bf16, 64, 64, 64}; };
+  const Matmul product{.a = matrix(), .b = matrix(), .out = matrix()};
+  CHECK(backend->tune({&product, 1}, {}).begin()->second == 0);
+  CHECK_NOTHROW(backend->run(product));
+}
+
 TEST_CASE_FIXTURE(UsualMachine, "evaluation takes no graph") {
   Fixture fixture("llama", {"train.steps=1", "train.micro_batch_tokens=4096", "resources.accelerator=cuda"});
   fixture.platform = cuda_platform();
   fixture.job.device = first_gpu();
+  fixture.train();  // The check of the optimizations replays graphs too, and only the first run makes it.
+  counts.graph_launches = 0;
   REQUIRE(fixture.train().evals.size() == 2);
   CHECK(counts.graph_launches == 0);
 }

@@ -81,7 +81,8 @@ struct Problem {
   bool is_offered() const {
     const bool whole_vectors = cols(0) % 16 == 0 && rows(0) % 8 == 0;
     const bool minds_bias = machine.blas == Blas::declines_fp8_with_bias && product.epilogue == CUBLASLT_EPILOGUE_BIAS;
-    return !is_fp8(layouts[0].dtype) || (machine.generation >= 9 && whole_vectors && !minds_bias);
+    const bool has_fp8 = machine.generation >= 9 && machine.blas != Blas::declines_fp8;
+    return !is_fp8(layouts[0].dtype) || (has_fp8 && whole_vectors && !minds_bias);
   }
 
   bool transposed(size_t operand) const { return product.operations.at(operand) == CUBLAS_OP_T; }
@@ -235,6 +236,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
     require(aligned(operands[i], needs.alignments[i]), "a matrix is as aligned as the heuristic was told");
   }
   if (machine.blas == Blas::only_in_place && c != d) return CUBLAS_STATUS_NOT_SUPPORTED;
+
+  if (machine.blas == Blas::later_algorithms_fail && its_place > 0) return CUBLAS_STATUS_EXECUTION_FAILED;
 
   ++counts.blas_products;
   queue(stream,

@@ -17,7 +17,15 @@
 
 namespace hone::emulator {
 
-enum class Blas { usual, only_in_place, declines_all, declines_fp8_with_bias, rarely_differs };
+enum class Blas {
+  usual,
+  only_in_place,
+  declines_all,
+  declines_fp8,
+  declines_fp8_with_bias,
+  rarely_differs,
+  later_algorithms_fail
+};
 enum class Cudnn { works, refuses, zero_gradients, writes_beyond_the_end, wrong_on_long_rows, trusts_its_workspace };
 
 // The machine, which tests may change.

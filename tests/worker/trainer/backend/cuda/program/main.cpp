@@ -1,10 +1,54 @@
 // The CUDA trainer over emulated GPUs, which EMULATED_GPUS, EMULATED_DRIVER, EMULATED_MEMORY_MIB and EMULATED_WRONG
-// (fp32 or bf16) describe.
+// (fp32 or bf16) describe. EMULATED_GRAPH_FAULT (crash or nan) spoils the optimizer step of any run that uses graphs.
+
+#include <csignal>
+#include <limits>
 
 #include "common/environment.hpp"
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
+#include "worker/trainer/backend/relay.hpp"
 #include "worker/trainer/engine/serve.hpp"
+
+namespace hone::trainer {
+namespace {
+
+// The check before the first step takes no optimizer step, so it cannot find this fault.
+class GraphFault final : public Relay {
+ public:
+  explicit GraphFault(std::unique_ptr<Backend> inner) : Relay(*inner), owned_(std::move(inner)) {}
+
+  void repeat(int64_t key, const std::function<void()>& body) override {
+    uses_graphs_ = true;
+    Relay::repeat(key, body);
+  }
+
+  void run(const Operation& operation) override {
+    if (const auto* step = std::get_if<AdamW>(&operation); step != nullptr && uses_graphs_) {
+      if (variable("EMULATED_GRAPH_FAULT") == "crash") std::raise(SIGSEGV);
+      const float nan = std::numeric_limits<float>::quiet_NaN();
+      upload(&nan, step->squared_norm);
+    }
+    Relay::run(operation);
+  }
+
+ private:
+  std::unique_ptr<Backend> owned_;
+  bool uses_graphs_ = false;
+};
+
+Platform emulated_platform() {
+  Platform platform = cuda_platform();
+  if (variable("EMULATED_GRAPH_FAULT")) {
+    platform.open = [](const Device& device) -> std::unique_ptr<Backend> {
+      return std::make_unique<GraphFault>(cuda_platform().open(device));
+    };
+  }
+  return platform;
+}
+
+}  // namespace
+}  // namespace hone::trainer
 
 int main() {
   using hone::variable;
@@ -15,5 +59,5 @@ int main() {
   if (const auto mib = hone::positive_variable("EMULATED_MEMORY_MIB"))
     machine.memory_bytes = static_cast<uint64_t>(*mib) << 20;
   if (const auto type = variable("EMULATED_WRONG")) machine.wrong_products = type == "bf16" ? DType::bf16 : DType::f32;
-  return hone::trainer::serve(hone::trainer::cuda_platform());
+  return hone::trainer::serve(hone::trainer::emulated_platform());
 }

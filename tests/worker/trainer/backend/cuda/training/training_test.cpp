@@ -41,6 +41,7 @@ TEST_CASE("every family trains as in PEFT, in every precision") {
       // A classifier's loss is the mean of four rows, in which rounding cancels less than in a hundred tokens.
       if (precision != "fp32" && fixture.job.spec["task"] == "classification") tolerance.loss *= 4;
       check_against_reference(fixture, tolerance);
+      CHECK(fixture.outcome().started.plan["rejected_optimizations"] == Json::object());
     }
   }
 }
@@ -86,19 +87,6 @@ TEST_CASE("quantised weights and dropout give the CPU's steps") {
     move_to_gpu(fixture, "fp32");
     check_close(fixture.train(), on_cpu);
   }
-}
-
-TEST_CASE("products in FP8 stay near the unquantised steps") {
-  if (!quantisation_support(first_gpu(), "fp8").works()) return hone::testing::report_skip("FP8, which this GPU lacks");
-  const ScopedVariable methods("HONE_METHODS", "+fp8_products,-padding");
-  Fixture fixture("llama", {"train.steps=2"});
-  fixture.job.eval_files.clear();
-  const Outcome unquantised = fixture.train();
-  fixture.set("quantize=fp8");
-  move_to_gpu(fixture, "bf16");
-  const Outcome outcome = fixture.train();
-  CHECK(outcome.started.plan["fp8_products"] == true);
-  check_close(outcome, unquantised, {.loss = 2e-2, .grad_norm = 0.2});
 }
 
 TEST_CASE("a step that overflows in fp16 is taken again at a lower scale, which a checkpoint keeps") {
