@@ -20,7 +20,7 @@ def test_hone_train_ends_with_the_plain_paths_bytes(hone, emulated, fault, failu
 
 
 def test_a_server_records_the_retry_and_what_each_attempt_used(hone, emulated, api):
-    api.worker(env={"EMULATED_GRAPH_FAULT": "crash"})
+    hone.start("worker", "--data-dir", "worker", "--allow-path", hone.model, env={"EMULATED_GRAPH_FAULT": "crash"})
     job = api.submit(ON_GPU)
     first, second = api.wait_for(job, "succeeded")["attempts"]
     assert api.failures(job, "class", "action") == [("crash", "plain_path")]
