@@ -6,6 +6,11 @@ option(HONE_WERROR "Treat warnings as errors" OFF)
 option(HONE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(HONE_FUZZ "Instrument for libFuzzer, which takes Clang" OFF)
 set(HONE_CUDA AUTO CACHE STRING "Build the CUDA trainer: ON, OFF, or AUTO when a toolkit is found")
+option(HONE_ONE_GPU_ARCHITECTURE "Compile the kernels for compute capability 8.0 alone, which is quicker" OFF)
+if(HONE_ONE_GPU_ARCHITECTURE)
+  # This variable stays out of the cache, so that a later build in the same folder gets every architecture again.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real)
+endif()
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)

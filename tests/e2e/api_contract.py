@@ -5,7 +5,7 @@ import re
 import yaml
 from harness import SOURCE
 
-DOCUMENT = yaml.safe_load((SOURCE / "proto/openapi.yaml").read_text())
+DOCUMENT = yaml.load((SOURCE / "proto/openapi.yaml").read_text(), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 TYPES = {"object": [dict], "array": [list], "string": [str], "boolean": [bool], "null": [type(None)]}
 TYPES |= {"integer": [int], "number": [int, float]}
 OPERATIONS = [

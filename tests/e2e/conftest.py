@@ -18,6 +18,22 @@ def pytest_configure():
             raise pytest.UsageError(f"{BUILD / program} is missing: build it, or set HONE_BUILD")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """In a parallel run, spreads the Slurm tests over the first two thirds of the others.
+
+    They mostly wait for Slurm's clocks. Side by side they would leave the cores idle, and at the end they would make the
+    whole run wait.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+    waiting = [item for item in items if "slurm" in item.fixturenames]
+    items[:] = [item for item in items if "slurm" not in item.fixturenames]
+    span = len(items) * 2 // 3
+    for number, item in enumerate(waiting):
+        items.insert(number * span // len(waiting) + number, item)
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """A tiny Llama with a byte tokenizer and a chat template. Copy it before changing it."""

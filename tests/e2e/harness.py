@@ -29,10 +29,11 @@ DIVERGING = {"train.steps": 60, "train.learning_rate": 10, "train.weight_decay":
 
 def wait_until(condition, what, period=0.01, seconds=TIMEOUT):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(period)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"gave up waiting until {what}"
+        time.sleep(max(period, min(waited / 100, 0.1)))  # A long wait leaves the cores to the other tests.
     return value
 
 

@@ -118,6 +118,7 @@ def test_a_killed_rank_and_partitions_leave_the_same_bytes(hone, server, machine
     assert_same_result(server, job, undisturbed(hone, SPREAD | {"train.steps": steps}))
 
 
+@pytest.mark.serial  # A step that other tests held up would be taken for a hang.
 def test_a_frozen_rank_is_named_and_not_its_peer(server, machines):
     for machine in machines:
         machine.start_worker(server)

@@ -345,7 +345,7 @@ def test_files_are_found_from_the_configs_folder_or_under_data_or_else_asked_for
     assert any("gone.jsonl" in line and "not found" in line for line in report["to_check"])
 
 
-PUBLISHED = Path(os.environ.get("HONE_TEST_DATA", "/nonexistent")) / "configs"
+PUBLISHED = Path(os.environ["HONE_TEST_DATA"], "configs") if os.environ.get("HONE_TEST_DATA") else None
 PUBLISHED_REFUSALS = {
     "dbrx-lora-ft.yaml": "DBRX, a mixture of experts",
     "dataset_info.json": "index of data sets",
@@ -355,7 +355,7 @@ PUBLISHED_REFUSALS = {
 }
 
 
-@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the tools' own configs, because HONE_TEST_DATA names none")
+@pytest.mark.skipif(not PUBLISHED, reason="the tools' own configs: HONE_TEST_DATA names no folder of public data")
 def test_every_published_config_imports_or_is_refused_for_its_reason(hone, tmp_path_factory):
     hone.folder = tmp_path_factory.mktemp("empty")
     files = [path for path in sorted(PUBLISHED.rglob("*")) if path.is_file()]

@@ -107,6 +107,7 @@ def record_systemctl(machine):
     return machine.root / "run/systemctl-calls"
 
 
+@pytest.mark.full
 @needs_dpkg
 def test_the_deb_installs_trains_upgrades_and_purges(machine, tiny_model):
     if not machine.is_private:
@@ -194,6 +195,7 @@ def assert_finds_nvidias_libraries_by_the_variable(user, trainer):
     assert [name for name, path in found if path == "not"] == []
 
 
+@pytest.mark.full
 @needs_dpkg
 def test_the_tarball_trains_from_a_home_folder_with_only_the_systems_glibc(machine, tiny_model):
     package = make_package("TGZ", "*.tar.gz", machine.folder)
@@ -221,15 +223,21 @@ def test_the_tarball_trains_from_a_home_folder_with_only_the_systems_glibc(machi
 # ---- From source
 
 
+def test_an_installed_build_trains_away_from_the_checkout(machine, tiny_model):
+    prefix = machine.folder / "prefix"
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", prefix], check=True, umask=0o022)
+    assert_does_the_main_job(machine.user("nobody", tiny_model), prefix)
+
+
 def documented_build(checkout):
     """The page's commands, with the choices of the build under test, whose compilations ccache then has."""
-    commands = re.search(r"## From source\n.*?```sh\n(.*?)```", (checkout / "docs/install.md").read_text(), re.DOTALL)[
-        1
-    ]
-    choices = re.findall(r"^(HONE_WERROR|HONE_CUDA):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
+    page, cache = (checkout / "docs/install.md").read_text(), (BUILD / "CMakeCache.txt").read_text()
+    commands = re.search(r"## From source\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    choices = re.findall(r"^(HONE_(?:WERROR|CUDA|ONE_GPU_ARCHITECTURE)):\w+=(.*)$", cache, re.MULTILINE)
     return commands.replace("--preset release", " ".join(["--preset release", *(f"-D{k}={v}" for k, v in choices)]))
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not (SOURCE / ".git").exists(), reason="a fresh clone, because this is no git checkout")
 def test_a_fresh_clone_builds_installs_and_trains(machine, tiny_model):
     subprocess.run(["git", "clone", "--quiet", SOURCE, machine.checkout], check=True)

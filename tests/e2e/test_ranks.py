@@ -77,6 +77,7 @@ def test_a_rank_with_no_rows_takes_part(hone, sharding):
     assert_close_losses(read_metrics(train(hone, settings | on(2, sharding), "out")), train(hone, settings, "alone"))
 
 
+@pytest.mark.serial  # A step that other tests held up would be taken for a hang.
 def test_a_killed_rank_and_a_frozen_one_are_named_and_the_bytes_are_the_same(hone):
     settings = LONG | on(3, "zero3") | {"train.steps": 120, "recovery.hang_seconds": 2}
     run = hone.train(settings, past_step=25)
@@ -93,7 +94,8 @@ def test_a_killed_rank_and_a_frozen_one_are_named_and_the_bytes_are_the_same(hon
 def test_ranks_on_one_machine_listen_only_on_loopback(hone):
     run = hone.train(ENDLESS | on(2))
     sockets = subprocess.run(["ss", "-Htanp"], capture_output=True, text=True, check=True).stdout.splitlines()
-    own = [line.split()[3] for line in sockets if any(f"pid={pid}," in line for pid in run.children())]
+    ranks = run.children()
+    own = [line.split()[3] for line in sockets if any(f"pid={pid}," in line for pid in ranks)]
     assert {address.rpartition(":")[0] for address in own} == {"127.0.0.1"}
 
 

@@ -124,6 +124,7 @@ def test_a_truncated_checkpoint_gives_way_to_the_one_before(api, reference_run):
     assert_same_result(api, job, reference_run)
 
 
+@pytest.mark.serial  # The kernel counts such kills for the whole machine, so other tests' SIGKILLs would pass for one.
 def test_a_job_that_the_kernel_kills_for_memory_is_repaired_with_the_same_batches(hone, server):
     hone.data["train"].write_text(HEAVY_ROWS)
     with memory_group(200) as within:

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 
+import pytest
 from harness import DIVERGING, LONG, WEIGHTS, assert_same_run, checkpoints, read_metrics
 from limits import HEAVY, HEAVY_ROWS, SmallDisk, address_space
 
@@ -38,6 +39,7 @@ def test_killed_trainers_and_killed_runs_end_in_the_same_bytes(hone, reference_r
     assert_same_run(output, reference_run)
 
 
+@pytest.mark.serial  # A step that other tests held up would be taken for a hang.
 def test_a_run_that_is_suspended_whole_has_not_hung(hone, reference_run):
     process = hone.train(LONG | {"recovery.hang_seconds": 2})
     suspended = [process.pid, *process.children()]
@@ -51,6 +53,7 @@ def test_a_run_that_is_suspended_whole_has_not_hung(hone, reference_run):
     assert_same_run(hone.folder / "out", reference_run)
 
 
+@pytest.mark.serial  # A step that other tests held up would be taken for a hang.
 def test_a_long_evaluation_is_no_hang_and_holds_up_no_stop(hone):
     hone.data["eval"].write_text(HEAVY_ROWS * 4)
     process = hone.train({"recovery.hang_seconds": 1, "train.steps": 2, "train.eval_every_steps": 1})

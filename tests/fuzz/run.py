@@ -11,7 +11,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from seeds import ROOT, TARGETS
+from seeds import ROOT, TARGETS, seeds_of
 
 BUILD = ROOT / "build/fuzz"
 
@@ -20,8 +20,8 @@ def fuzz(target, seconds, seed):
     corpus, findings = BUILD / "corpus" / target, BUILD / "findings"
     for folder in (corpus, findings):
         folder.mkdir(parents=True, exist_ok=True)
-    for number, text in enumerate(TARGETS[target]()):
-        (corpus / f"seed-{number}").write_bytes(text if isinstance(text, bytes) else text.encode())
+    for number, data in enumerate(seeds_of(target)):
+        (corpus / f"seed-{number}").write_bytes(data)
     options = [f"-max_total_time={seconds}", f"-seed={seed}", "-timeout=20", "-max_len=8192", "-print_funcs=0"]
     run = subprocess.run(
         [BUILD / "fuzzer", corpus, *options, f"-artifact_prefix={findings}/{target}-"],

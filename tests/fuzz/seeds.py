@@ -68,3 +68,7 @@ def log():
 
 
 TARGETS = {seeds.__name__: seeds for seeds in (template, tokenizer, safetensors, pickle, csv, multipart, spec, log)}
+
+
+def seeds_of(target):
+    return [seed if isinstance(seed, bytes) else seed.encode() for seed in TARGETS[target]()]

@@ -1,5 +1,4 @@
-// libFuzzer's entry points for hone's own parsers; HONE_FUZZ_TARGET chooses one. Refusing an input with an Error is
-// right. Any other exception is a finding, as are a sanitizer's report, a slow input and a broken promise.
+#include "tests/fuzz/targets.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -64,6 +63,8 @@ void fuzz_tokenizer(std::string_view input) {
 void read_tensors(const StoredTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     require(tensor.offset <= tensor.file->size());
+    // Files hold counters too. Refusing the file for one would leave the tensors after it unread.
+    if (tensor.dtype != "F32" && tensor.dtype != "F16" && tensor.dtype != "BF16") continue;
     tensor.expect(tensor.shape, "the fuzzer");
     std::array<float, 16> values{};
     int64_t count = 1;
@@ -143,15 +144,22 @@ FuzzTarget chosen_target() {
 }
 
 }  // namespace
+
+bool run_fuzz_target(std::string_view input) {
+  static const FuzzTarget target = chosen_target();
+  try {
+    target(input);
+    return true;
+  } catch (const Error& error) {
+    require(!error.cause().empty());
+    return false;
+  }
+}
+
 }  // namespace hone
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls it by this name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
-  static const hone::FuzzTarget target = hone::chosen_target();
-  try {
-    target({reinterpret_cast<const char*>(bytes), size});
-  } catch (const hone::Error& error) {
-    hone::require(!error.cause().empty());
-  }
+  hone::run_fuzz_target({reinterpret_cast<const char*>(bytes), size});
   return 0;
 }

@@ -10,19 +10,16 @@ import os
 import subprocess
 from pathlib import Path
 
+import jinja2
 import pytest
+import tiktoken
+import tokenizers
+from hub_files import cached_file
 from unicode_text import random_texts
 
-tokenizers = pytest.importorskip("tokenizers", reason="the reference needs the tokenizers package")
-renderer = pytest.importorskip("transformers.utils.chat_template_utils", reason="the reference needs transformers")
-hub = pytest.importorskip("huggingface_hub", reason="the reference needs huggingface_hub")
-jinja2 = pytest.importorskip("jinja2", reason="transformers' renderer needs jinja2")
-if not os.environ.get("HONE_TEST_DATA"):
-    pytest.skip("HONE_TEST_DATA names no folder of public data", allow_module_level=True)
-
-DATA = Path(os.environ["HONE_TEST_DATA"])
+DATA = Path(os.environ["HONE_TEST_DATA"]) if os.environ.get("HONE_TEST_DATA") else None
 HONE = Path(os.environ.get("HONE_BUILD", Path(__file__).parents[2] / "build")).resolve() / "hone"
-TEMPLATES = sorted(path.name for path in (DATA / "templates").glob("*.jinja"))
+TEMPLATES = sorted(path.name for path in DATA.glob("templates/*.jinja")) if DATA else ["chatml.jinja"]
 # Each tokenizer with its BOS and EOS. A name with a slash is a hub id.
 TOKENIZERS = {
     "gpt-neox-20b": ("<|endoftext|>", "<|endoftext|>"),
@@ -81,13 +78,34 @@ def chat_rows():
     return [{"messages": row} for row in plain] + [{"messages": row, "tools": tools} for row in with_tools]
 
 
+def public_data(path):
+    if not DATA:
+        pytest.skip("published tokenizers and templates: HONE_TEST_DATA names no folder of public data")
+    return DATA / path
+
+
+def public_lines(path):
+    """The lines of a public data set, which add natural text to the random texts. Without the data there are none."""
+    return (DATA / path).read_text().split("\n")[:-1] if DATA else []
+
+
+def dolly_answers():
+    return [json.loads(line)["response"] for line in public_lines("datasets/dolly_2000.jsonl")]
+
+
+def hub_file(name, file):
+    return cached_file(name, file) or pytest.skip(f"the tokenizer of {name}, which hub_files.py could not fetch")
+
+
 def tokenizer_file(name):
-    if "/" not in name:
-        return DATA / "tokenizers" / name / "tokenizer.json"
-    cached = hub.try_to_load_from_cache(name, "tokenizer.json")
-    if not isinstance(cached, str):
-        pytest.skip(f"{name} is not in the hub cache; `hone fetch {name}` puts it there")
-    return Path(cached)
+    return hub_file(name, "tokenizer.json") if "/" in name else public_data(f"tokenizers/{name}/tokenizer.json")
+
+
+def render(conversations, tools=None, **options):
+    # Importing transformers takes seconds, which every pytest process would spend if this were at the top.
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    return render_jinja_template(conversations, tools, **options)[0]
 
 
 @functools.cache
@@ -130,8 +148,7 @@ def test_plain_text(name, tmp_path):
     added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
     # The full stop keeps a text from being blank or from ending in EOS, either of which hone treats apart.
     texts = [f"{text}." for text in random_texts(seed=2, count=600, extras=added)]
-    with open(DATA / "datasets/dolly_2000.jsonl") as lines:
-        texts += [json.loads(next(lines))["response"] for _ in range(200)]
+    texts += dolly_answers()[:200]
     found = check(tmp_path, name, [{"text": text} for text in texts])
     for text, ids in zip(texts, found, strict=True):
         assert ids == [*tokenizer.encode(text).ids, eos], ascii(text)
@@ -140,17 +157,12 @@ def test_plain_text(name, tmp_path):
 def copy_from_hub(name, files, folder):
     folder.mkdir()
     for file in files:
-        cached = hub.try_to_load_from_cache(name, file)
-        if not isinstance(cached, str):
-            pytest.skip(f"the hub cache lacks {file} of {name}; `hf download {name} {file}` puts it there")
-        (folder / file).write_bytes(Path(cached).read_bytes())
+        (folder / file).write_bytes(hub_file(name, file).read_bytes())
     return folder
 
 
 def mixed_texts(extras):
-    with open(DATA / "datasets/dolly_2000.jsonl") as lines:
-        answers = [json.loads(line)["response"] for line in lines]
-    return [f"{text}." for text in random_texts(seed=4, count=3000, extras=extras) + answers]
+    return [f"{text}." for text in random_texts(seed=4, count=3000, extras=extras) + dolly_answers()]
 
 
 @pytest.mark.parametrize("max_length", [32, 512])
@@ -160,14 +172,15 @@ def test_pairs_for_bert(name, vocabulary, max_length, tmp_path):
     from transformers import AutoTokenizer
 
     model = copy_from_hub(name, ["config.json", "tokenizer_config.json", vocabulary], tmp_path / "model")
-    pairs = [line.split("\t")[1:3] for line in (DATA / "datasets/qnli_dev.tsv").read_text().splitlines()[1:]]
+    pairs = [line.split("\t")[1:3] for line in public_lines("datasets/qnli_dev.tsv")[1:]]
     texts = mixed_texts(["[MASK]", "[SEP]", "[mask]"])
     pairs += zip(texts[::2], texts[1::2], strict=True)
     rows = [{"question": first, "sentence": second, "label": 0} for first, second in pairs]
     found = check_model(model, rows, "classification", max_length=max_length)
     tokenizer = AutoTokenizer.from_pretrained(model)
-    for pair, ids in zip(pairs, found, strict=True):
-        assert ids == tokenizer(*pair, truncation=True, max_length=max_length)["input_ids"], ascii(pair)
+    expected = tokenizer(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=max_length)["input_ids"]
+    for pair, ids, reference_ids in zip(pairs, found, expected, strict=True):
+        assert ids == reference_ids, ascii(pair)
 
 
 def test_a_vocabulary_with_merges(tmp_path):
@@ -182,7 +195,6 @@ def test_a_vocabulary_with_merges(tmp_path):
 
 def test_a_tiktoken_file_with_glms_template(tmp_path):
     """GPT-NeoX's vocabulary stands in for GLM-4's, in the same file format."""
-    tiktoken = pytest.importorskip("tiktoken", reason="the reference needs tiktoken")
     from make_tokenizer_fixtures import LLAMA3
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
@@ -198,7 +210,7 @@ def test_a_tiktoken_file_with_glms_template(tmp_path):
     model.mkdir()
     (model / "tokenizer.model").write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), r) for t, r in ranks.items()))
     (model / "config.json").write_text(json.dumps(CONFIG | {"eos_token_id": [special[names[0]], special["<|user|>"]]}))
-    template = (DATA / "templates/glm-4-9b-chat.jinja").read_text()
+    template = public_data("templates/glm-4-9b-chat.jinja").read_text()
     listed = {number: {"content": name, "special": True} for name, number in special.items()}
     config = {"tokenizer_class": "ChatGLM4Tokenizer", "added_tokens_decoder": listed, "chat_template": template}
     (model / "tokenizer_config.json").write_text(json.dumps(config))
@@ -206,8 +218,9 @@ def test_a_tiktoken_file_with_glms_template(tmp_path):
     texts = mixed_texts(names)
     chats = [row["messages"] for row in chat_rows() if "tools" not in row]
     rows = [{"text": text} for text in texts] + [{"messages": chat} for chat in chats]
-    expected = [f"[gMASK]<sop>{text}<|endoftext|>" for text in texts]
-    expected += [f"{text}<|user|>" for text in renderer.render_jinja_template(chats, chat_template=template)[0]]
+    # As with BOS, a text that already starts with the tokenizer's prefix does not get it a second time.
+    expected = [f"[gMASK]<sop>{text.removeprefix('[gMASK]<sop>')}<|endoftext|>" for text in texts]
+    expected += [f"{text}<|user|>" for text in render(chats, chat_template=template)]
     for text, ids in zip(expected, check_model(model, rows, "sft", max_length=16384), strict=True):
         assert ids == encoding.encode(text, allowed_special="all"), ascii(text)
 
@@ -215,12 +228,12 @@ def test_a_tiktoken_file_with_glms_template(tmp_path):
 @pytest.mark.parametrize("template", TEMPLATES)
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_conversations(name, template, tmp_path):
-    path = DATA / "templates" / template
+    path = public_data(f"templates/{template}")
     bos, eos = TOKENIZERS[name]
     rows, texts = [], []
     for row in chat_rows():
         try:
-            rendered, _ = renderer.render_jinja_template(
+            rendered = render(
                 [row["messages"]], row.get("tools"), chat_template=path.read_text(), bos_token=bos, eos_token=eos
             )
         except (jinja2.TemplateError, TypeError):

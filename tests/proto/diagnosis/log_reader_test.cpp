@@ -150,18 +150,11 @@ TEST_CASE("labelled logs get their class") {
   if (!folder) return testing::report_skip("diagnosing labelled logs, because HONE_TEST_FAILURES is not set");
   const Json labels = read_json_file(fs::path(*folder) / "labels.json");
   REQUIRE(labels.size() > 0);
-  size_t misses = 0;
   for (const Json& label : labels) {
     const std::string name = label.at("file");
     const Json found = diagnose_log(read_file(fs::path(*folder) / name));
-    if (found["class"] == label["class"]) continue;
-    ++misses;
-    const std::string miss =
-        fmt::format("{} is {}, not {}", name, dump_json(label["class"]), dump_json(found["class"]));
-    MESSAGE(miss);
-    CHECK_MESSAGE((label["class"] != "none" && !name.starts_with("reference-")), miss);
+    CHECK_MESSAGE(dump_json(found["class"]) == dump_json(label["class"]), name);
   }
-  CHECK(misses * 23 <= labels.size());
 }
 
 }  // namespace
