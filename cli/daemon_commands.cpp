@@ -13,6 +13,7 @@
 #include "web/pages.hpp"
 #include "worker/agent/hub/cache.hpp"
 #include "worker/agent/inventory.hpp"
+#include "worker/agent/self_test.hpp"
 #include "worker/agent/service/worker.hpp"
 
 namespace hone::cli {
@@ -21,7 +22,7 @@ namespace {
 std::vector<Device> offered_devices(const Options& options, const std::stop_token& stop) {
   std::vector<Device> devices = agent::find_devices(options.accelerator, stop);
   if (options.devices > 0) devices = agent::take_devices(std::move(devices), options.devices);
-  devices = agent::test_devices(std::move(devices), stop);
+  devices = agent::test_devices(std::move(devices), agent::SelfTestCache::refresh, stop);
   for (const Device& device : devices) {
     spdlog::info("offering {}", describe_device(device));
     if (const auto defect = device.defect()) spdlog::warn("it failed its self-test, and gets no work: {}", *defect);

@@ -11,6 +11,7 @@
 #include "proto/messages/failure.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/nvml.hpp"
+#include "worker/agent/self_test.hpp"
 
 namespace hone::cli {
 namespace {
@@ -46,7 +47,7 @@ Checkup examine_machine(const std::stop_token& stop) {
     checkup.gpu_expected = agent::has_nvml() || has_nvidia_card();
   }
   checkup.devices.push_back(agent::find_devices("cpu", stop).front());
-  checkup.devices = agent::test_devices(std::move(checkup.devices), stop);
+  checkup.devices = agent::test_devices(std::move(checkup.devices), agent::SelfTestCache::refresh, stop);
   return checkup;
 }
 

@@ -13,6 +13,7 @@
 #include "common/characters.hpp"
 #include "common/words.hpp"
 #include "worker/agent/inventory.hpp"
+#include "worker/agent/self_test.hpp"
 
 namespace hone::cli {
 namespace {
@@ -78,6 +79,17 @@ void print_answers(const piped::Generated& generated, bool as_json) {
       cut == 0 ? "" : fmt::format("; {} cut at --max-new-tokens or the context's end", counted(cut, "answer")));
 }
 
+Device first_sound_device(const std::string& accelerator, const std::stop_token& stop) {
+  std::string fault;
+  for (const Device& found : agent::find_devices(accelerator, stop)) {
+    Device device = agent::test_devices({found}, agent::SelfTestCache::use, stop).front();
+    if (!device.defect()) return device;
+    fault = fmt::format("{} failed its self-test: {}", device.label(), *device.defect());
+    spdlog::warn("{} is passed over, since it failed its self-test", device.label());
+  }
+  throw Error(FailureClass::hardware_fault, fault, "check it with `hone doctor`, or choose another with --accelerator");
+}
+
 void require_vacant(const fs::path& output) {
   if (!fs::exists(output) || (fs::is_directory(output) && fs::is_empty(output))) return;
   throw Error(FailureClass::bad_config, fmt::format("--output: {} is taken", output.string()),
@@ -105,7 +117,7 @@ int generate_command(const Options& options) {
   {
     ProgressBar bar;
     request.model = source.fetch(bar, signals.token());
-    request.device = agent::find_devices(options.accelerator, signals.token()).front();
+    request.device = first_sound_device(options.accelerator, signals.token());
     bar.note("generating");
     WatchingSink sink(bar);
     reply = agent::run_trainer(agent::trainer_program(request.device.accelerator), request, sink,

@@ -9,9 +9,11 @@
 #include "cli/spec_file.hpp"
 #include "common/environment.hpp"
 #include "common/words.hpp"
+#include "proto/hardware/slurm_cards.hpp"
 #include "worker/agent/hub/cache.hpp"
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/output_folder.hpp"
+#include "worker/agent/self_test.hpp"
 #include "worker/agent/service/worker.hpp"
 #include "worker/agent/slurm/own_job.hpp"
 #include "worker/agent/slurm/script.hpp"
@@ -34,9 +36,18 @@ void advise_on_model(const std::string& model) {
                shell_word(model));
 }
 
+// The script starts this same installation, on whatever cards the spec asks Slurm for.
+void require_possible_devices(const JobSpec& spec) {
+  std::vector<SpecProblem> problems;
+  require_capable_cards(spec, problems);
+  if (!problems.empty()) throw SpecError(std::move(problems));
+  if (spec.resources.accelerator == "cuda") agent::trainer_program("cuda");
+}
+
 std::vector<Device> sound_devices(const slurm::Terms& terms, const std::stop_token& stop) {
-  std::vector<Device> devices = agent::test_devices(
-      agent::take_devices(slurm::find_allotted_devices(terms.accelerator, stop), terms.devices), stop);
+  std::vector<Device> devices =
+      agent::test_devices(agent::take_devices(slurm::find_allotted_devices(terms.accelerator, stop), terms.devices),
+                          agent::SelfTestCache::refresh, stop);
   for (const Device& device : devices) {
     if (const auto defect = device.defect()) {
       throw Error(FailureClass::hardware_fault, fmt::format("{} failed its self-test: {}", device.label(), *defect),
@@ -92,6 +103,7 @@ int work_in_allocation(const slurm::AllocationFolder& folder, const wire::Seat& 
 int sbatch_command(const Options& options) {
   const JobSpec spec = load_spec(options.spec_file, options.settings);
   own_job(spec);  // A missing file is found now, and not after hours in the queue.
+  require_possible_devices(spec);
   const std::string stem = fs::path(options.spec_file).stem();
   Options train = options;
   fs::path output = fs::absolute(options.output.empty() ? stem + "-output" : options.output).lexically_normal();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "proto/hardware/slurm_cards.hpp"
 #include "server/scheduler/lifecycle.hpp"
 
 namespace hone::server {
@@ -26,6 +27,7 @@ void check_sbatch_options(Store& store, const JobSpec& spec, std::vector<SpecPro
   const std::string listed = store.setting(sbatch_options_setting);
   require_listed_options(*spec.resources.slurm,
                          parse_json(listed.empty() ? "[]" : listed).get<std::vector<std::string>>(), problems);
+  require_capable_cards(spec, problems);
 }
 
 void Lifecycle::book(JobRow& job, const Submit& submit) {

@@ -11,6 +11,7 @@ constexpr size_t warm_nodes_tried_max = 64;  // A preference is not worth a sear
 std::string likeness_of(const Device& device) {
   std::string likeness = device.accelerator + '\n' + device.name + '\n' + device.capability;
   for (const std::string& precision : device.precisions) likeness += '\n' + precision;
+  for (const std::string format : {"int8", "nf4"}) likeness += holds_weights(device, format) ? "" : "\nno " + format;
   return must_work_alone(device) ? likeness + "\nalone" : likeness;
 }
 
@@ -25,6 +26,12 @@ auto preemption_order(const Tenant& tenant) {
 bool must_work_alone(const Device& device) {
   const auto trial = device.trials.find(collectives_feature);
   return trial != device.trials.end() && !trial->second.empty();
+}
+
+// Where products in FP8 fail, the weights are still held in it, and are dequantised for each product.
+bool holds_weights(const Device& device, const std::string& format) {
+  const auto trial = device.trials.find(format);
+  return format == "fp8" || trial == device.trials.end() || trial->second.empty();
 }
 
 bool Demand::allows(const Node& node) const {

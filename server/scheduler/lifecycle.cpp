@@ -23,7 +23,8 @@ Needs needs_of(const JobSpec& spec) {
           .devices = static_cast<int>(resources.devices),
           .min_devices = static_cast<int>(resources.min_devices.value_or(resources.devices)),
           .model = spec.model.substr(0, spec.model.find('@')),
-          .slurm_nodes = resources.slurm ? resources.slurm->nodes : 0};
+          .slurm_nodes = resources.slurm ? resources.slurm->nodes : 0,
+          .quantize = spec.quantize};
 }
 
 JobRow Lifecycle::submit(JobRow job, const JobSpec& spec, const std::set<std::string>& files) {

@@ -14,7 +14,8 @@ inline constexpr std::chrono::minutes stop_time_max{10};
 
 Needs needs_of(const JobSpec& spec);
 
-// Adds a problem for each of the spec's options for sbatch that this server's admin has not listed.
+// Adds a problem for each of the spec's options for sbatch that this server's admin has not listed, and if they ask
+// for cards that cannot train it.
 void check_sbatch_options(Store& store, const JobSpec& spec, std::vector<SpecProblem>& problems);
 
 // Every change of a job's state, each with its event. The caller holds the transaction.

@@ -262,16 +262,18 @@ class Placer {
   // Not even the workers that are away would do.
   std::string explain_impossible(const JobRow& job, int count) {
     const Needs& needs = job.needs;
-    std::array<bool, 4> found{};  // With its accelerator; and its precision; and collectives; and not ruled out.
+    // With its accelerator; and its precision; and its quantisation; and collectives; and not ruled out.
+    std::array<bool, 5> found{};
     uint64_t most_memory = 0;
     int most_devices = 0;
     for (const Kind& kind : pools_.kinds()) {
       const Device& device = kind.example();
       found[0] |= has_accelerator(needs, device);
       found[1] |= has_precision(needs, device);
-      found[2] |= suits(needs, device);
+      found[2] |= has_precision(needs, device) && holds_weights(device, needs.quantize);
+      found[3] |= suits(needs, device);
       if (!suits(needs, device) || std::ranges::count(job.recovery.unsupported, device.name) > 0) continue;
-      found[3] = true;
+      found[4] = true;
       most_memory = std::max(most_memory, kind.pools.back()->example->memory_bytes);
       most_devices = std::max(most_devices, pools_.count(kind, {.memory_bytes = needs.least_memory_bytes})[known]);
     }
@@ -282,8 +284,9 @@ class Placer {
     const std::string lack =
         !found[0]           ? (needs.accelerator == "cuda" ? "a GPU" : "a CPU device")
         : !found[1]         ? "a device that trains in " + needs.precision
-        : !found[2]         ? "devices that passed the self-test of NCCL or Gloo"
-        : !found[3]         ? fmt::format("a device other than {}", fmt::join(job.recovery.unsupported, " or "))
+        : !found[2]         ? fmt::format("a device that passed the self-test of {} weights", needs.quantize)
+        : !found[3]         ? "devices that passed the self-test of NCCL or Gloo"
+        : !found[4]         ? fmt::format("a device other than {}", fmt::join(job.recovery.unsupported, " or "))
         : most_devices == 0 ? fmt::format("{} of memory, and the largest device has {}",
                                           format_bytes(needs.least_memory_bytes), format_bytes(most_memory))
                             : fmt::format("{} like devices, and together they have {}", count, most_devices);
@@ -301,10 +304,13 @@ class Placer {
 }  // namespace
 
 bool suits(const Needs& needs, const Device& device) {
-  return has_precision(needs, device) && (needs.devices == 1 || !must_work_alone(device));
+  return has_precision(needs, device) && holds_weights(device, needs.quantize) &&
+         (needs.devices == 1 || !must_work_alone(device));
 }
 
 Device plain_device(const Needs& needs) {
+  if (needs.accelerator == "cpu" && needs.precision == "bf16")
+    return {.name = "any CPU with bf16", .precisions = {"bf16", "fp32"}};
   if (needs.accelerator == "cuda" || needs.precision.ends_with("16"))
     return {.accelerator = "cuda", .name = "any GPU", .precisions = {"bf16", "fp16", "fp32"}};
   return {.name = "any CPU", .precisions = {"fp32"}};

@@ -7,6 +7,7 @@
 #include "common/words.hpp"
 #include "proto/spec/adapters.hpp"
 #include "server/scheduler/lifecycle.hpp"
+#include "server/scheduler/refusals.hpp"
 
 namespace hone::server {
 namespace {
@@ -140,9 +141,12 @@ void Lifecycle::on(AssignmentRow& /*from*/, const wire::Spawned& spawned) { send
 void Lifecycle::on(AssignmentRow& from, const wire::Log& log) { store_.add_log(from, log, now_); }
 
 void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
-  const Preflight& report = checked.report;
   end(from, Status::succeeded);
   JobRow job = job_of(from);
+  const std::vector<WorkerRow> workers = store_.all_workers();
+  const std::optional<Failure> unsupported = find_unsupported(workers, job.needs);
+  Preflight report = checked.report;
+  if (unsupported && job.dry_run) report.warnings.push_back(unsupported->message());
   store_.set_preflight(job.id, report);
   job.total_steps = report.total_steps;
   job.needs.memory_bytes = report.memory_bytes;
@@ -152,11 +156,12 @@ void Lifecycle::on(AssignmentRow& from, const piped::Checked& checked) {
   job.unstick();
   store_.settle_failures(job.id, "recovered");
   job.avoid_worker.reset();
-  const bool is_doomed = report.shortage && !job.dry_run && job.needs.slurm_nodes == 0 &&
-                         !has_room_somewhere(store_.all_workers(), job.needs);
+  const bool is_doomed =
+      report.shortage && !job.dry_run && job.needs.slurm_nodes == 0 && !has_room_somewhere(workers, job.needs);
   for (const std::string& warning : report.warnings) {
     if (!is_doomed || warning != report.shortage) store_.add_warning(job.id, warning, now_);
   }
+  if (unsupported && !job.dry_run) return fail_job(job, *unsupported);
   if (is_doomed) return fail_job(job, too_large(*report.shortage, report.accelerator));
   enter(job, job.dry_run ? Status::succeeded : Status::queued,
         fmt::format("Passed preflight with {} and {}.", counted(report.train.rows, "row"),

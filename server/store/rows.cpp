@@ -73,7 +73,7 @@ HONE_DEFINE_JSON(Caller, name, role);
 HONE_DEFINE_JSON(TokenRow, name, role, sha256, created_at, created_by);
 HONE_DEFINE_JSON(FileRow, id, owner, filename, purpose, bytes, sha256, created_at, expires_at);
 HONE_DEFINE_JSON(Needs, accelerator, precision, priority, memory_bytes, least_memory_bytes, shrunk_memory_bytes,
-                 devices, min_devices, model, slurm_nodes);
+                 devices, min_devices, model, slurm_nodes, quantize);
 HONE_DEFINE_JSON(Decline, worker, instance, at, failure);
 HONE_DEFINE_JSON(Client, host, version, output, command, slurm_id, last_report, heard_at, away, was_lost);
 HONE_DEFINE_JSON(JobRow, id, owner, idempotency_key, dry_run, samples, status, reason, created_at, started_at,

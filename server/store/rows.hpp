@@ -83,6 +83,7 @@ struct Needs {
   int min_devices = 1;
   std::string model;    // Without its revision.
   int slurm_nodes = 0;  // 0 for a job of hone's own workers.
+  std::string quantize = "none";
 };
 HONE_DECLARE_JSON(Needs);
 

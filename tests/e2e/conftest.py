@@ -54,8 +54,11 @@ def hone(tmp_path, tiny_model):
 
 
 @pytest.fixture
-def emulated(hone):
-    """Gives `hone` emulated GPUs, with their driver's management library."""
+def emulated(hone, tmp_path_factory):
+    """Gives `hone` emulated GPUs, with their driver's management library.
+
+    Their self-test takes seconds, so tests share its cache. One that needs its own unlinks the path that this returns.
+    """
     parts = BUILD / "tests/emulated"
     if not parts.exists():
         pytest.skip("emulated GPUs, because the CUDA trainer is not built")
@@ -65,6 +68,11 @@ def emulated(hone):
     for trainer in (BUILD / "hone-trainer", parts / "hone-trainer-cuda"):
         (folder / trainer.name).symlink_to(trainer)
     hone.env["LD_LIBRARY_PATH"] = str(parts)
+    shared, cache = tmp_path_factory.getbasetemp() / "self-test", hone.folder / "home/.cache/hone/self-test"
+    shared.mkdir(exist_ok=True)
+    cache.parent.mkdir(parents=True)
+    cache.symlink_to(shared)
+    return cache
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import SOURCE, wait_until
+from harness import SOURCE, read_metrics, wait_until
 
 SEVEN_BILLION = {"model_type": "llama", "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008}
 SEVEN_BILLION |= {"num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 4096}
@@ -83,13 +83,60 @@ def test_the_benchmarks_jobs_are_planned_within_their_memory(hone, shape, rows, 
     assert report["recompute"] == bool(settings)
 
 
-def test_the_checks_for_a_real_gpu_pass_on_an_emulated_one(hone, emulated):
-    command = [sys.executable, SOURCE / "tests/gpu/run.py", "--build", hone.folder / "bin", "--toy"]
-    env = hone.env | {"EMULATED_MEMORY_MIB": "58", "HONE_MEMORY_GIB": "16"}
-    checks = ["resume", "repair", "speed"]
-    done = subprocess.run([*command, *checks], env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "3 of 3 passed" in done.stdout
+ON_A_GPU = {"resources.accelerator": "cuda", "train.steps": 1, "train.batch_size": 1, "data.eval": None}
+
+
+def planned_precision(output):
+    return json.loads((output / "checkpoints/step-1/manifest.json").read_text())["plan"]["precision"]
+
+
+def test_train_and_generate_refuse_a_gpu_that_fails_its_self_test_until_it_passes(hone, emulated):
+    emulated.unlink()
+    train = ["train", hone.spec_file(ON_A_GPU), "--output", "out"]
+    generate = ["generate", hone.model, "hello", "--accelerator", "cuda", "--max-new-tokens", 1]
+    for command in (train, generate):
+        refused = hone.run(*command, env={"EMULATED_WRONG": "fp32"}, code=1)
+        assert "cuda:0 failed its self-test: a matrix product gave" in refused.stderr
+    assert json.loads((hone.folder / "out/failures.jsonl").read_text())["class"] == "hardware_fault"
+    assert read_metrics(hone.folder / "out") == []
+
+    hone.run(*train)
+    [cached] = emulated.iterdir()
+    written = cached.stat().st_mtime_ns
+    hone.run(*generate)
+    assert cached.stat().st_mtime_ns == written
+
+
+def test_train_does_without_a_precision_that_fails_the_self_test(hone, emulated):
+    emulated.unlink()
+    hone.env["EMULATED_WRONG"] = "bf16"
+    hone.run("train", hone.spec_file(ON_A_GPU), "--output", "out")
+    assert planned_precision(hone.folder / "out") == "fp16"
+    refused = hone.run("train", hone.spec_file(ON_A_GPU | {"precision": "bf16"}), "--output", "other", code=1)
+    assert "cannot train in bf16: the self-test failed" in refused.stderr
+
+
+def test_a_server_with_no_gpu_refuses_a_job_for_one_and_says_what_would_run(api):
+    api.worker()
+    job = api.wait_for(api.submit(ON_A_GPU), "failed")
+    assert (job["error"]["class"], job["started_at"]) == ("unsupported_hardware", None)
+    assert "resources.accelerator to cpu" in job["error"]["fix"]
+    assert "to cpu" in api.post("/v1/jobs?dry_run=true", api.spec(ON_A_GPU))["warnings"][-1]
+    api.post(f"/v1/jobs/{job['id']}/resume", {"set": {"resources.accelerator": "cpu"}})
+    api.wait_for(job["id"], "succeeded")
+
+
+def test_slurm_is_not_asked_for_cards_that_lack_the_precision(hone, api):
+    settings = ON_A_GPU | {"precision": "bf16", "resources.slurm": {"constraint": "v100"}}
+    assert "have no bf16 arithmetic" in hone.run("sbatch", hone.spec_file(settings), code=2).stderr
+    reply = api.request("POST", "/v1/jobs", api.spec(settings))
+    assert (reply.status, b"set precision to auto or fp16" in reply.body) == (400, True)
+
+
+def test_a_mig_instance_has_its_own_uuid_and_memory_and_its_cards_health(hone, emulated):
+    gpu, _ = json.loads(hone.run("doctor", "--json", env={"EMULATED_MIG": "1"}).stdout)["devices"]
+    assert gpu["uuid"].startswith("MIG-")
+    assert list(gpu["reading"].values())[:6] == [None, GIB, 16 * GIB, 61, 4, 1]
 
 
 def test_doctor_verifies_what_it_has_tried(hone, emulated):
@@ -97,7 +144,7 @@ def test_doctor_verifies_what_it_has_tried(hone, emulated):
     verified = [
         {name for name, status in statuses(each["support"]).items() if status == "verified"} for each in (gpu, cpu)
     ]
-    assert verified[0] == {each["feature"] for each in gpu["support"]} - {"collectives"}
+    assert verified[0] == {each["feature"] for each in gpu["support"]}
     assert verified[1] == {"fp32", "int8", "nf4", "exact_resume", "collectives"}
     assert "61 °C, 1 uncorrected ECC error" in hone.run("doctor").stdout
     assert "verified" not in hone.run("doctor", "--gpu", "H100").stdout
@@ -129,7 +176,7 @@ def test_the_fleet_reports_its_devices_and_the_scheduler_heeds_their_self_tests(
 
     broken, half = wait_until(devices, "both have sent a reading")
     assert (broken["status"], half["status"], half["precisions"]) == ("defective", "free", ["fp16", "fp32"])
-    assert half["libraries"].keys() == {"CUDA", "cuDNN"}
+    assert half["libraries"].keys() == {"CUDA", "cuDNN", "NCCL"}
     assert list(half["reading"].values()) == [37, GIB, 16 * GIB, 61, 4, 1, 1, 79]
     fleet = {kind["devices"][0]["worker"]: statuses(kind["support"]) for kind in api.get("/v1/hardware").json["fleet"]}
     assert set(fleet["broken"].values()) == {"unsupported"}

@@ -54,6 +54,17 @@ def test_the_device_count_changes_only_rounding_and_a_checkpoint_resumes_on_any(
     assert "the number of devices" in plan["inexact_because"]
 
 
+@pytest.mark.parametrize("devices", [2, 3])
+def test_a_checkpoint_from_before_sums_had_a_fixed_order_resumes_and_says_if_that_matters(hone, devices):
+    path = train(hone, BRIEF | on(devices), "out") / "checkpoints/step-4/manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["plan"]["backend"]["collectives"] = manifest["plan"]["backend"]["collectives"].partition(",")[0]
+    path.write_text(json.dumps(manifest))
+    out = train(hone, BRIEF | on(devices), "out", "--checkpoint", 4)
+    plan = json.loads((out / "checkpoints/step-12/manifest.json").read_text())["plan"]
+    assert plan["exact"] if devices == 2 else "sums in rank order" in plan["inexact_because"]
+
+
 @pytest.mark.parametrize(
     ("quantize", "sharding", "methods"),
     [

@@ -154,7 +154,7 @@ def test_mpt_7b_does_not_fit_four_a10s_and_what_is_offered_does(hone, mpt_7b):
 
 
 def test_a_server_with_such_a_card_refuses_mpt_7b_before_queueing(hone, emulated, server, mpt_7b):
-    cards = {"EMULATED_MEMORY_MIB": str(22 << 10)}  # Emulated GPUs have no NCCL, so a job can have only one.
+    cards = {"EMULATED_MEMORY_MIB": str(22 << 10)}
     worker = hone.start("worker", "--data-dir", "worker", "--allow-path", hone.folder / "mpt", env=cards)
     worker.until(lambda: "is connected" in worker.stderr, "the worker connects")
     submitted = hone.run("submit", mpt_7b, "--set", "resources.accelerator=cuda", "--set", "resources.devices=1")

@@ -143,7 +143,7 @@ def test_a_job_that_is_cancelled_on_the_server_leaves_slurm_too(hone, slurm):
     assert "cancelled on the server" in (hone.folder / "job-output.log").read_text()
 
 
-def test_the_script_asks_for_what_the_spec_says(hone):
+def test_the_script_asks_for_what_the_spec_says(hone, emulated):
     slurm = {"nodes": 2, "partition": "gpu", "time": "4:00:00", "constraint": "a100|h100", "extra_args": ["--mem=64G"]}
     spec = hone.spec_file(
         {"name": "a b", "resources.accelerator": "cuda", "resources.devices": 8, "resources.slurm": slurm}
@@ -155,3 +155,5 @@ def test_the_script_asks_for_what_the_spec_says(hone):
     assert {*wanted.split(), '--constraint="a100|h100"'} <= {line.removeprefix("#SBATCH ") for line in lines}
     assert lines[-1].endswith(f"train {spec} --output {hone.folder}/runs/one --set 'tags=[a b]'")
     assert "data.train" in hone.run("sbatch", spec, "--set", "data.train=/missing.jsonl", code=2).stderr
+    (hone.folder / "bin/hone-trainer-cuda").unlink()
+    assert "hone-trainer-cuda is in neither" in hone.run("sbatch", spec, code=1).stderr

@@ -5,16 +5,19 @@ import math
 import random
 import struct
 import sys
+from pathlib import Path
 
-SHAPES = {  # Hidden, MLP, layers, heads, key heads, vocabulary.
-    "toy": (64, 128, 2, 2, 1, 128),
+# Hidden, MLP, layers, heads, key heads, vocabulary. Even the toy has heads of 64 and widths in multiples of 128, since
+# the fast kernels decline odd shapes and would otherwise go untested.
+SHAPES = {
+    "toy": (128, 128, 2, 2, 1, 128),
     "small": (512, 1408, 6, 8, 2, 8000),
     "tinyllama-1.1b": (2048, 5632, 22, 32, 4, 32000),
     "llama-3-8b": (4096, 14336, 32, 32, 8, 128256),
 }
 
 
-def config(shape):
+def config(shape: str) -> dict[str, int | str]:
     keys = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads vocab_size"
     return dict(zip(keys.split(), SHAPES[shape], strict=True)) | {
         "model_type": "llama",
@@ -22,7 +25,7 @@ def config(shape):
     }
 
 
-def tensor_shapes(shape):
+def tensor_shapes(shape: str) -> dict[str, list[int]]:
     hidden, mlp, layers, heads, key_heads, vocabulary = SHAPES[shape]
     keys = hidden // heads * key_heads
     outputs = {"self_attn.q": hidden, "self_attn.k": keys, "self_attn.v": keys, "self_attn.o": hidden}
@@ -32,7 +35,7 @@ def tensor_shapes(shape):
     return shapes | {f"model.layers.{i}.{name}": size for i in range(layers) for name, size in layer.items()}
 
 
-def write_model(folder, shape):
+def write_model(folder: Path, shape: str) -> None:
     """In bf16. Matrices are cut from one block of noise at random places, which is as quick as the disk."""
     rng = random.Random(0)
     piece = 1 << 18
@@ -52,13 +55,15 @@ def write_model(folder, shape):
                 file.write(b"\x80\x3f" * count if len(size) == 1 else noise[2 * first : 2 * (first + count)])
 
 
-def write_rows(path, shape, count, length):
-    """Rows of one length, all learned; or for None, with GSM8K's spread of lengths and its share of prompts."""
+def write_rows(path: Path, shape: str, count: int, length: int, mixed: bool) -> None:
+    """Rows of one length, all learned. Mixed ones have GSM8K's spread around that length, and its share of prompts."""
     rng = random.Random(0)
     with path.open("w") as file:
         for _ in range(count):
-            ids = rng.choices(range(SHAPES[shape][-1]), k=length or round(rng.lognormvariate(5.33, 0.3)))
-            prompt = 0 if length else round(0.42 * len(ids))
+            ids = rng.choices(
+                range(SHAPES[shape][-1]), k=round(length * rng.lognormvariate(0, 0.3)) if mixed else length
+            )
+            prompt = round(0.42 * len(ids)) if mixed else 0
             file.write(json.dumps({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]}) + "\n")
 
 

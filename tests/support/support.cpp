@@ -23,7 +23,11 @@ fs::path TempFolder::write(std::string_view name, std::string_view bytes) const 
   return file;
 }
 
-fs::path source_path(std::string_view relative) { return fs::path(HONE_SOURCE_DIR) / relative; }
+fs::path source_path(std::string_view relative) {
+  // A test program that has been copied to another machine is told where its fixtures are.
+  const char* moved = std::getenv("HONE_TEST_SOURCE");
+  return fs::path(moved != nullptr ? moved : HONE_SOURCE_DIR) / relative;
+}
 
 void report_skip(std::string_view why) { fmt::print("SKIPPED: {}\n", why); }
 

@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <future>
-
 #include "common/environment.hpp"
 #include "common/words.hpp"
 #include "worker/agent/nvml.hpp"
@@ -21,24 +19,6 @@ class WarningSink : public Sink {
   void on_log(int /*rank*/, std::string_view line) override { spdlog::info("{}", line); }
 };
 
-Device run_self_test(Device device, const std::stop_token& stop) {
-  try {
-    Sink silent;
-    const piped::Up answer = run_trainer(trainer_program(device.accelerator), piped::SelfTest{device}, silent,
-                                         {.stop = stop, .time_limit = probe_time_max});
-    return std::get<piped::Probed>(answer).devices.at(0);
-  } catch (const Error& error) {
-    const FailureClass why = error.failure_class();
-    if (why == FailureClass::preempted) throw;
-    if (why == FailureClass::gpu_oom || why == FailureClass::host_oom || why == FailureClass::environment) {
-      spdlog::warn("{} could not be tested: {}", device.label(), error.cause());
-    } else {
-      device.trials["fp32"] = error.cause();
-    }
-    return device;
-  }
-}
-
 }  // namespace
 
 std::vector<Device> probe(std::string_view accelerator, const std::stop_token& stop) {
@@ -54,20 +34,6 @@ std::vector<Device> probe(std::string_view accelerator, const std::stop_token& s
   for (Device& device : devices) {
     if (const Reading reading = read_gpu(device); is_occupied(reading))
       device.memory_bytes += *reading.memory_used_bytes;
-  }
-  return devices;
-}
-
-std::vector<Device> test_devices(std::vector<Device> devices, const std::stop_token& stop) {
-  std::map<std::string, std::shared_future<Device>> tests;  // Shares of one device have one test.
-  for (const Device& device : devices) {
-    if (!tests.contains(device.uuid)) tests[device.uuid] = std::async(std::launch::async, run_self_test, device, stop);
-  }
-  for (Device& device : devices) {
-    const Device& tested = tests.at(device.uuid).get();
-    device.precisions = tested.precisions;
-    device.libraries = tested.libraries;
-    device.trials = tested.trials;
   }
   return devices;
 }

@@ -17,9 +17,6 @@ std::vector<Device> probe(std::string_view accelerator, const std::stop_token& s
 // auto, the GPUs if there are any and otherwise the cores.
 std::vector<Device> find_devices(std::string_view accelerator, const std::stop_token& stop);
 
-// The same devices after the trainer's self-test, which runs on all at once. One that it kills or hangs has a defect.
-std::vector<Device> test_devices(std::vector<Device> devices, const std::stop_token& stop);
-
 // What preflight plans for: this machine's first such device, or a GPU of unknown size if cuda is asked for in vain.
 Device preflight_device(std::string_view accelerator, const std::stop_token& stop);
 

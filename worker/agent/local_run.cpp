@@ -10,6 +10,7 @@
 #include "worker/agent/inventory.hpp"
 #include "worker/agent/nvml.hpp"
 #include "worker/agent/output_folder.hpp"
+#include "worker/agent/self_test.hpp"
 #include "worker/agent/slurm/own_job.hpp"
 #include "worker/agent/task_group.hpp"
 
@@ -43,6 +44,24 @@ std::vector<Device> order_devices(std::vector<Device> found, int count, const La
   return take_devices(std::move(found), count);
 }
 
+// The devices of the ranks from `first_rank` on, after their self-tests. A defective one fails as its rank, so that
+// recovery replaces it as it would after a fault in a step.
+std::vector<Device> tested_for_ranks(std::span<const Device> devices, int first_rank, const std::stop_token& stop) {
+  std::vector<Device> tested = test_devices({devices.begin(), devices.end()}, SelfTestCache::use, stop);
+  for (int rank = first_rank; const Device& device : tested) {
+    if (const std::optional<std::string> defect = device.defect()) {
+      Failure{.failure_class = FailureClass::hardware_fault,
+              .cause = fmt::format("{} failed its self-test: {}", device.label(), *defect),
+              .fix = "check it with `hone doctor`, or use another device",
+              .first_rank = rank}
+          .raise();
+    }
+    ++rank;
+  }
+  share_failed_trials(tested);
+  return tested;
+}
+
 MustMove must_move(const Failure& failure, TaskGroup* group, int ranks_each) {
   if (failure.failure_class != FailureClass::hardware_fault) return {failure, std::nullopt};
   const int task = failure.first_rank.value_or(0) / ranks_each;
@@ -62,7 +81,7 @@ class Follower : private Sink {
                          .host = slurm::node_name()};
     while (Ties* ties = group_.join_attempt(request, stop)) {
       try {
-        run_ranks(request, devices, *this,
+        run_ranks(request, tested_for_ranks(devices, request.rank, stop), *this,
                   {.stop = stop,
                    .kill = ties->kill.get_token(),
                    .hang_seconds = parse_spec(request.job.spec).recovery.hang_seconds,
@@ -118,6 +137,7 @@ class LocalController : private Sink {
     folder_.emplace(run_.output, ModelPin{spec_.model, run_.job.model_revision}, spec_.checkpoint.keep,
                     run_.checkpoint);
     sheet_.step = incident_.resumed_from = folder_->resumed_step().value_or(0);
+    const std::vector<Device> tested = tested_for_ranks(std::span(devices_).first(ranks_here_), 0, stop_);
     piped::Train request = folder_->request(run_.job);
     request.ranks = run_.launch.tasks * ranks_here_;
     request.host = slurm::node_name();
@@ -127,7 +147,7 @@ class LocalController : private Sink {
       controls.kill = ties.kill.get_token();
       controls.notices = &ties.notices;
     }
-    const piped::Up last = run_ranks(request, std::span(devices_).first(ranks_here_), *this, controls);
+    const piped::Up last = run_ranks(request, tested, *this, controls);
     folder_->settle();
     if (const auto* stopped = std::get_if<piped::Stopped>(&last)) {
       if (stopped->step == 0) throw interruption();

@@ -1,6 +1,9 @@
 #include "worker/agent/nvml.hpp"
 
 #include <dlfcn.h>
+#include <spdlog/spdlog.h>
+
+#include <set>
 
 #include "common/environment.hpp"
 
@@ -59,18 +62,26 @@ class Nvml {
   Reading read(const std::string& uuid) {
     const std::scoped_lock lock(mutex_);
     void* gpu = nullptr;
-    if (start_status_ != 0 || call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &gpu) != 0) return {};
-    Reading reading = xids_of(gpu);
+    if (start_status_ != 0) return {};
+    if (const int status = call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &gpu); status != 0) {
+      if (unreadable_.insert(uuid).second)
+        spdlog::warn("NVML cannot read {} (error {}), so hone cannot tell if another program uses it", uuid, status);
+      return {};
+    }
+    // A MIG instance has memory of its own. Its temperature and its errors are those of the card that it is part of.
+    void* card = gpu;
+    if (uuid.starts_with("MIG-") && call("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", gpu, &card) != 0) card = gpu;
+    Reading reading = xids_of(card);
     if (NvmlMemory memory; call("nvmlDeviceGetMemoryInfo_v2", gpu, &memory) == 0) {
       reading.memory_used_bytes = memory.used;
       reading.memory_total_bytes = memory.total;
     }
     if (NvmlUse use; call("nvmlDeviceGetUtilizationRates", gpu, &use) == 0) reading.busy_percent = use.gpu;
-    if (unsigned celsius = 0; call("nvmlDeviceGetTemperature", gpu, 0, &celsius) == 0)
+    if (unsigned celsius = 0; call("nvmlDeviceGetTemperature", card, 0, &celsius) == 0)
       reading.temperature_celsius = celsius;
     unsigned long long count = 0;
-    if (call("nvmlDeviceGetTotalEccErrors", gpu, 0, 0, &count) == 0) reading.ecc_corrected = count;
-    if (call("nvmlDeviceGetTotalEccErrors", gpu, 1, 0, &count) == 0) reading.ecc_uncorrected = count;
+    if (call("nvmlDeviceGetTotalEccErrors", card, 0, 0, &count) == 0) reading.ecc_corrected = count;
+    if (call("nvmlDeviceGetTotalEccErrors", card, 1, 0, &count) == 0) reading.ecc_uncorrected = count;
     return reading;
   }
 
@@ -101,6 +112,7 @@ class Nvml {
   void* events_ = nullptr;
   std::mutex mutex_;
   std::map<void*, Reading> xids_;
+  std::set<std::string> unreadable_;
 };
 
 Nvml& nvml() {

@@ -23,6 +23,11 @@ bool is_result(const piped::Up& message) {
          std::holds_alternative<Generated>(message) || std::holds_alternative<Merged>(message);
 }
 
+int ranks_of(const piped::Down& request) {
+  const auto* train = std::get_if<piped::Train>(&request);
+  return train != nullptr ? train->ranks : 1;
+}
+
 Command trainer_command(const fs::path& program) {
   Command command{.program = program,
                   .hidden_variables = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HONE_TOKEN"},
@@ -41,7 +46,7 @@ TrainerProcess::TrainerProcess(const fs::path& program, const piped::Down& reque
       process_(trainer_command(program)),
       messages_(process_.channel(), message_bytes_max),
       log_(process_.output(), log_line_bytes_max),
-      watchdog_(hang_seconds) {
+      watchdog_(hang_seconds, ranks_of(request)) {
   if (const auto* train = std::get_if<piped::Train>(&request)) rank_ = train->rank;
   send(request);
 }

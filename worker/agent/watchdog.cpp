@@ -15,6 +15,9 @@ constexpr double slow_steps_allowed = 10;
 constexpr double waiting_margin_seconds = 3;
 // For work whose pace is unknown, where one call may compile kernels or sync gigabytes to a network disk.
 constexpr double unknown_pace_seconds = 600;
+// Attention's share of a token's cost grows with its row. This is a row length at which attention costs at most as much
+// as all the rest, even in a small model with the plain kernel.
+constexpr double attention_break_even_tokens = 512;
 
 }  // namespace
 
@@ -34,10 +37,12 @@ void Watchdog::hear(const piped::Up& message) {
     waiting_ = beat->waiting;
   }
   if (const auto* phase = std::get_if<piped::Phase>(&message)) phase_ = phase->name;
+  if (const auto* planned = std::get_if<piped::Planned>(&message)) footprint_ = planned->footprint;
   const auto* stepped = std::get_if<piped::Stepped>(&message);
   if (stepped == nullptr || stepped->metrics.tokens_per_second <= 0) return;
   const double seconds = static_cast<double>(stepped->metrics.tokens) / stepped->metrics.tokens_per_second;
   slowest_step_ = std::max(seconds, slowest_step_.value_or(0));
+  best_tokens_per_second_ = std::max(best_tokens_per_second_, stepped->metrics.tokens_per_second);
 }
 
 void Watchdog::pass(double seconds) {
@@ -45,9 +50,17 @@ void Watchdog::pass(double seconds) {
   idle_seconds_ += seconds;
 }
 
+// An upper bound for a pass of the job's longest rows, which may be far slower than any step so far.
+double Watchdog::costliest_pass_seconds() const {
+  if (best_tokens_per_second_ == 0) return 0;
+  const auto tokens = static_cast<double>(std::max(footprint_.pass_tokens, footprint_.longest_row));
+  const double attention = static_cast<double>(footprint_.longest_row) / attention_break_even_tokens;
+  return tokens * (1 + attention) * ranks_ / best_tokens_per_second_;
+}
+
 double Watchdog::idle_seconds_max() const {
-  const double usual =
-      hang_seconds_.value_or(std::max(hang_seconds_least, slow_steps_allowed * slowest_step_.value_or(0)));
+  const double usual = hang_seconds_.value_or(
+      std::max({hang_seconds_least, slow_steps_allowed * slowest_step_.value_or(0), costliest_pass_seconds()}));
   const bool has_pace = slowest_step_ && (phase_ == "training" || phase_ == "evaluating");
   const double own = has_pace ? usual : std::max(usual, unknown_pace_seconds);
   // So that the rank which it waits for is found first.

@@ -21,11 +21,12 @@ class WatchedTime {
 
 // Decides whether a trainer has hung, from its messages and the time between them. It reads no clock.
 //
-// Slow is not hung: a trainer's beats carry a count that moves with every layer and every read and write.
+// Slow is not hung: a trainer's beats carry a count that moves with every layer and every read and write. A GPU
+// works long after the host has queued its layers, so the limit also covers the costliest pass that the job can have.
 class Watchdog {
  public:
-  // recovery.hang_seconds; empty for `auto`.
-  explicit Watchdog(std::optional<double> hang_seconds) : hang_seconds_(hang_seconds) {}
+  // recovery.hang_seconds, which is empty for `auto`; and the number of ranks that share each step's tokens.
+  explicit Watchdog(std::optional<double> hang_seconds, int ranks = 1) : hang_seconds_(hang_seconds), ranks_(ranks) {}
 
   void hear(const piped::Up& message);
   void pass(double seconds);
@@ -38,11 +39,15 @@ class Watchdog {
   int64_t collectives() const { return collectives_; }
 
  private:
+  double costliest_pass_seconds() const;
   double idle_seconds_max() const;
   bool is_frozen() const;
 
   std::optional<double> hang_seconds_;
+  int ranks_;
+  Footprint footprint_;
   std::optional<double> slowest_step_;
+  double best_tokens_per_second_ = 0;
   std::string phase_ = "starting";
   uint64_t activity_ = 0;
   int64_t collectives_ = 0;

@@ -105,7 +105,7 @@ TEST_CASE_FIXTURE(Offered, "a silent worker is flagged within 5 s, and its silen
 
 TEST_CASE_FIXTURE(Offered, "jobs that are stuck on one thing share one alert, which resolves itself") {
   for (int count = 0; count < 2; ++count) {
-    submit("resources: {accelerator: cuda}");
+    submit("resources: {devices: 2}");
     send(link, wire::Reports{{{store().assignments_of(store().jobs({.descending = true}, {}).rows.at(0)["id"]).at(0).id,
                                1, piped::Checked{}}}});
   }
@@ -114,7 +114,7 @@ TEST_CASE_FIXTURE(Offered, "jobs that are stuck on one thing share one alert, wh
   wait(stall, {link});
   CHECK(alerts("kind") == R"(["job_stalled"])");
   CHECK(alerts("summary").find("along with 1 other job. Waiting for a new worker") != std::string::npos);
-  connect({.name = "g", .devices = {Device{.accelerator = "cuda"}}});
+  connect({.name = "g", .devices = std::vector(2, Device{.accelerator = "cuda"})});
   CHECK(alerts("status") == R"(["resolved"])");
 }
 

@@ -29,6 +29,22 @@ TEST_CASE("a hang is judged by the job's own steps, or by its spec") {
   CHECK(seconds_to_complaint(in_phase("training", 25, 3), true) == 4);
 }
 
+TEST_CASE("a rare long row gets the time that its pass may take, although every step so far was short") {
+  // An 8B model on an H100: steps of 0.1 s, and then a row of 65,536 tokens that takes about a minute.
+  const auto limit = [](int64_t longest_row, int ranks, std::optional<double> hang_seconds = {}) {
+    Watchdog dog(hang_seconds, ranks);
+    dog.hear(piped::Planned{{.pass_tokens = std::max<int64_t>(longest_row, 16'384), .longest_row = longest_row}});
+    dog.hear(piped::Stepped{{.tokens = 1600 * int64_t{ranks}, .tokens_per_second = 16'000.0 * ranks}});
+    dog.hear(piped::Phase{"training"});
+    return seconds_to_complaint(dog, true);
+  };
+  CHECK(limit(2048, 1) == 21);
+  CHECK(limit(65'536, 1) > 120);
+  CHECK(limit(65'536, 1) < 600);
+  CHECK(limit(65'536, 8) == limit(65'536, 1));
+  CHECK(limit(65'536, 1, 30) == 31);
+}
+
 TEST_CASE("work of unknown pace gets minutes, and any work that moves gets as long as it takes") {
   CHECK(seconds_to_complaint(Watchdog({}), false) == 601);
   CHECK(seconds_to_complaint(in_phase("training", {}), true) == 601);

@@ -10,6 +10,7 @@ namespace {
 
 // The tightest rank decides, since each must know how the others pack their rows.
 Sizing agree_on_sizing(const Meeting& meeting, Sizing own, int round) {
+  if (round == 1) meeting.require_same_precision(own.precision);
   const Json wishes = Json::array({own.micro_batch_tokens, own.recomputed_layers, own.attention_tokens});
   for (const Json& other : meeting.exchange(fmt::format("sizing-{}", round), wishes)) {
     own.micro_batch_tokens = std::min(own.micro_batch_tokens, other.at(0).get<int64_t>());

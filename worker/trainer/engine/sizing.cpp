@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/words.hpp"
+#include "worker/trainer/parallel/ordered_sums.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -168,7 +169,7 @@ std::string what_would_fit(Job job, int ranks, const Device& device) {
 }  // namespace
 
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device) {
-  return Learner::bytes_needed(job, sizing) + traits_of(device).workspace_bytes;
+  return Learner::bytes_needed(job, sizing) + traits_of(device).workspace_bytes + sum_scratch_bytes(sizing.ranks);
 }
 
 uint64_t needed_memory(const Job& job, const Sizing& sizing, const Device& device) {

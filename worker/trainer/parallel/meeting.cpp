@@ -4,21 +4,38 @@
 
 #include <set>
 
+#include "worker/trainer/backend/arena.hpp"
 #include "worker/trainer/parallel/network.hpp"
 
 namespace hone::trainer {
 namespace {
 
-// Each rank adds its own number, so a wrong sum shows a rank that is missing or twice there.
+// Runs every kind of collective once, between every pair of ranks. A library takes its buffers and loads its kernels at
+// their first use, which must come before the free memory is measured. Each rank gives its own number, so a wrong
+// result shows a rank that is missing or twice there.
 void try_collectives(Collectives& collectives, Backend& backend, int rank, int ranks) {
-  Tensor value{backend.allocate(sizeof(float)), DType::f32, 1, 1, 1};
-  auto sum = static_cast<float>(rank + 1);
-  backend.upload(&sum, value);
-  collectives.finish(collectives.start(AllReduce{value}));
-  backend.download(value, &sum);
-  if (2 * static_cast<int>(sum) == ranks * (ranks + 1)) return;
-  throw Error(FailureClass::network, fmt::format("a trial sum over {} ranks came to {}", ranks, sum),
-              "check the links between the devices");
+  constexpr int64_t share_size = 1024;
+  Arena arena(backend.allocate((ranks + 1) * share_size * sizeof(float)));
+  const Tensor share = arena.vector(DType::f32, share_size);
+  const Tensor whole = arena.vector(DType::f32, ranks * share_size);
+  const auto try_one = [&](const Collective& collective, const Tensor& input, const Tensor& output,
+                           const std::function<int64_t(int64_t)>& expected) {
+    backend.upload(std::vector(input.size(), static_cast<float>(rank + 1)).data(), input);
+    collectives.finish(collectives.start(collective));
+    std::vector<float> results(output.size());
+    backend.download(output, results.data());
+    for (int64_t i = 0; i < output.size(); ++i) {
+      if (results[i] == static_cast<float>(expected(i))) continue;
+      throw Error(
+          FailureClass::network,
+          fmt::format("a trial collective over {} ranks gave {} in place of {}", ranks, results[i], expected(i)),
+          "check the links between the devices");
+    }
+  };
+  const auto total = [&](int64_t /*place*/) { return int64_t{ranks} * (ranks + 1) / 2; };
+  try_one(AllReduce{whole}, whole, whole, total);
+  try_one(ReduceScatter{whole, share}, whole, share, total);
+  try_one(AllGather{share, whole}, share, whole, [](int64_t place) { return place / share_size + 1; });
 }
 
 }  // namespace
@@ -55,6 +72,19 @@ std::vector<Json> Meeting::exchange(std::string_view topic, const Json& own) con
   for (int rank = 0; rank < ranks_; ++rank)
     all.push_back(parse_json(board_.await(fmt::format("{}-{}", topic, rank)), FailureClass::software_bug));
   return all;
+}
+
+void Meeting::require_same_precision(const std::string& precision) const {
+  const std::vector<Json> all = exchange("precision", precision);
+  for (int other = 1; other < ranks_; ++other) {
+    if (all[other] == all[0]) continue;
+    Failure{.failure_class = FailureClass::environment,
+            .cause = fmt::format("{} would train in {}, and {} in {}", title(other), all[other].get<std::string>(),
+                                 title(0), all[0].get<std::string>()),
+            .fix = "set precision to one that all of the job's devices have",
+            .first_rank = other}
+        .raise();
+  }
 }
 
 std::unique_ptr<Collectives> Meeting::connect(const Platform& platform, Backend& backend) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/activity.hpp"
 #include "common/hash.hpp"
 #include "proto/hardware/support.hpp"
 #include "worker/trainer/backend/quantization.hpp"
@@ -209,6 +210,7 @@ class Examination {
  private:
   // Whether it worked. A lack of memory says nothing about the device.
   bool attempt(const std::string& feature, DType dtype, const std::function<void(Exercise&)>& body) {
+    note_activity();
     try {
       Exercise exercise(platform_, device_, dtype);
       body(exercise);

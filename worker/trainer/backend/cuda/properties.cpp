@@ -1,5 +1,6 @@
 #include "worker/trainer/backend/cuda/properties.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include "common/environment.hpp"
@@ -12,11 +13,28 @@ namespace {
 // On later ones it is tried even where no release is known to serve, since the trial is safe there.
 constexpr int first_cudnn_generation = 8;
 
-std::string uuid_of(const cudaDeviceProp& properties) {
-  std::string text = "GPU";
-  for (size_t at = 0; at < sizeof(properties.uuid.bytes); ++at) {
+// The runtime does not say whether a MIG instance's properties hold its own UUID or its card's. This call of the
+// driver, which the runtime has loaded by now, promises the instance's.
+std::optional<cudaUUID_t> mig_uuid(int index) {
+  const std::unique_ptr<void, int (*)(void*)> driver(::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), ::dlclose);
+  if (!driver) return std::nullopt;
+  const auto get_device = reinterpret_cast<int (*)(int*, int)>(::dlsym(driver.get(), "cuDeviceGet"));
+  const auto get_uuid = reinterpret_cast<int (*)(cudaUUID_t*, int)>(::dlsym(driver.get(), "cuDeviceGetUuid_v2"));
+  int device = 0;
+  cudaUUID_t uuid{};
+  if (get_device == nullptr || get_uuid == nullptr || get_device(&device, index) != 0 || get_uuid(&uuid, device) != 0)
+    return std::nullopt;
+  return uuid;
+}
+
+// The driver names a MIG instance after its card and its profile, as in "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
+std::string uuid_of(const cudaDeviceProp& properties, int index) {
+  const bool is_mig = std::string_view(static_cast<const char*>(properties.name)).find(" MIG ") != std::string::npos;
+  const cudaUUID_t uuid = is_mig ? mig_uuid(index).value_or(properties.uuid) : properties.uuid;
+  std::string text = is_mig ? "MIG" : "GPU";
+  for (size_t at = 0; at < sizeof(uuid.bytes); ++at) {
     if (at == 0 || (at >= 4 && at <= 10 && at % 2 == 0)) text += '-';
-    text += fmt::format("{:02x}", static_cast<unsigned char>(properties.uuid.bytes[at]));
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[at]));
   }
   return text;
 }
@@ -41,7 +59,7 @@ Properties properties_of(int index) {
   cudaDeviceProp real{};
   check(cudaGetDeviceProperties(&real, index), "reading a GPU's properties");
   Properties properties{.name = static_cast<const char*>(real.name),
-                        .uuid = uuid_of(real),
+                        .uuid = uuid_of(real, index),
                         .major = real.major,
                         .capability = fmt::format("{}.{}", real.major, real.minor),
                         .multiprocessors = real.multiProcessorCount,

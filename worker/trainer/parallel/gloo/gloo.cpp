@@ -8,6 +8,7 @@
 #include <gloo/math.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <gloo/types.h>
 
 #include <condition_variable>
 #include <cstring>
@@ -16,6 +17,7 @@
 
 #include "common/activity.hpp"
 #include "proto/messages/tagged.hpp"
+#include "worker/trainer/parallel/ordered_sums.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -38,14 +40,15 @@ class BoardStore : public gloo::rendezvous::Store {
 };
 
 // Gloo's calls block, so a thread of its own makes them, in order.
-class GlooCollectives final : public Collectives {
+class GlooCollectives final : public Collectives, private PointToPoint {
  public:
-  explicit GlooCollectives(const Membership& member)
+  GlooCollectives(Backend& backend, const Membership& member)
       : context_(std::make_shared<gloo::rendezvous::Context>(member.rank, member.ranks)) {
     context_->setTimeout(gloo_patience);
     BoardStore store(*member.board);
     auto device = gloo::transport::tcp::CreateDevice(gloo::transport::tcp::attr(member.address.c_str()));
     context_->connectFullMesh(store, device);
+    if (orders_sums(member.ranks)) sums_.emplace(static_cast<PointToPoint&>(*this), backend, member.rank, member.ranks);
     thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
   }
 
@@ -75,7 +78,8 @@ class GlooCollectives final : public Collectives {
   }
 
   std::string identity() const override {
-    return fmt::format("Gloo {}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH);
+    return collectives_identity(
+        fmt::format("Gloo {}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH), context_->size);
   }
 
  private:
@@ -96,10 +100,10 @@ class GlooCollectives final : public Collectives {
   std::optional<Failure> carry_out(const Collective& collective) {
     ++collectives_begun;
     try {
-      std::visit(
-          Overloaded{[&](const AllReduce& op) { sum(op.values); }, [&](const ReduceScatter& op) { scatter_sum(op); },
-                     [&](const AllGather& op) { gather(op); }},
-          collective);
+      std::visit(Overloaded{[&](const AllReduce& op) { sums_ ? sums_->run(op) : sum(op.values); },
+                            [&](const ReduceScatter& op) { sums_ ? sums_->run(op) : scatter_sum(op); },
+                            [&](const AllGather& op) { gather(op); }},
+                 collective);
     } catch (const gloo::IoException& error) {
       return lost_touch(error.what());
     } catch (const std::exception& error) {
@@ -131,7 +135,32 @@ class GlooCollectives final : public Collectives {
     gloo::allgather(options);
   }
 
+  void all_to_all(std::span<const Tensor> sends, std::span<const Tensor> receives) override {
+    const uint64_t slot = gloo::Slot::build(gloo::kAlltoallSlotPrefix, 0);
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> incoming;
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> outgoing;
+    // Each rank starts with its next neighbour, so that not all send to the same one at once.
+    for (int distance = 1; distance < context_->size; ++distance) {
+      const int peer = (context_->rank + distance) % context_->size;
+      if (const Tensor& to = receives[peer]; !to.empty())
+        incoming.emplace_back(context_->createUnboundBuffer(to.data, to.bytes()))->recv(peer, slot);
+      if (const Tensor& from = sends[peer]; !from.empty())
+        outgoing.emplace_back(context_->createUnboundBuffer(from.data, from.bytes()))->send(peer, slot);
+    }
+    if (const Tensor& own = sends[context_->rank]; !own.empty())
+      std::memcpy(receives[context_->rank].data, own.data, own.bytes());
+    for (const auto& buffer : incoming) buffer->waitRecv();
+    for (const auto& buffer : outgoing) buffer->waitSend();
+  }
+
+  void add_rows(const Tensor& rows, const Tensor& total) override {
+    std::memcpy(total.data, rows.data, total.bytes());
+    for (int64_t row = 1; row < rows.rows; ++row)
+      gloo::sum<float>(total.data, total.data, rows.row<float>(row), rows.cols);
+  }
+
   std::shared_ptr<gloo::rendezvous::Context> context_;
+  std::optional<OrderedSums> sums_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<Collective> queue_;
@@ -143,9 +172,9 @@ class GlooCollectives final : public Collectives {
 
 }  // namespace
 
-std::unique_ptr<Collectives> connect_gloo(Backend& /*backend*/, const Membership& membership) {
+std::unique_ptr<Collectives> connect_gloo(Backend& backend, const Membership& membership) {
   try {
-    return std::make_unique<GlooCollectives>(membership);
+    return std::make_unique<GlooCollectives>(backend, membership);
   } catch (const gloo::IoException& error) {
     lost_touch(error.what()).raise();
   }

@@ -23,6 +23,12 @@ hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated)
 # For tests/e2e: the whole trainer over emulated GPUs, and their driver's management library.
 add_executable(emulated_trainer)
 hone_configure(emulated_trainer FOLDERS program LINKS hone_engine hone_cuda_emulated)
+if(TARGET hone_nccl_host)
+  hone_library(emulated_nccl NO_PCH FOLDERS nccl LINKS hone_nccl_host hone_cuda_emulated)
+  target_compile_options(emulated_nccl PRIVATE $<TARGET_PROPERTY:hone_cuda_emulated,COMPILE_OPTIONS>)
+  target_compile_definitions(emulated_nccl INTERFACE HONE_WITH_NCCL)
+  target_link_libraries(emulated_trainer PRIVATE emulated_nccl)
+endif()
 add_library(emulated_nvml SHARED nvml/nvml.cpp)
 set_target_properties(emulated_trainer PROPERTIES
   OUTPUT_NAME hone-trainer-cuda RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated)

@@ -153,6 +153,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   *properties = {.name = "Emulated GPU"};
+  if (std::getenv("EMULATED_MIG") != nullptr) *properties = {.name = "Emulated GPU MIG 1g.10gb"};
   properties->major = machine.generation;
   properties->multiProcessorCount = 1;
   properties->sharedMemPerBlockOptin = machine.shared_memory_bytes;
@@ -235,6 +236,11 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return answer(stream, new CUstream_st); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) { return cudaStreamCreate(stream); }
+// All streams share one queue, so whatever came before the event is ahead already.
+cudaError_t cudaStreamWaitEvent(cudaStream_t /*stream*/, cudaEvent_t /*event*/, unsigned /*flags*/) {
+  return cudaSuccess;
+}
 cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return work_until(work_queued()); }
 cudaError_t cudaDeviceSynchronize() { return work_until(work_queued()); }
 

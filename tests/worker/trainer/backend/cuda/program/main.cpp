@@ -1,5 +1,6 @@
 // The CUDA trainer over emulated GPUs, which EMULATED_GPUS, EMULATED_DRIVER, EMULATED_MEMORY_MIB and EMULATED_WRONG
-// (fp32 or bf16) describe. EMULATED_GRAPH_FAULT (crash or nan) spoils the optimizer step of any run that uses graphs.
+// (fp32 or bf16) describe. EMULATED_TAKEN_BYTES is the memory that another program holds. EMULATED_GRAPH_FAULT (crash
+// or nan) spoils the optimizer step of any run that uses graphs.
 
 #include <csignal>
 #include <limits>
@@ -9,6 +10,7 @@
 #include "worker/trainer/backend/cuda/cuda.hpp"
 #include "worker/trainer/backend/relay.hpp"
 #include "worker/trainer/engine/serve.hpp"
+#include "worker/trainer/parallel/nccl/nccl.hpp"
 
 namespace hone::trainer {
 namespace {
@@ -39,6 +41,9 @@ class GraphFault final : public Relay {
 
 Platform emulated_platform() {
   Platform platform = cuda_platform();
+#ifdef HONE_WITH_NCCL
+  platform.connect = connect_nccl;
+#endif
   if (variable("EMULATED_GRAPH_FAULT")) {
     platform.open = [](const Device& device) -> std::unique_ptr<Backend> {
       return std::make_unique<GraphFault>(cuda_platform().open(device));
@@ -59,5 +64,7 @@ int main() {
   if (const auto mib = hone::positive_variable("EMULATED_MEMORY_MIB"))
     machine.memory_bytes = static_cast<uint64_t>(*mib) << 20;
   if (const auto type = variable("EMULATED_WRONG")) machine.wrong_products = type == "bf16" ? DType::bf16 : DType::f32;
+  if (const auto bytes = hone::positive_variable("EMULATED_TAKEN_BYTES"))
+    hone::emulator::counts.bytes_held = static_cast<uint64_t>(*bytes);
   return hone::trainer::serve(hone::trainer::emulated_platform());
 }

@@ -1,0 +1,16 @@
+#pragma once
+
+// Why a job that has passed preflight must not join the queue.
+
+#include <optional>
+#include <span>
+
+#include "server/store/rows.hpp"
+
+namespace hone::server {
+
+// Says what the known workers' devices lack, and which settings they would run, if not one of them is of a kind that
+// the job can use. A fleet with no devices yet refuses nothing, and neither does a job for Slurm.
+std::optional<Failure> find_unsupported(std::span<const WorkerRow> workers, const Needs& needs);
+
+}  // namespace hone::server

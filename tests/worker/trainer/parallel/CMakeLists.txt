@@ -1,0 +1,1 @@
+hone_test(parallel_test LINKS hone_gloo hone_cpu)

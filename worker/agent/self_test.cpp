@@ -1,0 +1,176 @@
+#include "worker/agent/self_test.hpp"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <future>
+
+#include "common/clock.hpp"
+#include "common/environment.hpp"
+#include "common/files.hpp"
+#include "common/hash.hpp"
+#include "common/subprocess.hpp"
+#include "proto/hardware/support.hpp"
+#include "worker/agent/line_reader.hpp"
+#include "worker/agent/runner.hpp"
+
+namespace hone::agent {
+namespace {
+
+constexpr double library_listing_seconds_max = 10;
+
+// The program, and the shared libraries that the loader gives it in this environment.
+std::vector<std::string> loaded_files(const fs::path& program) {
+  std::vector<std::string> files{fs::canonical(program)};
+  const Subprocess loader({.program = program, .added_variables = {"LD_TRACE_LOADED_OBJECTS=1"}});
+  LineReader lines(loader.output(), log_line_bytes_max);
+  for (const Stopwatch watch; !lines.ended();) {
+    if (watch.seconds() > library_listing_seconds_max)
+      throw Error(FailureClass::environment, fmt::format("the libraries of {} were not listed", program.string()));
+    pollfd readable{lines.descriptor(), POLLIN};
+    ::poll(&readable, 1, 100);
+    lines.read([&](std::string_view line) {  // "libm.so.6 => /lib/libm.so.6 (0x7f3c)"
+      if (const size_t start = line.find('/'); start != std::string::npos)
+        files.emplace_back(line.substr(start, line.rfind(" (") - start));
+    });
+  }
+  return files;
+}
+
+// Everything that a result depends on. Files go by their size and time, since the libraries are gigabytes to read.
+std::string self_test_key(const fs::path& trainer, const Device& device) {
+  Json key = Json::array({device.accelerator, device.uuid.empty() ? host_name() : device.uuid, device.name,
+                          device.capability, device.driver, device.precisions, device.libraries});
+  for (const std::string& file : loaded_files(trainer)) {
+    struct stat status{};
+    if (::stat(file.c_str(), &status) != 0) throw file_error("read", file, errno);
+    key.push_back(Json::array({file, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}));
+  }
+  return sha256(dump_json(key));
+}
+
+// One device's file in the cache. It is replaced in one step, so runs that start together need no lock.
+class CachedSelfTest {
+ public:
+  CachedSelfTest(const fs::path& folder, const fs::path& trainer, const Device& device) {
+    if (!folder.empty()) quietly([&] { path_ = folder / (self_test_key(trainer, device) + ".json"); });
+  }
+
+  std::optional<Device> read() const {
+    std::optional<Device> tested;
+    quietly([&] {
+      const Json entry = read_json_file(path_.value());
+      const std::string text = entry.at("device");
+      if (entry.at("sha256") == sha256(text)) tested = parse_json(text).get<Device>();
+    });
+    return tested;
+  }
+
+  void write(const Device& tested) const {
+    quietly([&] {
+      const std::string text = dump_json(tested);
+      make_folders(path_.value().parent_path());
+      write_file_atomically(*path_, dump_json({{"device", text}, {"sha256", sha256(text)}}));
+    });
+  }
+
+  void forget() const {
+    quietly([&] { fs::remove(path_.value()); });
+  }
+
+ private:
+  static void quietly(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const std::exception& error) {
+      spdlog::debug("the self-test's cache is passed over: {}", error.what());
+    }
+  }
+
+  std::optional<fs::path> path_;
+};
+
+// What of a result may be cached. Any failure may pass, so one is enough to keep nothing. The exception is that of the
+// collectives, which a build without NCCL always has: it is left out, and each job of several ranks tries them anyway.
+std::optional<Device> lasting_results(Device tested) {
+  tested.trials.erase(collectives_feature);
+  const bool passed = std::ranges::all_of(tested.trials, [](const auto& trial) { return trial.second.empty(); });
+  return passed ? std::optional(std::move(tested)) : std::nullopt;
+}
+
+// Empty for an account with no home folder, as in some containers.
+fs::path self_test_folder() {
+  try {
+    return cache_home() / "hone/self-test";
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+Device with_results(Device device, const Device& tested) {
+  device.precisions = tested.precisions;
+  device.libraries = tested.libraries;
+  device.trials = tested.trials;
+  return device;
+}
+
+// It has no time limit but the watchdog's, since a first start may compile every kernel for a new card.
+Device run_self_test(const fs::path& trainer, Device device, const std::stop_token& stop) {
+  try {
+    Sink silent;
+    return std::get<piped::Probed>(run_trainer(trainer, piped::SelfTest{device}, silent, {.stop = stop})).devices.at(0);
+  } catch (const Error& error) {
+    const FailureClass why = error.failure_class();
+    if (why == FailureClass::preempted) throw;
+    if (why == FailureClass::gpu_oom || why == FailureClass::host_oom || why == FailureClass::environment ||
+        Failure::from(error).from_outside) {
+      spdlog::warn("{} could not be tested: {}", device.label(), error.cause());
+    } else {
+      device.trials["fp32"] = error.cause();
+    }
+    return device;
+  }
+}
+
+}  // namespace
+
+Device test_device(const fs::path& trainer, const fs::path& cache_folder, Device device, SelfTestCache cache,
+                   const std::stop_token& stop) {
+  const CachedSelfTest cached(cache_folder, trainer, device);
+  if (const std::optional<Device> earlier = cache == SelfTestCache::use ? cached.read() : std::nullopt)
+    return with_results(std::move(device), *earlier);
+  const Device tested = run_self_test(trainer, device, stop);
+  if (tested.trials.empty()) return device;
+  const std::optional<Device> lasting = lasting_results(tested);
+  lasting ? cached.write(*lasting) : cached.forget();
+  return with_results(std::move(device), tested);
+}
+
+std::vector<Device> test_devices(std::vector<Device> devices, SelfTestCache cache, const std::stop_token& stop) {
+  std::map<std::string, std::shared_future<Device>> tests;  // Shares of one device have one test.
+  for (const Device& device : devices) {
+    if (tests.contains(device.uuid)) continue;
+    tests[device.uuid] = std::async(std::launch::async, test_device, trainer_program(device.accelerator),
+                                    self_test_folder(), device, cache, stop);
+  }
+  for (Device& device : devices) device = with_results(device, tests.at(device.uuid).get());
+  return devices;
+}
+
+void share_failed_trials(std::vector<Device>& devices) {
+  std::map<std::string, std::string> failures;
+  for (const Device& device : devices) {
+    for (const auto& [feature, fault] : device.trials) {
+      if (!fault.empty()) failures.emplace(feature, fault);
+    }
+  }
+  for (Device& device : devices) {
+    for (const auto& [feature, fault] : failures) {
+      device.trials[feature] = fault;
+      std::erase(device.precisions, feature);
+    }
+  }
+}
+
+}  // namespace hone::agent
