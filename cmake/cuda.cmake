@@ -94,9 +94,13 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "The CUDA compiler" FORCE)
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # 8.0 serves 8.6, and 8.9 adds FP8 conversions. The driver compiles the PTX of 7.5 for that generation, and that of 9.0
-  # for all later ones. CUDA 13 has dropped what came before 7.5.
-  set(architectures 75-virtual 80-real 89-real 90)
+  # Each generation gets real code, because compiling PTX is slow and needs a driver as new as the toolkit. 8.0 serves
+  # 8.6, and 8.9 adds FP8 conversions. The PTX of 9.0 is for the generations that are not listed. CUDA 12.8 added 10.0
+  # and 12.0, and CUDA 13 has dropped what came before 7.5.
+  set(architectures 75-real 80-real 89-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
   if(CUDAToolkit_VERSION VERSION_LESS 13)
     list(PREPEND architectures 60-real 70-real)
   endif()

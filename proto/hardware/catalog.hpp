@@ -14,7 +14,7 @@ struct Generation {
   int shared_memory_kib = 0;  // For one block.
   bool fp8 = false;
   // The largest head for which cuDNN has a repeatable backward pass over packed rows; 0 if it has none.
-  int fast_head_size_max = 0;
+  int cudnn_head_size_max = 0;
   std::string_view build_advice;  // If a default build with CUDA 13 has no code for it.
 };
 

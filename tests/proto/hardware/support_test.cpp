@@ -18,28 +18,51 @@ TEST_CASE("a P100 has no bf16 and no fast attention, and needs a build of its ow
   CHECK(mentions(precision_support(p100, "fp32").remedy, "CUDA 12"));
   CHECK(precision_support(p100, "bf16").status == unsupported);
   CHECK(precision_support(p100, "bf16").reason == "Pascal GPUs of capability 6.0 have no bf16 arithmetic");
-  for (const int64_t size : usual_head_sizes) CHECK(attention_support(p100, size, "fp32").status == fallback);
+  for (const int64_t size : usual_head_sizes) CHECK(attention_support(p100, {size, "fp16"}).status == fallback);
 }
 
-TEST_CASE("an A10 has bf16, and runs head size 128 within its 99 KiB") {
-  const Device a10 = card("a10");
-  CHECK(a10.shared_memory_bytes == 101'376);
-  CHECK(precision_support(a10, "bf16").status == expected);
-  CHECK(attention_support(a10, 128, "bf16").status == fallback);
-  CHECK(mentions(attention_support(a10, 128, "bf16").reason, "99 KiB"));
+TEST_CASE("every card from capability 8.0 has flash attention, and only Hopper and B200 have cuDNN's too") {
+  for (const Card& known : known_cards()) {
+    CAPTURE(known.name);
+    const Device device = describe_card(known);
+    const int major = std::stoi(device.capability);
+    const Support support = attention_support(device, {.head_size = 128, .precision = "fp16"});
+    CHECK(support.status == (major >= 8 ? expected : fallback));
+    CHECK(mentions(support.reason, "hone's flash attention") == (major >= 8));
+    CHECK(mentions(support.reason, "cuDNN") == (major == 9 || major == 10));
+  }
+  CHECK(card("a10").shared_memory_bytes == 101'376);
 }
 
-TEST_CASE("fast attention follows the head size and the precision, and a trial outweighs the table") {
-  Device h100 = card("NVIDIA H100 80GB HBM3");
-  CHECK(attention_support(h100, 80, "bf16").status == expected);
-  CHECK(attention_support(h100, 100, "bf16").status == fallback);
-  CHECK(attention_support(h100, 128, "fp32").remedy == "set precision to auto");
-  h100.trials = {{"attention_64", ""}, {"attention_128", "cuDNN refused"}};
-  CHECK(attention_support(h100, 64, "bf16").status == verified);
-  CHECK(attention_support(h100, 128, "bf16").reason.starts_with("cuDNN refused;"));
-  Device a100 = card("A100-SXM4-80GB");
-  a100.trials = h100.trials;
-  CHECK(attention_support(a100, 64, "bf16").status == verified);
+TEST_CASE("attention's path follows the head size, the precision and the longest row") {
+  const Device h100 = card("NVIDIA H100 80GB HBM3");
+  CHECK(attention_support(h100, {80}).status == expected);
+  CHECK(attention_support(h100, {100}).status == fallback);
+  CHECK(attention_support(h100, {264}).status == fallback);
+  CHECK(attention_support(h100, {128, "fp32"}).remedy == "set precision to auto");
+  CHECK(attention_support(card("B200"), {256}).reason.starts_with("hone's flash attention takes every row"));
+
+  AttentionUse use{.head_size = 128, .longest_row = 8192, .cudnn_length_max = 8192};
+  CHECK(attention_support(h100, use).reason.starts_with("cuDNN takes the rows"));
+  use.longest_row = 8193;
+  CHECK(mentions(attention_support(h100, use).reason, "flash attention takes micro-batches with a row of over 8192"));
+  use.flash_allowed = false;
+  CHECK(attention_support(h100, use).status == fallback);
+  CHECK(mentions(attention_support(h100, use).reason, "plain kernel takes micro-batches with a row of over 8192"));
+}
+
+TEST_CASE("attention is verified when each kernel that it would use has passed its trial") {
+  Device h100 = card("H100");
+  h100.trials = {{"cudnn_attention_64", ""}};
+  CHECK(attention_support(h100, {64}).status == expected);
+  h100.trials["flash_attention_64"] = "";
+  CHECK(attention_support(h100, {64}).status == verified);
+  h100.trials["cudnn_attention_64"] = "cuDNN refused";
+  CHECK(!expects_cudnn(h100, 64, "bf16"));
+  CHECK(attention_support(h100, {64}).status == verified);
+  CHECK(mentions(attention_support(h100, {64}).reason, "cuDNN refused"));
+  h100.trials["flash_attention_64"] = "a wrong number";
+  CHECK(attention_support(h100, {64}).status == fallback);
 }
 
 TEST_CASE("nothing is verified without a trial, and nothing is supported on a device that failed") {

@@ -81,4 +81,11 @@ std::optional<std::vector<RowGroup>> group_rows(std::span<const int32_t> lengths
   return groups;
 }
 
+bool one_call_suffices(std::span<const PlanSize> sizes, const Workload& workload) {
+  if (sizes.empty() || sizes.back().length < workload.row_length_max) return false;
+  return std::ranges::all_of(sizes, [&](const PlanSize& size) {
+    return size.rows >= workload.rows_max && size.tokens >= std::min(workload.tokens_max, size.rows * size.length);
+  });
+}
+
 }  // namespace hone::trainer

@@ -41,4 +41,7 @@ struct RowGroup {
 // Nothing when a row is too long for every plan.
 std::optional<std::vector<RowGroup>> group_rows(std::span<const int32_t> lengths, std::span<const PlanSize> sizes);
 
+// Whether every micro-batch of the workload fits one call.
+bool one_call_suffices(std::span<const PlanSize> sizes, const Workload& workload);
+
 }  // namespace hone::trainer

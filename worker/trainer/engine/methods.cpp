@@ -7,6 +7,7 @@
 #include "common/environment.hpp"
 #include "common/words.hpp"
 #include "proto/spec/optimizations.hpp"
+#include "worker/trainer/engine/attention_choice.hpp"
 #include "worker/trainer/parallel/team.hpp"
 
 namespace hone::trainer {
@@ -109,7 +110,6 @@ bool is_forced(std::string_view name) { return switches_of_environment()[std::st
 
 Methods choose_methods(const Job& job, const Device& device, const std::string& precision, int ranks) {
   const AdapterLayout& layout = job.first().adapter.layout;
-  const AttentionShape& attention = job.model.attention.front();
   Methods methods;
   if (device.accelerator == "cuda") {
     // The fast kernels want their inner dimension in whole 16 bytes.
@@ -122,8 +122,7 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
         .tuning = is_long(job),
         .cudnn_attention = true,
         .flash_attention = true,
-        .cudnn = attention_support(device, job.model.head_size(), precision).works() && !attention.bidirectional &&
-                 attention.alibi_max == 0 && variable("HONE_CUDA_ATTENTION") != "plain"};
+        .cudnn = wants_cudnn(job, device, precision)};
   }
   methods.fused_backward = true;
   for (const auto& [name, used] : switches_of_environment()) methods.set(name, used);

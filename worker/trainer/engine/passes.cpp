@@ -24,6 +24,7 @@ Workload workload_of(const Job& job, const Sizing& sizing, const PassLimits& lim
   for (const AttentionShape& shape : job.model.attention) {
     if (std::ranges::count(workload.attention, shape) == 0) workload.attention.push_back(shape);
   }
+  if (!sizing.methods.cudnn) workload.disabled_attention.push_back(AttentionPath::cudnn);
   return workload;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "proto/spec/traced_steps.hpp"
+#include "worker/trainer/engine/attention_choice.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 #include "worker/trainer/engine/warnings.hpp"
 
@@ -42,9 +43,7 @@ void report_member(const Job& job, const Member& member, Preflight& report) {
 
 std::vector<Support> support_for(const Job& job, const Sizing& sizing, const Device& device) {
   std::vector<Support> used{precision_support(device, sizing.precision)};
-  const AttentionShape& attention = job.model.attention.front();
-  if (device.accelerator != "cpu" && !attention.bidirectional && attention.alibi_max == 0)
-    used.push_back(attention_support(device, job.model.head_size(), sizing.precision));
+  if (device.accelerator != "cpu") used.push_back(attention_support_for(job, sizing, device));
   if (job.spec.quantize != "none") used.push_back(quantisation_support(device, job.spec.quantize));
   used.push_back(resume_support(device));
   if (sizing.ranks > 1) used.push_back(collectives_support(device));

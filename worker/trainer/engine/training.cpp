@@ -164,7 +164,7 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   plan.tuning = learner.tuning();
   planner.settle_attention(*backend, plan.sizing.methods);
   if (const auto setback = backend->attention_setback(); setback && request.rank == 0)
-    spdlog::info("Attention is hone's own: {}", *setback);
+    spdlog::info("Attention takes a slower path: {}", *setback);
   plan.backend = joint_identity(meeting, *backend, collectives.get());
   for (size_t member = 0; const AdapterSource& source : std::exchange(resumed.sources, {}))
     learner.restore(member++, source);

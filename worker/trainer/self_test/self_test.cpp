@@ -91,21 +91,26 @@ class Exercise {
       throw Error(FailureClass::unsupported_hardware, "cuBLASLt has no kernel for a product in FP8");
   }
 
-  // Returns why it did not take the fastest path, if so.
-  std::optional<std::string> attend(int64_t head_size) {
+  // On that path, or with none on the plain one.
+  void attend(int64_t head_size, std::optional<AttentionPath> path = {}) {
     const AttentionShape shape{
         .heads = 2, .kv_heads = 1, .head_size = head_size, .scale = 1 / std::sqrt(static_cast<float>(head_size))};
     const Values qkv = test_values(test_tokens * 4 * head_size);
     const Values d_out = test_values(test_tokens * 2 * head_size);
     const PlainAttentionResult expected = plain_attention(shape, test_lengths, qkv, d_out);
-    backend_->prepare({dtype_, {shape}, test_tokens, std::ssize(test_lengths), test_lengths.back()});
+    Workload workload{dtype_, {shape}, test_tokens, std::ssize(test_lengths), test_lengths.back()};
+    for (const AttentionPath other : {AttentionPath::cudnn, AttentionPath::flash}) {
+      if (other != path) workload.disabled_attention.push_back(other);
+    }
+    backend_->prepare(workload);
+    if (path && backend_->attention_paths().empty())
+      throw Error(FailureClass::unsupported_hardware, backend_->attention_setback().value_or("the trainer lacks it"));
     backend_->set_rows(test_lengths);
     const AttentionForward forward{shape, put(qkv, 4 * head_size), make(dtype_, test_tokens, 2 * head_size),
                                    make(DType::f32, test_tokens, shape.heads)};
     const AttentionBackward backward{forward, put(d_out, 2 * head_size), make(dtype_, test_tokens, 4 * head_size)};
     hold("attention", forward, forward.out, expected.out);
     hold("attention's gradient", backward, backward.d_qkv, expected.d_qkv);
-    return backend_->attention_setback();
   }
 
   // Returns the library and its version.
@@ -204,6 +209,8 @@ class Examination {
     try_quantisations();
     device_.trials[resume_feature] = unrepeatable_;
     try_collectives();
+    // Last, because after a kernel's fault nothing else in this process can use the GPU.
+    try_fast_attention();
     return std::move(device_);
   }
 
@@ -232,20 +239,32 @@ class Examination {
 
   bool has(const std::string& precision) const { return std::ranges::count(device_.precisions, precision) > 0; }
 
-  // Whichever path attention takes, a wrong answer from it rules the precision out. A plan of cuDNN's takes a second to
-  // build, so only the first precision tries every size.
+  // Plain attention is what the fast paths are checked against, so a wrong answer from it rules the precision out.
   void try_half_precision(const std::string& name) {
     if (!has(name)) return;
     const DType dtype = activation_type(name);
     const bool is_first = name == "bf16" || !has("bf16");
     bool sound = try_precision(name, dtype);
-    for (const int64_t size : std::span(usual_head_sizes).first(is_first ? usual_head_sizes.size() : 1)) {
-      sound = sound && attempt(name, dtype, [&](Exercise& exercise) {
-                const std::optional<std::string> setback = exercise.attend(size);
-                if (is_first) device_.trials[attention_feature(size)] = setback.value_or("");
-              });
-    }
+    for (const int64_t size : std::span(usual_head_sizes).first(is_first ? usual_head_sizes.size() : 1))
+      sound = sound && attempt(name, dtype, [&](Exercise& exercise) { exercise.attend(size); });
     if (!sound) std::erase(device_.precisions, name);
+  }
+
+  // A plan of cuDNN's takes a second to build, so only the best precision is tried. A run checks the one that it uses.
+  void try_fast_attention() {
+    if (device_.accelerator != "cuda" || !(has("bf16") || has("fp16"))) return;
+    const auto try_path = [&](const std::string& trial, AttentionPath path, int64_t size) {
+      attempt(trial, has("bf16") ? DType::bf16 : DType::f16, [&](Exercise& exercise) {
+        exercise.attend(size, path);
+        if (!exercise.unrepeatable().empty()) throw Error(FailureClass::hardware_fault, exercise.unrepeatable());
+      });
+    };
+    for (const int64_t size : usual_head_sizes) {
+      if (!bar_to_cudnn_attention(device_, size)) try_path(cudnn_attention_trial(size), AttentionPath::cudnn, size);
+    }
+    for (const int64_t size : usual_head_sizes) {
+      if (!bar_to_flash_attention(device_, size)) try_path(flash_attention_trial(size), AttentionPath::flash, size);
+    }
   }
 
   void try_quantisations() {

@@ -1,6 +1,7 @@
 #include "worker/trainer/backend/cuda/attention_paths.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -11,7 +12,18 @@ namespace {
 
 constexpr int64_t tables_per_group = 4;
 
-bool aligned_for_cudnn(const Tensor& tensor) { return row_alignment(tensor) >= vector_bytes; }
+// The number of rows that a launch provides for. It has few values, so that graphs recur, and an empty row costs
+// little.
+int64_t row_bound(int64_t rows, int64_t rows_max) {
+  int64_t bound = 64;
+  while (bound < rows) bound *= 4;
+  return std::max(rows, std::min(bound, rows_max));
+}
+
+// Each row has at most one tile that is not full.
+int64_t tile_bound(int64_t tokens, int64_t rows) { return tokens / flash::tile_tokens + rows; }
+
+bool has_aligned_rows(const Tensor& tensor) { return row_alignment(tensor) >= vector_bytes; }
 
 Tensor rows_of(const Tensor& matrix, const RowGroup& group) {
   return matrix.row_range(group.first_token, group.tokens);
@@ -19,32 +31,95 @@ Tensor rows_of(const Tensor& matrix, const RowGroup& group) {
 
 }  // namespace
 
+bool is_aligned(const AttentionForward& op) { return has_aligned_rows(op.qkv) && has_aligned_rows(op.out); }
+
+bool is_aligned(const AttentionBackward& op) {
+  return is_aligned(op.forward) && has_aligned_rows(op.d_out) && has_aligned_rows(op.d_qkv);
+}
+
 void PlainAttention::reserve(const Workload& workload) {
+  rows_max_ = workload.rows_max;
   starts_.reserve((workload.rows_max + 1) * sizeof(int32_t));
   for (const AttentionShape& shape : workload.attention) {
-    deltas_.reserve(workload.tokens_max * shape.heads * sizeof(float));
+    workspace_.reserve(workload.tokens_max * shape.heads * sizeof(float));
   }
 }
 
 void PlainAttention::set_rows(std::span<const int32_t> lengths) {
-  std::vector<int32_t> starts(lengths.size() + 1);
-  std::inclusive_scan(lengths.begin(), lengths.end(), starts.begin() + 1);
+  const int64_t rows = row_bound(std::ssize(lengths), rows_max_);
+  std::vector<int32_t> starts(rows + 1);
+  std::ranges::copy(lengths, starts.begin() + 1);
+  std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
   starts_.reserve(starts.size() * sizeof(int32_t));
   context_.upload(starts.data(), starts_.as<void>(), starts.size() * sizeof(int32_t));
-  rows_ = {.starts = starts_.as<int32_t>(), .count = static_cast<int>(lengths.size())};
+  rows_ = {.starts = starts_.as<int32_t>(), .count = static_cast<int>(rows)};
 }
 
 void PlainAttention::describe_calls(std::vector<int64_t>& key) const {
-  key.insert(key.end(), {rows_.count, static_cast<int64_t>(starts_.bytes()), static_cast<int64_t>(deltas_.bytes())});
+  key.insert(key.end(), {rows_.count, static_cast<int64_t>(starts_.bytes())});
 }
 
 void PlainAttention::run(const AttentionForward& op) {
+  context_.count("plain_attention");
   enqueue(context_.stream(), op, rows_, context_.properties().shared_memory_bytes);
 }
 
 void PlainAttention::run(const AttentionBackward& op) {
-  deltas_.reserve(op.forward.log_sums.bytes());
-  enqueue(context_.stream(), op, rows_, context_.properties().shared_memory_bytes, deltas_.as<float>());
+  context_.count("plain_attention");
+  workspace_.reserve(op.forward.log_sums.bytes());
+  enqueue(context_.stream(), op, rows_, context_.properties().shared_memory_bytes, workspace_.as<float>());
+}
+
+void FlashAttention::reserve(const Workload& workload) {
+  rows_max_ = workload.rows_max;
+  tiles_.reserve(orders * tile_bound(workload.tokens_max, workload.rows_max) * sizeof(flash::RowTile));
+  for (const AttentionShape& shape : workload.attention) {
+    workspace_.reserve(flash::workspace_bytes(workload.tokens_max, shape.heads));
+  }
+}
+
+void FlashAttention::set_rows(std::span<const int32_t> lengths) {
+  using flash::RowTile;
+  std::vector<RowTile> tiles;
+  int32_t tokens = 0;
+  for (const int32_t length : lengths) {
+    for (int32_t first = 0; first < length; first += flash::tile_tokens) tiles.push_back({tokens, length, first});
+    tokens += length;
+  }
+  slots_ = tile_bound(tokens, row_bound(std::ssize(lengths), rows_max_));
+
+  // A window only caps the number of a tile's partners, so the causal orders serve it too.
+  std::vector<RowTile> tables(orders * slots_);
+  const auto add_table = [&](Order order, auto partners) {
+    std::ranges::stable_sort(tiles, std::greater(), partners);
+    std::ranges::copy(tiles, tables.begin() + order * slots_);
+  };
+  add_table(causal_queries, [](const RowTile& tile) { return std::min(tile.first + flash::tile_tokens, tile.length); });
+  add_table(causal_keys, [](const RowTile& tile) { return tile.length - tile.first; });
+  add_table(whole_rows, &RowTile::length);
+  tiles_.reserve(tables.size() * sizeof(RowTile));
+  context_.upload(tables.data(), tiles_.as<void>(), tables.size() * sizeof(RowTile));
+}
+
+void FlashAttention::describe_calls(std::vector<int64_t>& key) const {
+  key.insert(key.end(), {slots_, static_cast<int64_t>(tiles_.bytes())});
+}
+
+flash::TileTable FlashAttention::table(const AttentionShape& shape, Order if_causal) const {
+  const Order order = shape.bidirectional ? whole_rows : if_causal;
+  return {.tiles = tiles_.as<flash::RowTile>() + order * slots_, .slots = static_cast<int>(slots_)};
+}
+
+void FlashAttention::run(const AttentionForward& op) {
+  context_.count("flash_attention");
+  flash::enqueue(context_.stream(), op, table(op.shape, causal_queries), context_.properties().shared_memory_bytes);
+}
+
+void FlashAttention::run(const AttentionBackward& op) {
+  context_.count("flash_attention");
+  const AttentionShape& shape = op.forward.shape;
+  workspace_.reserve(flash::workspace_bytes(op.d_out.rows, shape.heads));
+  flash::enqueue(context_.stream(), op, table(shape, causal_queries), table(shape, causal_keys), workspace_.as<void>());
 }
 
 CudnnAttention::CudnnAttention(Context& context, Scratch& workspace, DType dtype, const AttentionShape& shape,
@@ -61,10 +136,6 @@ CudnnAttention::CudnnAttention(Context& context, Scratch& workspace, DType dtype
 
 size_t CudnnAttention::table_bytes(size_t groups) const {
   return groups * tables_per_group * table_stride_ * sizeof(int32_t);
-}
-
-void CudnnAttention::set_rows(std::span<const int32_t> lengths) {
-  set_groups(group_rows(lengths, sizes_).value_or(std::vector<RowGroup>{}));
 }
 
 void CudnnAttention::set_groups(std::vector<RowGroup> groups) {
@@ -102,19 +173,17 @@ PlanOperands CudnnAttention::operands(const AttentionForward& op, size_t group) 
           .workspace = workspace_.as<void>()};
 }
 
-bool CudnnAttention::run(const AttentionForward& op) {
-  if (groups_.empty() || !std::ranges::all_of(std::array{op.qkv, op.out}, aligned_for_cudnn)) return false;
+void CudnnAttention::run(const AttentionForward& op) {
+  context_.count("cudnn_attention");
   for (size_t i = 0; i < groups_.size(); ++i) {
     plans_[groups_[i].plan]->forward(operands(op, i));
     const Tensor log_sums = rows_of(op.log_sums, groups_[i]);
     context_.copy(log_sums_.as<void>(), log_sums.data, log_sums.bytes());
   }
-  return true;
 }
 
-bool CudnnAttention::run(const AttentionBackward& op) {
-  const std::array matrices{op.forward.qkv, op.forward.out, op.d_out, op.d_qkv};
-  if (groups_.empty() || !std::ranges::all_of(matrices, aligned_for_cudnn)) return false;
+void CudnnAttention::run(const AttentionBackward& op) {
+  context_.count("cudnn_attention");
   for (size_t i = 0; i < groups_.size(); ++i) {
     const Tensor log_sums = rows_of(op.forward.log_sums, groups_[i]);
     context_.copy(log_sums.data, log_sums_.as<void>(), log_sums.bytes());
@@ -123,7 +192,6 @@ bool CudnnAttention::run(const AttentionBackward& op) {
     memory.d_qkv = rows_of(op.d_qkv, groups_[i]).data;
     plans_[groups_[i].plan]->backward(memory);
   }
-  return true;
 }
 
 }  // namespace hone::trainer::gpu

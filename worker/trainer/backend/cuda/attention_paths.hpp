@@ -1,6 +1,10 @@
 #pragma once
 
-// The two ways to run attention. Their log_sums mean the same, so either's backward pass can follow either's forward.
+// The three ways to run attention. Their log_sums mean the same, so one's backward pass can follow another's forward.
+// They share a workspace, whose contents do not outlast a call.
+//
+// A CUDA graph keeps a launch's sizes and pointers. So the row lengths reach the kernels only through tables in device
+// memory, and each describe_calls adds to a graph's key what else the launches depend on.
 
 #include <memory>
 #include <optional>
@@ -9,15 +13,20 @@
 
 #include "worker/trainer/backend/cuda/context.hpp"
 #include "worker/trainer/backend/cuda/cudnn/plan.hpp"
+#include "worker/trainer/backend/cuda/kernels/flash.hpp"
 #include "worker/trainer/backend/cuda/kernels/kernels.hpp"
 #include "worker/trainer/backend/row_groups.hpp"
 
 namespace hone::trainer::gpu {
 
-// Our own kernels, for any shape, type and length.
+// Whether every row of the operation's matrices starts on 16 bytes, which cuDNN and the flash kernels need.
+bool is_aligned(const AttentionForward& op);
+bool is_aligned(const AttentionBackward& op);
+
+// The plain kernels, for any shape, type, alignment and length.
 class PlainAttention {
  public:
-  explicit PlainAttention(Context& context) : context_(context) {}
+  PlainAttention(Context& context, Scratch& workspace) : context_(context), workspace_(workspace) {}
 
   void reserve(const Workload& workload);
   void set_rows(std::span<const int32_t> lengths);
@@ -27,9 +36,34 @@ class PlainAttention {
 
  private:
   Context& context_;
+  Scratch& workspace_;
+  int64_t rows_max_ = 0;
   Scratch starts_{context_, "attention's row table"};
-  Scratch deltas_{context_, "attention's row sums"};
   PackedRows rows_;
+};
+
+// The flash kernels, for any length and for the shapes that kernels/flash.hpp names.
+class FlashAttention {
+ public:
+  FlashAttention(Context& context, Scratch& workspace) : context_(context), workspace_(workspace) {}
+
+  void reserve(const Workload& workload);
+  void set_rows(std::span<const int32_t> lengths);
+  void describe_calls(std::vector<int64_t>& key) const;
+  void run(const AttentionForward& op);
+  void run(const AttentionBackward& op);
+
+ private:
+  // Which tiles have the most work depends on who owns them and on whom they see.
+  enum Order { causal_queries, causal_keys, whole_rows, orders };
+
+  flash::TileTable table(const AttentionShape& shape, Order if_causal) const;
+
+  Context& context_;
+  Scratch& workspace_;
+  int64_t rows_max_ = 0;
+  Scratch tiles_{context_, "attention's tile table"};  // One table for each order.
+  int64_t slots_ = 0;                                  // In each table.
 };
 
 // cuDNN, for one shape in bf16 or f16.
@@ -43,13 +77,11 @@ class CudnnAttention {
   const AttentionShape& shape() const { return shape_; }
   std::span<const PlanSize> sizes() const { return sizes_; }
 
-  void set_rows(std::span<const int32_t> lengths);
   void set_groups(std::vector<RowGroup> groups);
+  // A call's pointers depend on where its group starts, so the keys of several calls recur only if the rows do.
   void describe_calls(std::vector<int64_t>& key) const;
-
-  // These return false, having done nothing, when a row is too long for the plans or a matrix is misaligned.
-  bool run(const AttentionForward& op);
-  bool run(const AttentionBackward& op);
+  void run(const AttentionForward& op);
+  void run(const AttentionBackward& op);
 
  private:
   size_t table_bytes(size_t groups) const;

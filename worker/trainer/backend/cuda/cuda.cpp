@@ -58,6 +58,11 @@ class CudaBackend final : public Backend {
   }
 
   std::optional<std::string> attention_setback() const override { return attention_.setback(); }
+  std::vector<AttentionPath> attention_paths() const override { return attention_.paths(); }
+  std::optional<std::string> check_attention(AttentionPath path, const Tensor& scratch) override {
+    return attention_.check(path, scratch);
+  }
+  void disable_attention(AttentionPath path) override { attention_.disable(path); }
   KernelCounts kernel_counts() const override { return context_.kernel_counts(); }
   bool has_declined_product() const override { return products_.has_declined(); }
 
@@ -74,7 +79,7 @@ class CudaBackend final : public Backend {
 
   void repeat(int64_t key, const std::function<void()>& body) override {
     Graphs::Key whole{key};
-    attention_.describe_calls(whole);
+    if (!attention_.describe_calls(whole)) return body();
     graphs_.run(whole, body);
   }
 

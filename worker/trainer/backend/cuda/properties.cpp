@@ -10,9 +10,6 @@
 namespace hone::trainer::gpu {
 namespace {
 
-// On later ones it is tried even where no release is known to serve, since the trial is safe there.
-constexpr int first_cudnn_generation = 8;
-
 // The runtime does not say whether a MIG instance's properties hold its own UUID or its card's. This call of the
 // driver, which the runtime has loaded by now, promises the instance's.
 std::optional<cudaUUID_t> mig_uuid(int index) {
@@ -50,7 +47,6 @@ void impose(const Card& card, Properties& properties) {
   properties.capability = like.capability;
   properties.shared_memory_bytes = std::min(properties.shared_memory_bytes, like.shared_memory_bytes);
   properties.memory_bytes = std::min(properties.memory_bytes, like.memory_bytes);
-  properties.may_try_cudnn = find_generation(like.capability)->fast_head_size_max > 0;
 }
 
 }  // namespace
@@ -64,8 +60,7 @@ Properties properties_of(int index) {
                         .capability = fmt::format("{}.{}", real.major, real.minor),
                         .multiprocessors = real.multiProcessorCount,
                         .shared_memory_bytes = std::max(real.sharedMemPerBlockOptin, real.sharedMemPerBlock),
-                        .memory_bytes = real.totalGlobalMem,
-                        .may_try_cudnn = real.major >= first_cudnn_generation};
+                        .memory_bytes = real.totalGlobalMem};
   try {
     if (const std::optional<std::string> name = variable("HONE_GPU_LIKE")) impose(find_card(*name), properties);
   } catch (const Error& error) {

@@ -17,7 +17,6 @@ struct Properties {
   int multiprocessors = 0;
   uint64_t shared_memory_bytes = 0;  // The most for one block.
   uint64_t memory_bytes = 0;
-  bool may_try_cudnn = false;
 };
 
 Properties properties_of(int index);

@@ -9,7 +9,7 @@ hone_library(hone_cuda_emulated NO_PCH FOLDERS emulation LINKS hone_cuda_host)
 target_compile_options(hone_cuda_emulated PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas
   # The fortified _longjmp refuses to jump between stacks.
   -U_FORTIFY_SOURCE)
-set_source_files_properties(emulation/kernels.cpp PROPERTIES
+set_source_files_properties(emulation/kernels.cpp emulation/flash_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 
 # The same tests of every operation, and of whole runs, run on a real GPU, if there is one, and on the emulated one.

@@ -65,8 +65,9 @@ TEST_CASE_FIXTURE(UsualMachine, "the self-test finds each way in which a GPU fal
   const auto test = [] { return self_test(cuda_platform(), first_gpu()); };
   const Device sound = test();
   for (const char* feature :
-       {"fp32", "bf16", "fp16", "int8", "nf4", "fp8", "attention_64", "attention_256", "exact_resume"})
+       {"fp32", "bf16", "fp16", "int8", "nf4", "fp8", "flash_attention_64", "cudnn_attention_256", "exact_resume"})
     CHECK(sound.trials.at(feature).empty());
+  for (const int64_t size : usual_head_sizes) CHECK(attention_support(sound, {size}).status == SupportLevel::verified);
   CHECK(sound.trials.at("collectives") == "this trainer was built without NCCL");
 
   machine = {.wrong_products = DType::f32};
@@ -83,8 +84,15 @@ TEST_CASE_FIXTURE(UsualMachine, "the self-test finds each way in which a GPU fal
   machine = {.unsteady_products = true, .cudnn = emulator::Cudnn::zero_gradients};
   const Device shaky = test();
   CHECK(shaky.precisions == sound.precisions);
-  CHECK(shaky.trials.at("attention_128").starts_with("cuDNN's query gradients differ"));
+  CHECK(shaky.trials.at("cudnn_attention_128").starts_with("attention's gradient gave"));
+  CHECK(attention_support(shaky, {.head_size = 128}).reason.starts_with("hone's flash attention takes every row"));
   CHECK(shaky.trials.at("exact_resume") == "a matrix product gave other bits the second time");
+
+  machine = {.generation = 8, .flash = emulator::Flash::wrong};
+  const Device without_flash = test();
+  CHECK(without_flash.precisions == sound.precisions);
+  CHECK(!without_flash.trials.contains("cudnn_attention_128"));
+  CHECK(attention_support(without_flash, {.head_size = 128}).status == SupportLevel::fallback);
 
   machine = {.memory_bytes = 1000};
   check_error(test, FailureClass::gpu_oom, {"too little"});
@@ -119,37 +127,144 @@ TEST_CASE_FIXTURE(UsualMachine, "products go to cuBLASLt whenever it can take th
   }
 }
 
-TEST_CASE_FIXTURE(UsualMachine, "attention falls back when cuDNN refuses or is wrong") {
+// What the check of a path says on rows of up to `length` tokens; empty if it finds nothing.
+std::string attention_verdict(AttentionPath path, int64_t length = 100) {
+  Workload workload = small_workload();
+  workload.tokens_max = 2 * length;
+  workload.row_length_max = length;
+  const auto backend = cuda_platform().open(first_gpu());
+  constexpr int64_t floats = 1 << 20;
+  const Tensor scratch{backend->allocate(floats * sizeof(float)), DType::f32, 1, floats, floats};
+  if (length == 100) workload.idle_memory = scratch;  // The check must then keep its matrices out of it.
+  backend->prepare(workload);
+  return backend->check_attention(path, scratch).value_or("");
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "the check of attention finds each fault that is planted in cuDNN") {
   using enum emulator::Cudnn;
-  for (const auto cudnn : {works, refuses, zero_gradients, writes_beyond_the_end, trusts_its_workspace}) {
-    CAPTURE(cudnn);
-    machine.cudnn = cudnn;
-    Comparison comparison;
-    comparison.prepare(small_workload());
-    CHECK(comparison.gpu().identity().at("attention") == (cudnn == works ? "cudnn 4x128" : "plain"));
-    counts.cudnn_calls = 0;
-    comparison.check([](Bench& bench) { attend(bench, small_shape, std::vector{40, 9}); }, attention_rigour);
-    CHECK((counts.cudnn_calls > 0) == (cudnn == works));
-  }
+  const auto verdict = [](emulator::Cudnn fault, int64_t length = 100) {
+    machine.cudnn = fault;
+    return attention_verdict(AttentionPath::cudnn, length);
+  };
+  CHECK(verdict(works) == "");
+  for (const auto fault : {zero_gradients, trusts_its_workspace, wrong_with_unused_rows})
+    CHECK(verdict(fault).starts_with("cuDNN's query gradients differ from the plain kernel's by "));
+  CHECK(verdict(writes_beyond_the_end).starts_with("cuDNN's results overwrite the memory after the last row"));
+  CHECK(verdict(nan_on_low_log_sums).find("with extreme scores") != std::string::npos);
+  CHECK(verdict(wrong_on_long_rows) == "");
+  CHECK(verdict(wrong_on_long_rows, 300).ends_with("rows of up to 300 tokens"));
 }
 
-TEST_CASE_FIXTURE(UsualMachine, "cuDNN is tried on a long row when the run may have one") {
-  machine.cudnn = emulator::Cudnn::wrong_on_long_rows;
-  for (const int64_t length : {100, 400}) {
-    Workload workload = small_workload();
-    workload.tokens_max = workload.row_length_max = length;
-    const auto backend = cuda_platform().open(first_gpu());
-    backend->prepare(workload);
-    CHECK(backend->attention_setback().has_value() == (length == 400));
-  }
+TEST_CASE_FIXTURE(UsualMachine, "the check of attention finds each fault that is planted in the flash kernels") {
+  using enum emulator::Flash;
+  const auto verdict = [](emulator::Flash fault, int64_t length = 100) {
+    machine.flash = fault;
+    return attention_verdict(AttentionPath::flash, length);
+  };
+  CHECK(verdict(works, 300) == "");
+  CHECK(verdict(wrong).starts_with("flash attention's outputs differ"));
+  CHECK(verdict(unsteady).starts_with("flash attention's results have other bits the second time"));
+  CHECK(verdict(wrong_on_long_rows) == "");
+  CHECK(verdict(wrong_on_long_rows, 300).ends_with("rows of up to 300 tokens"));
 }
 
-TEST_CASE_FIXTURE(UsualMachine, "a row too long for the plans takes the plain path") {
+TEST_CASE_FIXTURE(UsualMachine, "the check of attention reports a fault of the GPU, and throws for a lack of memory") {
+  const auto backend = cuda_platform().open(first_gpu());
+  backend->prepare(small_workload());
+  const auto check = [&] { return backend->check_attention(AttentionPath::cudnn, {}); };
+  machine.fault = cudaErrorIllegalAddress;
+  CHECK(check().value().starts_with("a kernel used memory that it does not own"));
+  machine = {.memory_bytes = counts.bytes_held};
+  check_error(check, FailureClass::gpu_oom, {"the check of attention"});
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "the rows of a disabled attention path take the next one") {
+  using enum AttentionPath;
   Comparison comparison;
   comparison.prepare(small_workload());
-  counts.cudnn_calls = 0;
-  comparison.check([](Bench& bench) { attend(bench, small_shape, std::vector{9, 129}); }, attention_rigour);
-  CHECK(counts.cudnn_calls == 0);
+  Backend& gpu = comparison.gpu();
+  Rigour rigour = attention_rigour;
+  rigour.only = DType::bf16;
+  const auto expect = [&](const std::vector<AttentionPath>& paths, const char* identity, const char* kernel) {
+    CHECK(gpu.attention_paths() == paths);
+    CHECK(gpu.identity().at("attention") == identity);
+    CHECK(gpu.attention_setback().has_value() == paths.empty());
+    KernelCounts wanted = gpu.kernel_counts();
+    wanted[kernel] += 4;
+    comparison.check([](Bench& bench) { attend(bench, small_shape, std::vector{40, 9}); }, rigour);
+    CHECK(gpu.kernel_counts() == wanted);
+  };
+  expect({cudnn}, "cudnn 4x128", "cudnn_attention");
+  gpu.disable_attention(cudnn);
+  expect({flash}, "flash", "flash_attention");
+  gpu.disable_attention(flash);
+  expect({}, "plain", "plain_attention");
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "each generation gets the attention that it can serve, and prepare runs none") {
+  const auto prepared = [] {
+    const auto backend = cuda_platform().open(first_gpu());
+    Workload workload = small_workload();
+    workload.dtype = DType::f16;
+    backend->prepare(workload);
+    CHECK(backend->kernel_counts().empty());
+    return backend->identity().at("attention") + ": " + backend->attention_setback().value_or("");
+  };
+  CHECK(prepared() == "cudnn 4x128: ");
+  machine.cudnn = emulator::Cudnn::refuses;
+  CHECK(prepared() == "flash: cuDNN refused attention: it is emulated");
+  // cuDNN is not even asked on these, so its refusal does not show.
+  for (const int generation : {8, 12, 13}) {
+    machine.generation = generation;
+    CHECK(prepared() == "flash: ");
+  }
+  machine.generation = 7;
+  CHECK(prepared() == "plain: Volta GPUs of capability 7.0 lack the instructions of flash attention");
+  machine = {};
+  const hone::testing::ScopedVariable path("HONE_CUDA_ATTENTION", "plain");
+  CHECK(prepared() == "plain: HONE_CUDA_ATTENTION is plain");
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "flash attention fits 99 KiB of shared memory, and reads it without bank conflicts") {
+  machine = {.generation = 8, .shared_memory_bytes = size_t{99} << 10};
+  for (const int64_t head_size : {64, 128, 256}) {
+    Workload workload = small_workload();
+    workload.attention = {{.heads = 1, .kv_heads = 1, .head_size = head_size, .scale = 0.1F}};
+    workload.row_length_max = 5;
+    const auto backend = cuda_platform().open(first_gpu());
+    backend->prepare(workload);
+    CHECK(backend->check_attention(AttentionPath::flash, {}).value_or("") == "");
+  }
+  CHECK(counts.shared_memory_bytes > size_t{96} << 10);
+  CHECK(counts.bank_conflicts == 0);
+}
+
+TEST_CASE_FIXTURE(UsualMachine, "a graph of flash or plain attention serves other rows with as many tokens") {
+  machine.generation = 8;
+  for (const char* path : {"auto", "plain"}) {
+    const hone::testing::ScopedVariable variable("HONE_CUDA_ATTENTION", path);
+    Comparison comparison;
+    comparison.prepare(small_workload());
+    Rigour rigour = attention_rigour;
+    rigour.only = DType::bf16;
+    counts.graph_launches = 0;
+    for (const auto& lengths : {std::vector{100, 40}, {1, 9, 30, 100}, {47, 47, 46}}) {
+      comparison.check(
+          [&](Bench& bench) {
+            bench.contiguous_only();
+            const AttentionForward forward{small_shape, bench.random(140, 64), bench.blank(140, 32),
+                                           bench.blank(DType::f32, 140, 2)};
+            const AttentionBackward backward{forward, bench.random(140, 32), bench.blank(140, 64)};
+            bench.backend().set_rows(lengths);
+            bench.backend().repeat(140, [&] {
+              bench.backend().run(forward);
+              bench.backend().run(backward);
+            });
+          },
+          rigour);
+    }
+    CHECK(counts.graph_launches == 5);
+  }
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "an unknown attention path is refused") {
@@ -159,6 +274,8 @@ TEST_CASE_FIXTURE(UsualMachine, "an unknown attention path is refused") {
 }
 
 TEST_CASE_FIXTURE(UsualMachine, "after prepare, only a download waits and nothing is allocated") {
+  SUBCASE("with cuDNN") { machine.generation = 9; }
+  SUBCASE("with flash attention") { machine.generation = 8; }
   const auto backend = cuda_platform().open(first_gpu());
   constexpr size_t bytes = size_t{4} << 20;
   const std::span memory(static_cast<std::byte*>(backend->allocate(bytes)), bytes);
@@ -201,7 +318,7 @@ TEST_CASE_FIXTURE(UsualMachine,
 }
 
 TEST_CASE_FIXTURE(UsualMachine,
-                  "work is replayed from its second time on, by its key and its rows, unless capture fails") {
+                  "work is replayed from its second time on, by its key whatever its rows, unless capture fails") {
   for (const bool refuses : {false, true}) {
     machine.refuses_capture = refuses;
     const auto backend = cuda_platform().open(first_gpu());
@@ -218,7 +335,7 @@ TEST_CASE_FIXTURE(UsualMachine,
     backend->download(memory, values.data());
     CHECK(values[1] == 5);
     CHECK(std::cmp_equal(activity_count - activity, counts.graph_launches));
-    CHECK(counts.graph_launches == (refuses ? 0 : 2));
+    CHECK(counts.graph_launches == (refuses ? 0 : 3));
   }
 }
 

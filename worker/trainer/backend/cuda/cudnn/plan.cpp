@@ -135,7 +135,7 @@ class Description {
   constexpr size_t length_max = 300;
   throw Error(FailureClass::unsupported_hardware,
               "cuDNN refused attention: " + std::string(reason.substr(0, std::min(reason.find('\n'), length_max))),
-              "Set HONE_CUDA_ATTENTION=plain");
+              "Add cudnn_attention to train.disabled_optimizations");
 }
 
 void require(cudnnStatus_t status) {

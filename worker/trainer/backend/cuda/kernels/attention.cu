@@ -1,6 +1,6 @@
-// The plain attention. A block owns a tile of tokens in one head and walks over the tiles of their partners: keys for
-// queries, queries for keys. Scores are recomputed and never stored, and each output has one writer, so memory is
-// linear in the length and the bits repeat.
+// The plain attention: the reference that the faster paths are checked against, and their fallback. A block owns a tile
+// of tokens in one head and walks over the tiles of their partners: keys for queries, queries for keys. Scores are
+// recomputed and never stored, and each output has one writer, so memory is linear in the length and the bits repeat.
 //
 // A block's own rows are read once for each partner. So it keeps as many of their tiles in shared memory as the device
 // has room for, and reads the rest again.
@@ -161,9 +161,14 @@ __device__ void write_slice(Tiles<T>& tiles, const SliceSums<T>& sums, const Pan
   }
 }
 
+// The kernels that own queries are held to the registers that let two blocks share a multiprocessor, so that one
+// computes while the other waits. The kernel that owns keys has twice the sums, and only one of its blocks fits.
+constexpr int query_blocks = 2;
+constexpr int key_blocks = 1;
+
 // Two passes: the first finds each softmax's denominator, so that the second never rescales its sums.
 template <class T>
-__global__ void __launch_bounds__(tile_threads<T>)
+__global__ void __launch_bounds__(tile_threads<T>, query_blocks)
     attention_forward_kernel(AttentionForward op, PackedRows rows, int kept) {
   Tiles<T>& tiles = working_tiles<T>();
   const AttentionShape& shape = op.shape;
@@ -216,7 +221,7 @@ __device__ float delta_of(const AttentionBackward& op, int token, int64_t head) 
 
 // With P the softmax: dS = scale * P * (dOut V' - delta) and dQ = dS K. Leaves the deltas for the next kernel.
 template <class T>
-__global__ void __launch_bounds__(tile_threads<T>)
+__global__ void __launch_bounds__(tile_threads<T>, query_blocks)
     query_gradient_kernel(AttentionBackward op, PackedRows rows, int kept, float* deltas) {
   Tiles<T>& tiles = working_tiles<T>();
   const AttentionShape& shape = op.forward.shape;
@@ -249,7 +254,7 @@ __global__ void __launch_bounds__(tile_threads<T>)
 
 // dV = P' dOut and dK = dS' Q, summed over the query heads that share this key head.
 template <class T>
-__global__ void __launch_bounds__(tile_threads<T>)
+__global__ void __launch_bounds__(tile_threads<T>, key_blocks)
     key_value_gradient_kernel(AttentionBackward op, PackedRows rows, int kept, const float* deltas) {
   Tiles<T>& tiles = working_tiles<T>();
   const AttentionShape& shape = op.forward.shape;
@@ -295,11 +300,12 @@ struct SharedPlan {
   size_t bytes;
 };
 
-// Where two blocks fit a multiprocessor, each takes at most half, so that one computes while the other waits.
+// Each of `blocks` takes at most its share of a multiprocessor, unless that share would let it keep nothing.
 template <class T>
-SharedPlan plan_shared_memory(const AttentionShape& shape, size_t own_matrices, size_t device_bytes) {
+SharedPlan plan_shared_memory(const AttentionShape& shape, size_t own_matrices, size_t blocks, size_t device_bytes) {
   constexpr size_t least = sizeof(Tiles<T>) + 1024;  // With team_reduce's, and what the system takes.
-  const size_t room = (device_bytes >= 2 * least ? device_bytes / 2 : device_bytes) - least;
+  const bool shares = device_bytes / blocks >= least + own_matrices * sizeof(Operand<T>);
+  const size_t room = (shares ? device_bytes / blocks : device_bytes) - least;
   const auto wanted = static_cast<size_t>(divide_up(shape.head_size, tile_size<T>));
   const size_t kept = std::min(wanted, room / own_matrices / sizeof(Operand<T>));
   return {static_cast<int>(kept), sizeof(Tiles<T>) + own_matrices * kept * sizeof(Operand<T>)};
@@ -310,7 +316,7 @@ SharedPlan plan_shared_memory(const AttentionShape& shape, size_t own_matrices, 
 void enqueue(cudaStream_t stream, const AttentionForward& op, PackedRows rows, size_t shared_bytes) {
   with_type(op.qkv.dtype, [&](auto zero) {
     using T = decltype(zero);
-    const SharedPlan plan = plan_shared_memory<T>(op.shape, 1, shared_bytes);
+    const SharedPlan plan = plan_shared_memory<T>(op.shape, 1, query_blocks, shared_bytes);
     launch_with(plan.bytes, stream, attention_forward_kernel<T>, attention_grid<T>(op, op.shape.heads), tile_threads<T>,
                 op, rows, plan.kept);
   });
@@ -320,11 +326,12 @@ void enqueue(cudaStream_t stream, const AttentionBackward& op, PackedRows rows, 
   with_type(op.d_qkv.dtype, [&](auto zero) {
     using T = decltype(zero);
     const AttentionShape& shape = op.forward.shape;
-    const SharedPlan plan = plan_shared_memory<T>(shape, 2, shared_bytes);
-    launch_with(plan.bytes, stream, query_gradient_kernel<T>, attention_grid<T>(op.forward, shape.heads),
-                tile_threads<T>, op, rows, plan.kept, deltas);
-    launch_with(plan.bytes, stream, key_value_gradient_kernel<T>, attention_grid<T>(op.forward, shape.kv_heads),
-                tile_threads<T>, op, rows, plan.kept, deltas);
+    const SharedPlan queries = plan_shared_memory<T>(shape, 2, query_blocks, shared_bytes);
+    launch_with(queries.bytes, stream, query_gradient_kernel<T>, attention_grid<T>(op.forward, shape.heads),
+                tile_threads<T>, op, rows, queries.kept, deltas);
+    const SharedPlan keys = plan_shared_memory<T>(shape, 2, key_blocks, shared_bytes);
+    launch_with(keys.bytes, stream, key_value_gradient_kernel<T>, attention_grid<T>(op.forward, shape.kv_heads),
+                tile_threads<T>, op, rows, keys.kept, deltas);
   });
 }
 

@@ -44,17 +44,27 @@ void enqueue(cudaStream_t stream, const Quantize& op, float* partials);
 // The last part of that, for FP8.
 void enqueue_fp8_codes(cudaStream_t stream, const Quantize& op);
 
-// Values between -size and size.
-void enqueue_noise(cudaStream_t stream, const Tensor& to, uint32_t seed, float size = 1);
+// Values within `size` of `center`.
+void enqueue_noise(cudaStream_t stream, const Tensor& to, uint32_t seed, float size = 1, float center = 0);
 inline constexpr int hash_words = 16'384;
 void enqueue_hash(cudaStream_t stream, const Tensor& values, uint32_t* hashes);
+
+// How a cell of one matrix differs from the same cell of another, as sums of squares.
+struct CellDifference {
+  float error;
+  float expected;
+};
+inline constexpr int cell_rows = 64;
+// Cuts the matrices into cells of cell_rows by `cell_cols`, and writes their differences row after row.
+void enqueue_differences(cudaStream_t stream, const Tensor& got, const Tensor& expected, int64_t cell_cols,
+                         CellDifference* differences);
 
 // For any shape and alignment, and slower than cuBLASLt.
 void enqueue(cudaStream_t stream, const Matmul& op);
 
 struct PackedRows {
   const int32_t* starts = nullptr;  // On the device: each row's first token, then the number of tokens.
-  int count = 0;
+  int count = 0;                    // The last rows may be empty.
 };
 
 // For any head size, in memory linear in the length. `shared_bytes` is the most that a block may have, from 48 KiB on;

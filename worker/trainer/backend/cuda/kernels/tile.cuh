@@ -124,6 +124,38 @@ class Sums {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
 namespace wmma = nvcuda::wmma;
 
+template <class Fragment, class T>
+__device__ void load_fragment(Fragment& fragment, const T* corner, unsigned stride) {
+  wmma::load_matrix_sync(fragment, corner, stride);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// For bf16, nvcc does not tell the instruction that its address is in shared memory. It then becomes several generic
+// loads and a transposition in place of one ldmatrix.
+template <class Use, class Layout>
+__device__ void load_fragment(wmma::fragment<Use, 16, 16, 16, Bf16, Layout>& fragment, const Bf16* corner,
+                              unsigned stride) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(corner));
+  std::array<uint32_t, 4> to;
+#define HONE_LOAD_FRAGMENT(form)                                                      \
+  asm volatile("wmma.load." form ".m16n16k16.shared.bf16 {%0, %1, %2, %3}, [%4], %5;" \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                   \
+               : "r"(address), "r"(stride)                                            \
+               : "memory")
+  if constexpr (std::is_same_v<Use, wmma::matrix_a>) {
+    static_assert(std::is_same_v<Layout, wmma::row_major>);
+    HONE_LOAD_FRAGMENT("a.sync.aligned.row");
+  } else if constexpr (std::is_same_v<Layout, wmma::row_major>) {
+    HONE_LOAD_FRAGMENT("b.sync.aligned.row");
+  } else {
+    HONE_LOAD_FRAGMENT("b.sync.aligned.col");
+  }
+#undef HONE_LOAD_FRAGMENT
+  static_assert(sizeof(fragment.x) == sizeof to);
+  memcpy(static_cast<void*>(fragment.x), &to, sizeof to);
+}
+#endif
+
 // The same on tensor cores: each of the eight warps has 16 rows and 32 columns, as two fragments.
 template <class T>
 class Sums<T, true> {
@@ -140,11 +172,11 @@ class Sums<T, true> {
 #pragma unroll
     for (int k = 0; k < tile_size<T>; k += side) {
       wmma::fragment<wmma::matrix_a, side, side, side, T, wmma::row_major> left;
-      wmma::load_matrix_sync(left, a.at(row(), k), stride);
+      load_fragment(left, a.at(row(), k), stride);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         wmma::fragment<wmma::matrix_b, side, side, side, T, LayoutB> right;
-        wmma::load_matrix_sync(right, TransposeB ? b.at(col(i), k) : b.at(k, col(i)), stride);
+        load_fragment(right, TransposeB ? b.at(col(i), k) : b.at(k, col(i)), stride);
         wmma::mma_sync(sums_[i], left, right, sums_[i]);
       }
     }

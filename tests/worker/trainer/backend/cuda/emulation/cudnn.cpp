@@ -43,7 +43,7 @@ class Row {
       each_key(i, [&](int64_t query, int64_t key, int64_t) { sum += std::exp(score(query, key)); });
       log_sum(i) = static_cast<float>(std::log(sum));
       each_key(i, [&](int64_t query, int64_t key, int64_t value) {
-        add(&out[i * shape_.head_size], std::exp(score(query, key) - log_sum(i)), &qkv_[value]);
+        add(&out[i * shape_.head_size], weight(i, query, key), &qkv_[value]);
       });
     }
     write_values(dtype_, memory_.out, memory_.out_offsets[index_], out);
@@ -59,11 +59,11 @@ class Row {
       const float* const d_head = &d_out[i * shape_.head_size];
       const float delta = dot(d_head, &out[i * shape_.head_size]);
       each_key(i, [&](int64_t query, int64_t key, int64_t value) {
-        const float weight = std::exp(score(query, key) - log_sum(i));
-        const float d_score = shape_.scale * weight * (dot(d_head, &qkv_[value]) - delta);
+        const float share = behaviour == Cudnn::nan_on_low_log_sums && log_sum(i) < -88 ? NAN : weight(i, query, key);
+        const float d_score = shape_.scale * share * (dot(d_head, &qkv_[value]) - delta);
         add(&d_qkv[query], d_score, &qkv_[key]);
         add(&d_qkv[key], d_score, &qkv_[query]);
-        add(&d_qkv[value], weight, d_head);
+        add(&d_qkv[value], share, d_head);
       });
     }
     write_values(dtype_, memory_.d_qkv, memory_.qkv_offsets[index_], d_qkv);
@@ -84,7 +84,11 @@ class Row {
   }
 
   float& log_sum(int64_t i) const { return static_cast<float*>(memory_.log_sums)[memory_.log_sum_offsets[index_] + i]; }
-  float score(int64_t query, int64_t key) const { return shape_.scale * dot(&qkv_[query], &qkv_[key]); }
+  // In double, whose range holds the exponential of any score in the tests.
+  double score(int64_t query, int64_t key) const { return shape_.scale * dot(&qkv_[query], &qkv_[key]); }
+  float weight(int64_t i, int64_t query, int64_t key) const {
+    return static_cast<float>(std::exp(score(query, key) - log_sum(i)));
+  }
   float dot(const float* a, const float* b) const { return std::inner_product(a, a + shape_.head_size, b, 0.0F); }
 
   void add(float* to, float weight, const float* from) const {
@@ -113,7 +117,9 @@ class LoopPlan final : public CudnnPlan {
 
   void backward(const PlanOperands& operands) override {
     const auto behaviour = std::make_shared<Cudnn>(emulator::machine.cudnn);
-    emulator::queue(stream_, [behaviour, mark = static_cast<const char*>(operands.workspace)] {
+    emulator::queue(stream_, [behaviour, mark = static_cast<const char*>(operands.workspace),
+                              last = operands.lengths + size_.rows - 1] {
+      if (*behaviour == Cudnn::wrong_with_unused_rows && *last == 0) *behaviour = Cudnn::zero_gradients;
       if (*behaviour == Cudnn::trusts_its_workspace && *mark != 0) *behaviour = Cudnn::zero_gradients;
     });
     each_row(operands, [behaviour](const Row& row) { row.backward(*behaviour); });

@@ -5,6 +5,7 @@
 //   - Work is queued, and runs only when the host waits for it. Device memory is unreadable in between.
 //   - Threads are fibers. Each warp runs as far ahead as barriers let it, in an order that flips with every download.
 //   - Alignment is checked on every access.
+//   - An asynchronous copy spoils its destination at once, and arrives only when its thread waits for it.
 // It says nothing of speed, nor of what the real cuBLASLt and cuDNN do beyond their documentation.
 
 #include <cuda_runtime_api.h>
@@ -26,7 +27,23 @@ enum class Blas {
   rarely_differs,
   later_algorithms_fail
 };
-enum class Cudnn { works, refuses, zero_gradients, writes_beyond_the_end, wrong_on_long_rows, trusts_its_workspace };
+enum class Cudnn {
+  works,
+  refuses,
+  zero_gradients,
+  writes_beyond_the_end,
+  wrong_on_long_rows,  // Of over 256 tokens.
+  trusts_its_workspace,
+  nan_on_low_log_sums,
+  wrong_with_unused_rows,
+};
+// Faults in the instructions that only the flash kernels use.
+enum class Flash {
+  works,
+  wrong,
+  wrong_on_long_rows,  // A block's copies are lost after its 16th wait; see instructions.cpp.
+  unsteady,            // The last bits differ from one time to the next.
+};
 
 // The machine, which tests may change.
 struct Machine {
@@ -40,6 +57,7 @@ struct Machine {
   bool unsteady_products = false;                // They differ in their last bits from one time to the next.
   Blas blas = Blas::usual;
   Cudnn cudnn = Cudnn::works;
+  Flash flash = Flash::works;
   bool refuses_capture = false;
 };
 
@@ -48,6 +66,7 @@ struct Counts {
   int64_t blas_products = 0;
   int64_t cudnn_calls = 0;
   int64_t graph_launches = 0;
+  int64_t bank_conflicts = 0;      // Matrices that ldmatrix could not have read in one pass.
   size_t shared_memory_bytes = 0;  // The most that a block has had.
   uint64_t bytes_held = 0;
   uint64_t bytes_peak = 0;
@@ -63,6 +82,7 @@ void spend(int64_t microseconds);
 void require_shared_memory(const void* kernel, size_t bytes);
 void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread);
 void flip_thread_order();
+bool is_device_memory(const void* start, size_t bytes);
 
 // Element `index` of device memory that holds f32, bf16 or f16, or for reading FP8.
 float read(const void* memory, trainer::DType dtype, int64_t index);

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdint>
 #include <type_traits>
 
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
@@ -16,7 +17,7 @@
 #undef __shared__
 #define __shared__ static  // Blocks run one after another.
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __expf std::exp
 #define __fdividef(a, b) ((a) / (b))
 #define cudaLaunchKernelEx ::hone::emulator::launch_kernel
@@ -27,6 +28,7 @@ void __stwb(T* to, T value) {
 }
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, int distance);
+int __shfl_sync(unsigned mask, int value, int lane);
 // NOLINTEND(bugprone-reserved-identifier)
 
 using std::isfinite;
@@ -50,6 +52,22 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Param
 }
 
 }  // namespace hone::emulator
+
+// The functions of kernels/ptx.cuh, which instructions.cpp models.
+namespace hone::trainer::gpu::ptx {
+
+template <int Bytes>
+void copy_async(void* to, const void* from, bool valid);
+void wait_for_copies();
+template <bool Transposed>
+std::array<uint32_t, 4> load_matrices(const void* row);
+template <class T>
+void mma(std::array<float, 4>& sums, const std::array<uint32_t, 4>& a, uint32_t b0, uint32_t b1);
+float exp2(float x);
+template <int BlockBytes, int MultiprocessorBytes>
+void note_shared_memory() {}
+
+}  // namespace hone::trainer::gpu::ptx
 
 // Tensor cores, for 16 x 16 x 16. CUDA hides which lane holds what; here a lane computes half a row.
 namespace nvcuda::wmma {

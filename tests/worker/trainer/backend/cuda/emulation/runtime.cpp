@@ -66,7 +66,7 @@ cudaError_t work_until(int64_t count) {
 
 // Filled with NaN at its start, since CUDA promises nothing of new memory.
 void* map_region(Regions& regions, size_t bytes, int access) {
-  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(start != MAP_FAILED, "the host has room for the emulated memory");
   std::memset(start, 0xff, std::min<size_t>(bytes, 4096));
   mprotect(start, bytes, access);
@@ -105,6 +105,8 @@ void queue(cudaStream_t stream, std::function<void()> work) {
   require(stream != nullptr, "work names its stream");
   capture ? capture->work.push_back(std::move(work)) : pending.push_back(std::move(work));
 }
+
+bool is_device_memory(const void* start, size_t bytes) { return within(device_regions, start, bytes); }
 
 void spend(int64_t microseconds) { time_spent += microseconds; }
 
@@ -162,7 +164,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   return cudaSuccess;
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  attributes->ptxVersion = 10 * machine.generation;
   return machine.generation >= 7 ? cudaSuccess : cudaErrorNoKernelImageForDevice;
 }
 

@@ -1,34 +1,36 @@
 // A block's threads as fibers. They are switched with _longjmp, because swapcontext makes a system call each time.
 
+#include "tests/worker/trainer/backend/cuda/emulation/threads.hpp"
+
 #include <ucontext.h>
 
 #include <algorithm>
 #include <csetjmp>
-#include <deque>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "tests/worker/trainer/backend/cuda/emulation/language.hpp"
 
 namespace hone::emulator {
 namespace {
 
-constexpr unsigned lanes = 32;
-
-enum class Stop { at_shuffle, at_barrier, at_end };
+enum class Stop { at_instruction, at_barrier, at_end };
 
 struct Fiber {
   using Stack = std::array<char, size_t{64} << 10>;
   std::unique_ptr<Stack> stack = std::make_unique_for_overwrite<Stack>();
   std::jmp_buf place;
   Stop stop = Stop::at_end;
-  float offered = 0;
+  WarpInstruction instruction = nullptr;
+  AsyncCopies copies;
 };
 
-std::deque<Fiber> fibers;
+std::vector<std::unique_ptr<Fiber>> fibers;
 std::jmp_buf scheduler;
 const std::function<void()>* thread_body = nullptr;
-std::array<float, lanes> shuffled;
+std::array<void*, lanes> warp_operands;
+size_t block_shared_bytes = 0;
 bool backwards = false;
 alignas(128) std::array<unsigned char, size_t{256} << 10> shared_memory;
 
@@ -36,22 +38,31 @@ alignas(128) std::array<unsigned char, size_t{256} << 10> shared_memory;
   if (_setjmp(from) == 0) _longjmp(to, 1);
 }
 
-void stop(Stop where) {
-  Fiber& fiber = fibers[threadIdx.x];
+unsigned in_order(unsigned i, unsigned count) { return backwards ? count - 1 - i : i; }
+
+// A lane hands over to the next one itself, which halves the switches. The warp's last lane returns to the scheduler.
+void stop(Stop where, WarpInstruction instruction = nullptr) {
+  Fiber& fiber = *fibers[threadIdx.x];
   fiber.stop = where;
-  switch_to(scheduler, fiber.place);
+  fiber.instruction = instruction;
+  if (threadIdx.x % lanes == in_order(lanes - 1, lanes)) return switch_to(scheduler, fiber.place);
+  threadIdx.x = backwards ? threadIdx.x - 1 : threadIdx.x + 1;
+  switch_to(fibers[threadIdx.x]->place, fiber.place);
 }
 
 void fiber_main() {
+  switch_to(scheduler, fibers[threadIdx.x]->place);
   for (;;) {
-    stop(Stop::at_end);
+    own_copies().waits = 0;
     (*thread_body)();
+    require(own_copies().pending.empty(), "a thread waits for its asynchronous copies before it ends");
+    stop(Stop::at_end);
   }
 }
 
 [[gnu::noinline]] void add_fiber() {
   threadIdx.x = static_cast<unsigned>(fibers.size());
-  Fiber::Stack& stack = *fibers.emplace_back().stack;
+  Fiber::Stack& stack = *fibers.emplace_back(std::make_unique<Fiber>())->stack;
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = stack.data(), .ss_flags = 0, .ss_size = stack.size()};
@@ -59,20 +70,19 @@ void fiber_main() {
   if (_setjmp(scheduler) == 0) setcontext(&context);
 }
 
-unsigned in_order(unsigned i, unsigned count) { return backwards ? count - 1 - i : i; }
-
 // Runs a warp up to the next barrier, or to its end.
 Stop run_warp(unsigned first) {
   for (;;) {
-    for (unsigned lane = 0; lane < lanes; ++lane) {
-      threadIdx.x = first + in_order(lane, lanes);
-      switch_to(fibers[threadIdx.x].place, scheduler);
+    threadIdx.x = first + in_order(0, lanes);
+    switch_to(fibers[threadIdx.x]->place, scheduler);
+    const Fiber& leader = *fibers[first];
+    for (unsigned lane = 1; lane < lanes; ++lane) {
+      const Fiber& fiber = *fibers[first + lane];
+      require(fiber.stop == leader.stop && fiber.instruction == leader.instruction,
+              "a whole warp reaches each shuffle, matrix instruction and barrier");
     }
-    for (unsigned lane = 0; lane < lanes; ++lane) {
-      require(fibers[first + lane].stop == fibers[first].stop, "a whole warp reaches each shuffle and barrier");
-      shuffled[lane] = fibers[first + lane].offered;
-    }
-    if (fibers[first].stop != Stop::at_shuffle) return fibers[first].stop;
+    if (leader.stop != Stop::at_instruction) return leader.stop;
+    leader.instruction(warp_operands);
   }
 }
 
@@ -96,6 +106,7 @@ void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<vo
   gridDim = grid;
   blockDim = block;
   thread_body = &thread;
+  block_shared_bytes = shared_bytes;
   const unsigned blocks = grid.x * grid.y * grid.z;
   for (unsigned i = 0; i < blocks; ++i) {
     const unsigned index = in_order(i, blocks);
@@ -110,18 +121,22 @@ void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<vo
 
 void flip_thread_order() { backwards = !backwards; }
 
+void run_with_warp(WarpInstruction instruction, void* operands) {
+  warp_operands[threadIdx.x % lanes] = operands;
+  stop(Stop::at_instruction, instruction);
+}
+
+AsyncCopies& own_copies() { return fibers[threadIdx.x]->copies; }
+
+bool is_shared_memory(const void* start, size_t bytes) {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(shared_memory.data());
+  return offset <= block_shared_bytes && bytes <= block_shared_bytes - offset;
+}
+
 }  // namespace hone::emulator
 
 void* dynamic_shared_memory() { return hone::emulator::shared_memory.data(); }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 void __syncthreads() { hone::emulator::stop(hone::emulator::Stop::at_barrier); }
-
-float __shfl_xor_sync(unsigned mask, float value, int distance) {
-  namespace emulator = hone::emulator;
-  emulator::require(mask == ~0U, "a shuffle names the whole warp");
-  emulator::fibers[threadIdx.x].offered = value;
-  emulator::stop(emulator::Stop::at_shuffle);
-  return emulator::shuffled.at((threadIdx.x % emulator::lanes) ^ distance);
-}
 // NOLINTEND(bugprone-reserved-identifier)

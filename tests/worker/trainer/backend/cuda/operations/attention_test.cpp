@@ -1,9 +1,14 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "proto/hardware/catalog.hpp"
+#include "proto/hardware/support.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
+#include "worker/trainer/backend/cuda/cuda.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
 
 namespace hone::trainer::testing {
@@ -28,22 +33,159 @@ AttentionShape attention_shape(int64_t heads, int64_t kv_heads, int64_t head_siz
   return {heads, kv_heads, head_size, window, 1 / std::sqrt(static_cast<float>(head_size))};
 }
 
-// On the path that the back end chooses, and on the plain one.
+Workload workload_for(const AttentionShape& shape, const std::vector<int32_t>& lengths, DType dtype,
+                      std::vector<AttentionPath> disabled) {
+  return {.dtype = dtype,
+          .attention = {shape},
+          .tokens_max = std::accumulate(lengths.begin(), lengths.end(), 0),
+          .rows_max = std::ssize(lengths),
+          .row_length_max = std::ranges::max(lengths),
+          .disabled_attention = std::move(disabled)};
+}
+
+// On each path that serves the shape. The fast ones run only in the prepared type, and the plain one in all.
 void check_attention(const AttentionShape& shape, const std::vector<int32_t>& lengths,
                      Rigour rigour = attention_rigour) {
-  for (const char* path : {"auto", "plain"}) {
-    const hone::testing::ScopedVariable variable("HONE_CUDA_ATTENTION", path);
+  const DType dtype = rigour.only.value_or(DType::bf16);
+  for (std::vector<AttentionPath> disabled;;) {
     Comparison comparison;
-    comparison.prepare({.dtype = rigour.only.value_or(DType::bf16),
-                        .attention = {shape},
-                        .tokens_max = std::accumulate(lengths.begin(), lengths.end(), 0),
-                        .rows_max = std::ssize(lengths),
-                        .row_length_max = std::ranges::max(lengths)});
-    const std::string chosen = comparison.gpu().identity().at("attention");
-    CAPTURE(chosen);
-    comparison.check([&](Bench& bench) { attend(bench, shape, lengths); }, rigour);
-    if (chosen == "plain") break;
+    comparison.prepare(workload_for(shape, lengths, dtype, disabled));
+    const std::vector<AttentionPath> paths = comparison.gpu().attention_paths();
+    INFO(comparison.gpu().identity().at("attention"));
+    Rigour own = rigour;
+    if (!paths.empty()) own.only = dtype;
+    comparison.check([&](Bench& bench) { attend(bench, shape, lengths); }, own);
+    if (paths.empty()) break;
+    disabled.push_back(paths.front());
   }
+}
+
+bool lacks_flash() {
+  const bool lacks = bar_to_flash_attention(first_gpu(), 64).has_value();
+  if (lacks) hone::testing::report_skip("flash attention, which needs capability 8.0");
+  return lacks;
+}
+
+bool is_emulated() { return first_gpu().name.starts_with("Emulated"); }
+
+void check_flash(const AttentionShape& shape, const std::vector<int32_t>& lengths, DType dtype) {
+  INFO(fmt::format("{} heads over {} of size {}, window {}, bidirectional {}, ALiBi {}, type {}, rows {}", shape.heads,
+                   shape.kv_heads, shape.head_size, shape.window, shape.bidirectional, shape.alibi_max,
+                   static_cast<int>(dtype), fmt::join(lengths, " ")));
+  Comparison comparison;
+  comparison.prepare(workload_for(shape, lengths, dtype, {AttentionPath::cudnn}));
+  // The bound is for the worst of millions of elements. fp16 has three more bits, and shows a single misplaced key.
+  const Rigour rigour{.bf16 = dtype == DType::f16 ? 0.0125 : 0.1, .every_placement = false, .only = dtype};
+  comparison.check([&](Bench& bench) { attend(bench, shape, lengths); }, rigour);
+  CHECK(comparison.gpu().kernel_counts() == KernelCounts{{"flash_attention", 4}});
+}
+
+TEST_CASE("flash attention agrees with the CPU on random shapes, masks and rows") {
+  if (lacks_flash()) return;
+  const bool emulated = is_emulated();
+  std::mt19937 generator(15);
+  const auto between = [&](int least, int most) { return std::uniform_int_distribution(least, most)(generator); };
+  // The rounds take each compiled width with each mask, and the types by turns.
+  for (int round = 0; round < (emulated ? 24 : 240); ++round) {
+    const int width = 64 << round % 3;
+    const int kv_heads = width == 256 && emulated ? 1 : between(1, 2);
+    const int head_size = between(0, 1) == 0 ? width : 8 * between(width == 64 ? 1 : width / 16 + 1, width / 8);
+    AttentionShape shape = attention_shape(int64_t{kv_heads} * between(1, 4 - kv_heads), kv_heads, head_size);
+    const int mask = round / 3 % 4;
+    shape.bidirectional = mask == 1;
+    if (mask >= 2) shape.window = mask == 2 ? between(2, 40) : between(41, 200);
+    if (between(0, 2) == 0) shape.alibi_max = 8;
+    // One row ends near the edge of a fragment, a step or a tile.
+    std::vector<int32_t> lengths{16 * between(1, 8) + between(-1, 1), between(129, emulated ? 200 : 500),
+                                 between(1, 9)};
+    std::ranges::shuffle(lengths, generator);
+    check_flash(shape, lengths, (round + round / 12) % 2 == 0 ? DType::bf16 : DType::f16);
+  }
+}
+
+TEST_CASE("flash attention within the 99 KiB of shared memory of the smaller cards") {
+  if (lacks_flash()) return;
+  if (std::stod(first_gpu().capability) < 8.6) return hone::testing::report_skip("an A10's limits, on an older GPU");
+  const hone::testing::ScopedVariable like("HONE_GPU_LIKE", "A10");
+  for (const int64_t head_size : {64, 128, 256}) check_flash(attention_shape(1, 1, head_size), {5, 260}, DType::bf16);
+  check_flash(attention_shape(2, 1, 96, 70), {270}, DType::f16);
+}
+
+TEST_CASE("flash attention agrees with the CPU on a long row") {
+  if (lacks_flash()) return;
+  const int32_t length = is_emulated() ? 650 : 3500;
+  for (const int64_t head_size : {64, 128, 256}) {
+    check_flash(attention_shape(1, 1, head_size), {3, length}, DType::bf16);
+    if (is_emulated()) break;
+  }
+}
+
+TEST_CASE("each fast attention path passes its check on the longest rows") {
+  if (lacks_flash()) return;
+  struct Case {
+    AttentionShape shape;
+    int32_t length;
+    DType dtype = DType::bf16;
+  };
+  const std::vector<Case> real_sizes{{attention_shape(32, 8, 128), 131'072},
+                                     {attention_shape(32, 4, 64), 80'000, DType::f16},
+                                     {attention_shape(8, 4, 256, 1024), 32'768}};
+  std::vector<Case> cases{
+      {attention_shape(1, 1, 128), 130},
+      {attention_shape(2, 2, 64), 70, DType::f16},
+      {attention_shape(1, 1, 8, 4), 2050},
+      {{.heads = 3, .kv_heads = 1, .head_size = 8, .scale = 0.3F, .bidirectional = true, .alibi_max = 8}, 40},
+      // With a window of one, the gradients of queries and keys are nothing but rounding.
+      {attention_shape(2, 1, 8, 1), 70},
+      {{.heads = 1, .kv_heads = 1, .head_size = 64, .scale = 1}, 3}};
+  if (!is_emulated()) cases.insert(cases.end(), real_sizes.begin(), real_sizes.end());
+  for (const auto& [shape, length, dtype] : cases) {
+    INFO("head size ", shape.head_size, ", length ", length);
+    const auto backend = cuda_platform().open(first_gpu());
+    backend->prepare(workload_for(shape, {length, length}, dtype, {}));
+    for (const AttentionPath path : {AttentionPath::cudnn, AttentionPath::flash})
+      CHECK(backend->check_attention(path, {}).value_or("") == "");
+    CHECK(backend->kernel_counts().contains("flash_attention"));
+  }
+}
+
+// Returns the bits of a row's output and gradients. All its matrices are column ranges of one, with that stride.
+std::vector<uint16_t> flash_bits(const std::vector<int32_t>& lengths, int64_t stride) {
+  const AttentionShape shape = attention_shape(2, 1, 16);
+  const auto backend = cuda_platform().open(first_gpu());
+  const Workload workload = workload_for(shape, lengths, DType::bf16, {AttentionPath::cudnn});
+  backend->prepare(workload);
+  const int64_t tokens = workload.tokens_max;
+  const auto matrix = [&](DType dtype, int64_t rows, int64_t cols) {
+    return Tensor{backend->allocate(rows * cols * size_of(dtype)), dtype, rows, cols, cols};
+  };
+  const Tensor all = matrix(DType::bf16, tokens, stride);
+  const int64_t half = qkv_width(shape) + out_width(shape);
+  const Tensor last_row = all.row_range(tokens - lengths.back(), lengths.back());
+  std::vector<uint16_t> bits(lengths.back() * half);
+  std::mt19937 generator(1);
+  for (uint16_t& value : bits) value = 0x3f00 | (generator() & 0x80ff);  // From 0.5 to 2, of either sign.
+  backend->upload(bits.data(), last_row.col_range(0, half));
+
+  const AttentionForward forward{shape, all.col_range(0, qkv_width(shape)), all.col_range(half, out_width(shape)),
+                                 matrix(DType::f32, tokens, shape.heads)};
+  backend->set_rows(lengths);
+  backend->run(forward);
+  backend->run(AttentionBackward{forward, all.col_range(qkv_width(shape), out_width(shape)),
+                                 all.col_range(half + out_width(shape), qkv_width(shape))});
+  const Tensor results = matrix(DType::bf16, lengths.back(), half);
+  backend->run(Copy{last_row.col_range(half, half), results});
+  backend->download(results, bits.data());
+  CHECK(backend->kernel_counts() == KernelCounts{{"flash_attention", 2}});
+  return bits;
+}
+
+TEST_CASE("flash attention gives a row the same bits wherever it lies, also beyond 2^31 elements") {
+  if (lacks_flash()) return;
+  const std::vector<uint16_t> alone = flash_bits({140}, 192);
+  CHECK(std::ranges::count(alone, 0) < 100);
+  CHECK((flash_bits({7, 130, 140}, 192) == alone));
+  CHECK((flash_bits({3, 140}, int64_t{1} << 24) == alone));
 }
 
 TEST_CASE("attention with heads of many sizes") {
@@ -57,7 +199,7 @@ TEST_CASE("attention with grouped heads, over rows on both sides of a tile") {
   check_attention(attention_shape(6, 2, 16), {31, 32, 33, 1, 1, 63, 64, 65, 2});
 }
 
-TEST_CASE("attention in fp16, on both paths") {
+TEST_CASE("attention in fp16, on every path") {
   Rigour rigour = attention_rigour;
   rigour.only = DType::f16;
   check_attention(attention_shape(4, 2, 64), {70, 1, 20}, rigour);
@@ -108,7 +250,7 @@ TEST_CASE("attention alternates between shapes, and follows each set of rows") {
       attention_rigour);
 }
 
-TEST_CASE("attention with ALiBi or over whole rows takes the plain path") {
+TEST_CASE("attention with ALiBi or over whole rows, which cuDNN does not take") {
   for (const auto& traits : {std::pair{false, 8.0F}, {true, 0}, {true, 8}}) {
     AttentionShape shape = attention_shape(3, 1, 16);
     std::tie(shape.bidirectional, shape.alibi_max) = traits;
@@ -116,8 +258,7 @@ TEST_CASE("attention with ALiBi or over whole rows takes the plain path") {
     CAPTURE(shape.alibi_max);
     Comparison comparison;
     comparison.prepare({.attention = {shape}, .tokens_max = 104, .rows_max = 3, .row_length_max = 70});
-    CHECK(comparison.gpu().identity().at("attention") == "plain");
-    CHECK(comparison.gpu().attention_setback().has_value());
+    CHECK(comparison.gpu().identity().at("attention") == (bar_to_flash_attention(first_gpu(), 16) ? "plain" : "flash"));
     comparison.check([&](Bench& bench) { attend(bench, shape, std::array{70, 1, 33}); }, attention_rigour);
   }
 }

@@ -1,0 +1,129 @@
+// Flash attention's forward pass: one walk over the keys, with a softmax that is rescaled as its maximum grows.
+
+#include "worker/trainer/backend/cuda/kernels/flash_scores.cuh"
+
+namespace hone::trainer::gpu::flash {
+namespace {
+
+// Over the four lanes that share a row of the accumulators.
+template <class Combine>
+__device__ __forceinline__ float across_row(float value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(0xffffffffU, value, 1));
+  return combine(value, __shfl_xor_sync(0xffffffffU, value, 2));
+}
+
+// The softmax of a warp's queries over the keys so far, in powers of two. An attention sink is one more term of the
+// denominator that has no value, so it would be the state that this starts from.
+template <class C>
+class OnlineSoftmax {
+ public:
+  __device__ __forceinline__ OnlineSoftmax() {
+    // The maximum starts finite, so that a query whose keys are all masked so far never takes infinity from infinity.
+    for_each_row<C>([&](int m, int lower) { largest_[m][lower] = -FLT_MAX; });
+  }
+
+  // Turns a step's scores into weights, and brings the sums of earlier steps to the same maximum.
+  __device__ __forceinline__ void add(Scores<C>& scores, float log2_scale, Outputs<C>& out) {
+    PerRow<C> factors;
+    for_each_row<C>([&](int m, int lower) {
+      float most = -INFINITY;
+#pragma unroll
+      for (const Floats<4>& part : scores[m]) most = fmaxf(most, fmaxf(part[2 * lower], part[2 * lower + 1]));
+      most = fmaxf(largest_[m][lower], across_row(most, Larger{}) * log2_scale);
+      factors[m][lower] = ptx::exp2(largest_[m][lower] - most);
+      largest_[m][lower] = most;
+      sums_[m][lower] *= factors[m][lower];
+    });
+    for_each_element<C, C::width>([&](int m, int n, int i) { out[m][n][i] *= factors[m][i / 2]; });
+    for_each_element<C, C::step>([&](int m, int n, int i) {
+      scores[m][n][i] = ptx::exp2(fmaf(scores[m][n][i], log2_scale, -largest_[m][i / 2]));
+      sums_[m][i / 2] += scores[m][n][i];
+    });
+  }
+
+  // Divides by the denominators, and returns their natural logarithms.
+  __device__ __forceinline__ PerRow<C> finish(Outputs<C>& out) const {
+    PerRow<C> inverses;
+    PerRow<C> log_sums;
+    for_each_row<C>([&](int m, int lower) {
+      const float sum = across_row(sums_[m][lower], Add{});
+      inverses[m][lower] = __fdividef(1.0F, sum);
+      log_sums[m][lower] = (largest_[m][lower] + log2f(sum)) * (1 / log2_e);
+    });
+    for_each_element<C, C::width>([&](int m, int n, int i) { out[m][n][i] *= inverses[m][i / 2]; });
+    return log_sums;
+  }
+
+ private:
+  PerRow<C> largest_;
+  PerRow<C> sums_{};  // Of this thread's columns only.
+};
+
+template <class T, class C>
+__global__ void __launch_bounds__(C::threads, C::blocks) flash_forward_kernel(Walk walk, AttentionForward op) {
+  if constexpr (has_instructions) {
+    const Block<C> block(walk);
+    const RowTile& tile = block.tile();
+    if (tile.length == 0) return;
+    const OwnRows<C> queries({block.rows(op.qkv, 0, block.head())}, tile.first);
+    const HeadRows keys = block.rows(op.qkv, key_column(walk.shape), block.head() / walk.group);
+    const HeadRows values = block.rows(op.qkv, value_column(walk.shape), block.head() / walk.group);
+    Pipeline<C> pipeline;
+    pipeline.next().start_copy(keys, values, block.partners_begin());
+
+    const float slope = block.slope(block.head());
+    OnlineSoftmax<C> softmax;
+    Outputs<C> out{};
+#pragma unroll 1
+    for (int key = block.partners_begin(); key < block.partners_end(); key += C::step) {
+      const Stage<C> stage = pipeline.advance();
+      if (key + C::step < block.partners_end()) pipeline.next().start_copy(keys, values, key + C::step);
+      if (!block.warp_sees(key)) continue;
+      Scores<C> scores = dot_products<T, 0>(queries, stage.matrix(0));
+      block.score(scores, key, slope);
+      softmax.add(scores, walk.log2_scale, out);
+      add_weighted<T, C>(out, scores, stage.matrix(1));
+    }
+
+    const PerRow<C> log_sums = softmax.finish(out);
+    block.template write<T>(out, op.out, 0);
+    for_each_row<C>([&](int m, int lower) {
+      if (lane() % 4 != 0 || block.token(m, lower) >= tile.length) return;
+      *at<float>(op.log_sums, tile.row_start + block.token(m, lower), block.head()) = log_sums[m][lower];
+    });
+  }
+}
+
+// A warp with 32 queries reads half as much shared memory for each mma as one with 16, which the fast tensor cores of
+// the large cards need. At width 128 its queries then fill shared memory too, and a small card has no room for that.
+//                      width, warps, step, own matrices, of them in registers
+using Forward64 = Tiling<64, 4, 64, 1, 1>;
+using Forward128 = Tiling<128, 8, 64, 1, 1>;
+using Forward128Large = Tiling<128, 4, 48, 1, 0, large_multiprocessor>;
+using Forward256 = Tiling<256, 8, 32, 1, 1>;
+
+template <class C>
+void launch_forward(cudaStream_t stream, const AttentionForward& op, TileTable queries) {
+  with_half_type(op.qkv.dtype, [&](auto zero) {
+    launch_walk<C>(stream, flash_forward_kernel<decltype(zero), C>, Owner::queries, op.shape, queries, op);
+  });
+}
+
+}  // namespace
+
+bool is_compiled() {
+  constexpr int first_version = 80;
+  cudaFuncAttributes attributes{};
+  const auto any_kernel = flash_forward_kernel<Bf16, Forward64>;
+  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(any_kernel)), "loading flash attention");
+  return attributes.ptxVersion >= first_version;
+}
+
+void enqueue(cudaStream_t stream, const AttentionForward& op, TileTable queries, size_t shared_bytes) {
+  if (op.shape.head_size <= 64) return launch_forward<Forward64>(stream, op, queries);
+  if (op.shape.head_size > 128) return launch_forward<Forward256>(stream, op, queries);
+  const bool is_large = shared_bytes + reserved_per_block >= large_multiprocessor;
+  (is_large ? launch_forward<Forward128Large> : launch_forward<Forward128>)(stream, op, queries);
+}
+
+}  // namespace hone::trainer::gpu::flash
