@@ -31,6 +31,15 @@ std::string describe_sample(const Sample& sample) {
   return text;
 }
 
+std::string describe_plan(const Preflight& report) {
+  std::string plan = fmt::format("{}, {}, micro-batches of {}", report.accelerator, report.precision,
+                                 counted(report.micro_batch_tokens, "token"));
+  if (report.recompute) plan += ", recomputing " + counted(report.recomputed_layers, "layer");
+  if (report.mlp_tile_tokens > 0) plan += ", the MLP in tiles of " + counted(report.mlp_tile_tokens, "token");
+  if (report.offloaded_bytes > 0) plan += ", offloading layer inputs";
+  return plan;
+}
+
 std::string describe_fit(const Preflight& report) {
   if (report.shortage) return "no: " + *report.shortage;
   if (report.device_memory_bytes == 0) return "not known, as no such device is at hand; name one with hone check --gpu";
@@ -50,13 +59,15 @@ void print_preflight(const Preflight& report, bool as_json) {
       {"train", describe_counts(report.train)},
       {"eval", report.eval ? describe_counts(*report.eval) : "none"},
       {"steps", std::to_string(report.total_steps)},
-      {"plan", fmt::format("{}, {}, micro-batches of {}{}", report.accelerator, report.precision,
-                           counted(report.micro_batch_tokens, "token"),
-                           report.recompute ? ", recomputing " + counted(report.recomputed_layers, "layer") : "")},
+      {"plan", describe_plan(report)},
       {"memory",
        fmt::format("{}; {} at the least", format_bytes(report.memory_bytes), format_bytes(report.least_memory_bytes))},
       {"fits", describe_fit(report)},
   };
+  if (report.offloaded_bytes > 0) {
+    table.push_back({"host", fmt::format("{} of memory for each device, which training checks when it starts",
+                                         format_bytes(report.offloaded_bytes))});
+  }
   if (!report.classes.empty()) table.push_back({"classes", fmt::format("{}", fmt::join(report.classes, ", "))});
   for (const AdapterReport& adapter : report.adapters) {
     table.push_back({"adapter", fmt::format("{}: {}; {}; {} parameters", adapter.name, describe_counts(adapter.train),

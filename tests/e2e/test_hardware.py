@@ -101,6 +101,18 @@ def test_the_benchmarks_jobs_are_planned_within_their_memory(hone, shape, rows, 
     assert report["recompute"] == bool(settings)
 
 
+def test_llama_8b_in_nf4_is_planned_with_a_row_of_80000_tokens_on_an_rtx_4090(hone):
+    command = [sys.executable, SOURCE / "tests/gpu/models.py", "llama-3-8b"]
+    config = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    (hone.folder / "base").mkdir()
+    (hone.folder / "base/config.json").write_text(json.dumps(config | {"max_position_embeddings": 131072}))
+    (hone.folder / "row.jsonl").write_text(json.dumps(dict.fromkeys(["input_ids", "labels"], [7] * 80_000)))
+    (hone.folder / "job.yaml").write_text("{model: base, quantize: nf4, data: {train: row.jsonl, max_length: 80000}}")
+    report = hone.run("check", "job.yaml", "--gpu", "RTX 4090").stdout
+    for words in ("the longest 80000", "offloading layer inputs", "18.9 GiB of memory", "yes, in the 22.3 GiB"):
+        assert words in report
+
+
 ON_A_GPU = {"resources.accelerator": "cuda", "train.steps": 1, "train.batch_size": 1, "data.eval": None}
 
 

@@ -43,6 +43,18 @@ def test_three_ranks_train_as_pytorch_does_and_two_resume_from_them(hone, name, 
     assert {key: metrics[-1][key] for key in expected["scores"]} == pytest.approx(expected["scores"], abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["gemma3_text-full", "llama-dpo"])
+def test_split_ranks_tile_and_offload_as_pytorch_trains(hone, name):
+    expected = json.loads((FAMILIES / name / "expected.json").read_text())
+    settings = ["resources.devices=3", "resources.sharding=zero3", "train.micro_batch_tokens=40"]
+    long_rows = ["train.recompute=true", "train.mlp_tile_tokens=13", "train.offload=true"]
+    metrics = train(hone, FAMILIES / name / "job.json", "out", *settings, *long_rows)
+    for key in ("loss", "grad_norm"):
+        assert [line[key] for line in metrics if key in line] == pytest.approx(
+            [s[key] for s in expected["steps"]], 2e-4
+        )
+
+
 @pytest.mark.parametrize("sharding", ["none", "zero3"])
 def test_several_adapters_train_on_three_ranks_as_on_one(hone, sharding):
     adapters = [

@@ -92,7 +92,7 @@ def test_a_refused_allocation_is_repaired_and_one_that_cannot_be_says_what_would
     hone.data["train"].write_text(json.dumps({"input_ids": [1] * 300_000}))
     one_long_row = hone.spec_file({"model": str(model), "data.max_length": 1 << 20, "train.batch_size": 1})
     run = hone.start("train", one_long_row, "--output", "long", env=env, within=address_space(500)).wait(1)
-    assert failures(hone.folder / "long", "action") == [("recompute",), ("stop",)]
+    assert failures(hone.folder / "long", "action") == [("recompute",), ("offload",), ("stop",)]
     assert "Give it a device with over" in run.stderr
 
 

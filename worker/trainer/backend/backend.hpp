@@ -43,6 +43,8 @@ class Backend {
 
   // Zeroed device memory, aligned to 256 bytes, that lives as long as the back end.
   virtual void* allocate(size_t bytes) = 0;
+  // Host memory for StartTransfer, with undefined contents, that lives as long as the back end. A GPU's is page-locked.
+  virtual void* allocate_host(size_t bytes) { return allocate(bytes); }
   // What could be allocated now, which other programs change; 0 when unknown.
   virtual uint64_t available_bytes() const = 0;
   // Called once, before any attention.

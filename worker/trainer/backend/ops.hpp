@@ -6,6 +6,8 @@
 // always taken in f32 or better. Any matrix may be a column range of a wider one, with no promise of alignment; vectors
 // are contiguous. Outputs overlap inputs only where it says so.
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <variant>
@@ -177,6 +179,48 @@ struct Dropout {
   bool accumulate = false;
 };
 
+inline constexpr int lora_dropout_modules_max = 3;
+
+// The dropout masks of M LoRA modules that have one rank r and read the same I inputs. The three operations below apply
+// them inside a matmul, so that no masked copy of the input is ever written. drop_m stands for Dropout at sites[m], and
+// a suffix _m for module m's r ranks.
+struct LoraMasks {
+  Tensor token_keys;  // [1, N] i32
+  float rate = 0;
+  int modules = 0;
+  std::array<uint32_t, lora_dropout_modules_max> sites{};
+};
+
+// h_m = alpha * drop_m(x) a_m^T
+struct LoraDropoutForward {
+  LoraMasks masks;
+  Tensor x;  // [N, I]
+  Tensor a;  // [M r, I]
+  float alpha = 1;
+  Tensor h;  // [N, M r]
+};
+
+// dx = the sum over the modules of drop_m(d_h_m a_m), or += when accumulating.
+struct LoraDropoutInputGradient {
+  LoraMasks masks;
+  Tensor d_h;  // [N, M r]
+  Tensor a;    // [M r, I]
+  Tensor dx;   // [N, I]
+  bool accumulate = false;
+};
+
+// d_a_m += d_h_m^T drop_m(x)
+struct LoraDropoutWeightGradient {
+  LoraMasks masks;
+  Tensor d_h;       // [N, M r]
+  Tensor x;         // [N, I]
+  Tensor d_a;       // [M r, I] f32
+  Tensor partials;  // [1, lora_dropout_splits(I) M r I or more] f32; left undefined
+};
+
+// The most parts into which that sum over the tokens may be split. A narrow input needs more of them to fill a GPU.
+constexpr int64_t lora_dropout_splits(int64_t inputs) { return std::clamp<int64_t>(32'768 / inputs, 1, 32); }
+
 // losses[i] = -log softmax(logits[i])[targets[i]]
 struct CrossEntropy {
   Tensor logits;             // [M, V]; becomes gradient_scale * (softmax - one hot), unless that scale is 0
@@ -274,9 +318,22 @@ struct GateBackward {
   Tensor d_logits;      // As logits; overwritten. May be logits.
 };
 
-using Operation =
-    std::variant<Copy, Matmul, Quantize, Dequantize, Transpose, Gather, Scatter, NormForward, NormBackward, Rotary,
-                 AttentionForward, AttentionBackward, ActivationForward, ActivationBackward, Dropout, CrossEntropy, Sum,
-                 AdamW, CachedAttention, Scale, ColumnSums, RowSums, ScatterAdd, Clamp, GateForward, GateBackward>;
+// Starts a copy between device memory and memory from Backend::allocate_host. The copy begins when the operations
+// before it have ended, and runs beside those after it. They must not write `from`, nor touch `to`, until an
+// AwaitTransfers. Neither operation may be in the body of Backend::repeat.
+struct StartTransfer {
+  Tensor from;  // Contiguous, of any type
+  Tensor to;    // The same type and shape
+  bool to_host = false;
+};
+
+// The operations after it begin only when every transfer has ended. The host does not wait.
+struct AwaitTransfers {};
+
+using Operation = std::variant<Copy, Matmul, Quantize, Dequantize, Transpose, Gather, Scatter, NormForward,
+                               NormBackward, Rotary, AttentionForward, AttentionBackward, ActivationForward,
+                               ActivationBackward, Dropout, CrossEntropy, Sum, AdamW, CachedAttention, Scale,
+                               ColumnSums, RowSums, ScatterAdd, Clamp, GateForward, GateBackward, LoraDropoutForward,
+                               LoraDropoutInputGradient, LoraDropoutWeightGradient, StartTransfer, AwaitTransfers>;
 
 }  // namespace hone::trainer

@@ -10,6 +10,7 @@ class Relay : public Backend {
   explicit Relay(Backend& inner) : inner_(inner) {}
 
   void* allocate(size_t bytes) override { return inner_.allocate(bytes); }
+  void* allocate_host(size_t bytes) override { return inner_.allocate_host(bytes); }
   uint64_t available_bytes() const override { return inner_.available_bytes(); }
   void prepare(const Workload& workload) override { inner_.prepare(workload); }
   uint64_t peak_bytes() const override { return inner_.peak_bytes(); }

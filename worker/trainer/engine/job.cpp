@@ -107,6 +107,12 @@ int64_t Job::rows_per_step() const {
   return rows;
 }
 
+bool Job::has_dropout() const {
+  return std::ranges::any_of(members, [](const Member& member) {
+    return member.spec.adapter.dropout > 0 || member.adapter.layout.is_xlora();
+  });
+}
+
 int64_t Job::trainable_parameters() const {
   int64_t count = 0;
   for (const Member& member : members) count += total_size(member.adapter.layout.parameters());

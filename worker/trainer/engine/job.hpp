@@ -45,6 +45,8 @@ struct Job {
   // Of all members together.
   int64_t rows_per_step() const;
   int64_t trainable_parameters() const;
+  // Whether any member may drop inputs. X-LoRA's experts bring rates of their own.
+  bool has_dropout() const;
 
   WeightFiles open_weights() const;
 

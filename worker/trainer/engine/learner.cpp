@@ -32,6 +32,10 @@ uint64_t Learner::bytes_needed(const Job& job, const Sizing& sizing) {
   return measured.kept_bytes() + measured.scratch_bytes();
 }
 
+uint64_t Learner::offloaded_bytes(const Job& job, const Sizing& sizing) {
+  return sizing.offload ? Passes({}, job, sizing).transformer().offloaded_bytes() : 0;
+}
+
 DeviceMemory Learner::allocate(Backend& backend, const Job& job, const Sizing& sizing) {
   const Passes measured({}, job, sizing);
   Arena block(backend.allocate(measured.kept_bytes() + measured.scratch_bytes()));
@@ -113,9 +117,7 @@ Learner::Share Learner::share_of(std::span<const PlacedRow> rows) const {
 }
 
 Learner::Share Learner::share_of_step(int64_t number, std::span<const Part> parts) const {
-  const bool drops = std::ranges::any_of(job_.members, [](const Member& member) {
-    return member.spec.adapter.dropout > 0 || member.adapter.layout.is_xlora();
-  });
+  const bool drops = job_.has_dropout();
   const uint64_t key = dropout_key_of_step(job_.spec.seed, number);
   std::vector<PlacedRow> rows;
   for (const bool preferences : {false, true}) {

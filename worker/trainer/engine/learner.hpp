@@ -36,6 +36,8 @@ class Learner {
 
   // What the constructor allocates, found by running its layout with no memory behind it.
   static uint64_t bytes_needed(const Job& job, const Sizing& sizing);
+  // The same of host memory, which only offloading takes.
+  static uint64_t offloaded_bytes(const Job& job, const Sizing& sizing);
   // The most tokens in one of its passes.
   static int64_t pass_tokens(const Job& job, const Sizing& sizing) { return Passes::limits_of(job, sizing).tokens; }
 

@@ -15,6 +15,8 @@ namespace {
 
 // Beyond this, the spare columns cost more arithmetic and memory than they save.
 constexpr int64_t widened_ranks_max = 192;
+// The fused kernels work the masks out again for every 32 ranks, which by estimate stops paying beyond this.
+constexpr int64_t fused_dropout_rank_max = 64;
 
 const std::map<std::string_view, bool Methods::*> switches{{"cudnn_attention", &Methods::cudnn_attention},
                                                            {"flash_attention", &Methods::flash_attention},
@@ -41,11 +43,11 @@ std::map<std::string, bool> switches_of_environment() {
   return given;
 }
 
-bool has_dropout(const Job& job) {
-  return std::ranges::any_of(job.members, [](const Member& member) {
-    const AdapterLayout& layout = member.adapter.layout;
-    return layout.is_xlora() || (!layout.is_full() && layout.spec().dropout > 0);
-  });
+// Without tensor cores, the library's matmuls win back more than the separate masks cost.
+bool fused_dropout_pays(const Job& job, const std::string& precision) {
+  return precision != "fp32" && std::ranges::all_of(job.members, [](const Member& member) {
+           return member.adapter.layout.spec().rank <= fused_dropout_rank_max;
+         });
 }
 
 // Timing the algorithms takes seconds, which a short run would not win back.
@@ -117,7 +119,7 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
         .widening = layout.spec().rank % 8 == 0 && layout.widest_stack() <= widened_ranks_max && precision != "fp32",
         .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
         .padding = !has_even_rows(job),
-        .fused_dropout = true,
+        .fused_dropout = fused_dropout_pays(job, precision),
         .graphs = true,
         .tuning = is_long(job),
         .cudnn_attention = true,
@@ -132,7 +134,7 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
       methods.set(name, false);
   }
   methods.cudnn &= methods.cudnn_attention;
-  methods.fused_dropout &= has_dropout(job);
+  methods.fused_dropout &= job.has_dropout();
   // Weights that are rebuilt for each use have no spare columns, and collectives cannot be replayed.
   const Team team{.ranks = ranks, .sharding = job.spec.resources.sharding};
   methods.widening &= job.spec.quantize == "none" && !team.splits_weights();

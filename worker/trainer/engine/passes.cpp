@@ -57,9 +57,10 @@ PassLimits Passes::limits_of(const Job& job, const Sizing& sizing) {
   const Methods& methods = sizing.methods;
   const AdapterLayout& layout = job.first().adapter.layout;
   constexpr int64_t line = 64;  // Elements; rows that start on a cache line are the fastest to read.
+  const int64_t tokens =
+      round_up(std::clamp(sizing.micro_batch_tokens, longest, longest * rows), methods.padding ? padding_unit : 1);
   return {.dtype = activation_type(sizing.precision),
-          .tokens = round_up(std::clamp(sizing.micro_batch_tokens, longest, longest * rows),
-                             methods.padding ? padding_unit : 1),
+          .tokens = tokens,
           .row_length = longest,
           .recomputed_layers = sizing.recomputed_layers,
           .spare_columns = methods.widening ? round_up(layout.widest_stack(), line) : 0,
@@ -67,7 +68,12 @@ PassLimits Passes::limits_of(const Job& job, const Sizing& sizing) {
           .fp8_products = methods.fp8_products,
           .replays = methods.graphs,
           .trains_norms = layout.is_full() || !layout.spec().modules_to_save.empty(),
-          .positions = generation_limits(job, 0).longest};
+          .positions = generation_limits(job, 0).longest,
+          // A tile that holds the whole pass would only recompute the MLP.
+          .mlp_tile_tokens = sizing.mlp_tile_tokens < tokens ? sizing.mlp_tile_tokens : 0,
+          .offload = sizing.offload,
+          .fused_backward = methods.fused_backward,
+          .fused_dropout = methods.fused_dropout};
 }
 
 Passes::Passes(const DeviceMemory& memory, const Job& job, const Sizing& sizing, int rank, Collectives* collectives)
@@ -116,7 +122,7 @@ void Passes::lay_out_loss(int64_t micro_batch_tokens) {
   }
 }
 
-void Passes::load(Backend& backend, const WeightFiles& files) const {
+void Passes::load(Backend& backend, const WeightFiles& files) {
   transformer_.load(backend, files);
   if (router_) job_.first().adapter.experts.load(backend, router_->experts());
 }

@@ -23,6 +23,8 @@ struct Sizing {
   std::string sharding = "none";
   int64_t attention_tokens = Workload().attention_tokens;
   Methods methods;
+  int64_t mlp_tile_tokens = 0;  // The most tokens in a layer's MLP at once; 0 is all of them.
+  bool offload = false;         // The layers' inputs wait for the backward pass in host memory.
 };
 
 // The second is for what the layers, attention and the loss need by turns, and so is only as large as the largest.
@@ -82,7 +84,7 @@ class Passes {
   const Tensor& tallied() const { return tallied_; }
 
   // All that is frozen.
-  void load(Backend& backend, const WeightFiles& files) const;
+  void load(Backend& backend, const WeightFiles& files);
 
   void run(Backend& backend, const MicroBatch& batch, const Purpose& purpose);
   // To prompts of the member's quiz; see TeamGenerator::answer.

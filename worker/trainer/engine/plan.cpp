@@ -8,7 +8,8 @@
 namespace hone::trainer {
 namespace {
 
-// Recomputation repeats the same operations, and tuning keeps to equal results, so they are not among these.
+// Recomputation repeats the same operations, offloading only copies, and tuning keeps to equal results, so they are not
+// among these.
 Json bit_movers(const Plan& plan) {
   Json movers = plan.settings;
   movers.update(Json(plan.backend));
@@ -16,6 +17,7 @@ Json bit_movers(const Plan& plan) {
   movers["the accelerator"] = plan.accelerator;
   movers["precision"] = plan.sizing.precision;
   movers["train.micro_batch_tokens"] = plan.sizing.micro_batch_tokens;
+  movers["train.mlp_tile_tokens"] = plan.sizing.mlp_tile_tokens;
   movers["the set of optimizations"] = plan.sizing.methods.describe();
   movers["the number of devices"] = plan.sizing.ranks;
   movers["resources.sharding"] = plan.sizing.ranks > 1 ? plan.sizing.sharding : "none";
@@ -49,6 +51,8 @@ void to_json(Json& json, const Plan& value) {
           {"micro_batch_tokens", value.sizing.micro_batch_tokens},
           {"recompute", value.sizing.recomputed_layers > 0},
           {"recomputed_layers", value.sizing.recomputed_layers},
+          {"mlp_tile_tokens", value.sizing.mlp_tile_tokens},
+          {"offload", value.sizing.offload},
           {"attention_tokens", value.sizing.attention_tokens},
           {"widening", value.sizing.methods.widening},
           {"fp8_products", value.sizing.methods.fp8_products},
@@ -70,6 +74,8 @@ void from_json(const Json& json, Plan& value) {
   json.at("precision").get_to(value.sizing.precision);
   json.at("micro_batch_tokens").get_to(value.sizing.micro_batch_tokens);
   read_json_field(json, "recomputed_layers", value.sizing.recomputed_layers);
+  read_json_field(json, "mlp_tile_tokens", value.sizing.mlp_tile_tokens);
+  read_json_field(json, "offload", value.sizing.offload);
   read_json_field(json, "attention_tokens", value.sizing.attention_tokens);
   read_optimizations(json, value);
   read_json_field(json, "tuning", value.tuning);

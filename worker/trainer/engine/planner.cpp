@@ -9,15 +9,9 @@ namespace hone::trainer {
 namespace {
 
 // The tightest rank decides, since each must know how the others pack their rows.
-Sizing agree_on_sizing(const Meeting& meeting, Sizing own, int round) {
+Sizing agree_on_sizing(const Meeting& meeting, const Job& job, const Sizing& own, int round) {
   if (round == 1) meeting.require_same_precision(own.precision);
-  const Json wishes = Json::array({own.micro_batch_tokens, own.recomputed_layers, own.attention_tokens});
-  for (const Json& other : meeting.exchange(fmt::format("sizing-{}", round), wishes)) {
-    own.micro_batch_tokens = std::min(own.micro_batch_tokens, other.at(0).get<int64_t>());
-    own.recomputed_layers = std::max(own.recomputed_layers, other.at(1).get<int64_t>());
-    own.attention_tokens = std::min(own.attention_tokens, other.at(2).get<int64_t>());
-  }
-  return own;
+  return tightest_sizing(job, own, meeting.exchange(fmt::format("sizing-{}", round), sizing_request(own)));
 }
 
 // What one rank rejects, all do, so that a result does not depend on which rank has which device.
@@ -30,14 +24,18 @@ Rejections rejections_of_all(const Meeting& meeting, const Rejections& own, int 
 
 }  // namespace
 
+Sizing Planner::choose(const std::optional<Sizing>& earlier) const {
+  return choose_sizing(job_, attempt_.device, attempt_.ranks, attempt_.host_memory, earlier);
+}
+
 Sizing Planner::size(const std::optional<Sizing>& earlier, int round) const {
   const Device& device = attempt_.device;
-  const Sizing sizing = agree_on_sizing(attempt_.meeting, choose_sizing(job_, device, attempt_.ranks, earlier), round);
-  Footprint footprint = footprint_of(job_, sizing, device);
+  const Sizing sizing = agree_on_sizing(attempt_.meeting, job_, choose(earlier), round);
+  Footprint footprint = footprint_of(job_, sizing, device, attempt_.host_memory);
   // The CPU's optimizations run in every test, so a crash there is not blamed on them.
   footprint.optimized = device.accelerator != "cpu" && !sizing.methods.names().empty();
   attempt_.supervisor.report(piped::Planned{footprint});
-  if (const std::optional<Error> shortage = memory_shortage(job_, sizing, device)) throw Error(*shortage);
+  if (const std::optional<Error> shortage = memory_shortage(job_, sizing, device, attempt_.host_memory)) throw Error(*shortage);
   return sizing;
 }
 
@@ -57,7 +55,7 @@ bool Planner::reject(const Rejections& rejections, const Methods& methods) {
 // verification take turns until nothing more is rejected, which on a sound device is at once.
 Sizing Planner::plan(const std::optional<Sizing>& earlier, const Rejections& rejected_earlier) {
   Rejections rejections = rejections_of_all(attempt_.meeting, rejected_earlier, 0);
-  if (!rejections.empty()) reject(rejections, choose_sizing(job_, attempt_.device, attempt_.ranks, earlier).methods);
+  if (!rejections.empty()) reject(rejections, choose(earlier).methods);
   for (int round = 1;; ++round) {
     Sizing sizing = size(earlier, round);
     const Verdicts verdicts = verify_optimizations(job_, sizing, attempt_.platform, attempt_.device,

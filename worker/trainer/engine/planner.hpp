@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/trainer/engine/sizing.hpp"
 #include "worker/trainer/engine/training.hpp"
 #include "worker/trainer/engine/verification/verification.hpp"
 #include "worker/trainer/parallel/meeting.hpp"
@@ -17,6 +18,7 @@ class Planner {
     const Meeting& meeting;
     Supervisor& supervisor;
     int ranks = 1;
+    HostMemory host_memory;
     fs::path cache_folder;
   };
 
@@ -33,6 +35,7 @@ class Planner {
   void settle_attention(Backend& backend, Methods& methods) const;
 
  private:
+  Sizing choose(const std::optional<Sizing>& earlier) const;
   Sizing size(const std::optional<Sizing>& earlier, int round) const;
   // Returns whether there were any.
   bool reject(const Rejections& rejections, const Methods& methods);

@@ -55,10 +55,12 @@ std::vector<Support> support_for(const Job& job, const Sizing& sizing, const Dev
 Preflight preflight(const piped::LocalJob& local, int samples) {
   const Job job(local, samples);
   const ResourcesSpec& resources = job.spec.resources;
+  // A server's preflight does not run on the machine that will train, so the host's memory is not measured here.
+  const HostMemory host = assumed_host_memory();
   const auto least_memory_on = [&](int64_t devices) {
-    return needed_memory(job, frugal_sizing(job, local.device, static_cast<int>(devices)), local.device);
+    return needed_memory(job, frugal_sizing(job, local.device, static_cast<int>(devices), host), local.device);
   };
-  const Sizing sizing = choose_sizing(job, local.device, static_cast<int>(resources.devices));
+  const Sizing sizing = choose_sizing(job, local.device, static_cast<int>(resources.devices), host);
   Arena measured;
   Preflight report{.model_type = std::string(job.model.family->model_type),
                    .parameters = Weights(measured, job.model).parameter_count(),
@@ -69,6 +71,8 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
                    .micro_batch_tokens = sizing.micro_batch_tokens,
                    .recompute = sizing.recomputed_layers > 0,
                    .recomputed_layers = sizing.recomputed_layers,
+                   .mlp_tile_tokens = sizing.mlp_tile_tokens,
+                   .offloaded_bytes = Learner::offloaded_bytes(job, sizing),
                    .memory_bytes = predicted_memory(job, sizing, local.device),
                    .least_memory_bytes = least_memory_on(resources.devices),
                    .shrunk_memory_bytes = least_memory_on(resources.min_devices.value_or(resources.devices)),
@@ -89,7 +93,7 @@ Preflight preflight(const piped::LocalJob& local, int samples) {
         fmt::format("trace starts after the job's last step, {}, so nothing will be recorded.", report.total_steps));
   }
   check_weights(job, report.warnings);
-  if (const auto shortage = memory_shortage(job, sizing, local.device))
+  if (const auto shortage = memory_shortage(job, sizing, local.device, host))
     report.shortage = report.warnings.emplace_back(shortage->what());
   return report;
 }

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "common/environment.hpp"
 #include "common/words.hpp"
+#include "worker/trainer/backend/host_limits.hpp"
 #include "worker/trainer/parallel/ordered_sums.hpp"
 
 namespace hone::trainer {
@@ -28,6 +30,29 @@ AcceleratorTraits traits_of(const Device& device) {
 
 // Of a run that has the least memory to spare. Such calls still fill most GPUs.
 constexpr int64_t frugal_attention_tokens = 2048;
+// The tile that recovery sets when it turns offloading on.
+constexpr int64_t recovery_tile_tokens = 2048;
+
+// A CPU's memory is the host's, so offloading frees none of it.
+bool has_own_memory(const Device& device) { return device.accelerator != "cpu"; }
+
+// Tiling and offloading go beyond recomputation, so `auto` takes neither in a job that has turned that off.
+bool may_tile(const Job& job) { return !job.spec.train.mlp_tile_tokens && job.spec.train.recompute != false; }
+
+bool may_offload(const Job& job, const Device& device) {
+  return !job.spec.train.offload && job.spec.train.recompute != false && has_own_memory(device);
+}
+
+bool host_holds(const Job& job, const Sizing& sizing, const Device& device, HostMemory host) {
+  return !host || !has_own_memory(device) || Learner::offloaded_bytes(job, sizing) <= *host;
+}
+
+// Takes out of a sizing what its passes will not use, so that the plan says what runs.
+Sizing settled(const Job& job, Sizing sizing) {
+  sizing.mlp_tile_tokens = Passes::limits_of(job, sizing).mlp_tile_tokens;
+  sizing.methods.graphs &= !sizing.offload;
+  return sizing;
+}
 
 bool has_precision(const Device& device, const std::string& precision) {
   return std::ranges::count(device.precisions, precision) > 0;
@@ -62,7 +87,9 @@ Sizing roomy_sizing(const Job& job, const Device& device, int ranks, const std::
           .micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(traits_of(device).tokens_enough),
           .ranks = ranks,
           .sharding = job.spec.resources.sharding,
-          .methods = choose_methods(job, device, precision, ranks)};
+          .methods = choose_methods(job, device, precision, ranks),
+          .mlp_tile_tokens = job.spec.train.mlp_tile_tokens.value_or(0),
+          .offload = job.spec.train.offload.value_or(false)};
 }
 
 Sizing recomputing_all(const Job& job, Sizing sizing) {
@@ -92,30 +119,84 @@ std::optional<Sizing> with_least_recomputation(const Job& job, Sizing sizing, co
 }
 
 // An estimate, relative to large passes that recompute nothing. A layer's forward pass without its last product is two
-// fifths of its work, and each pass has a fixed cost.
+// fifths of its work, and each pass has a fixed cost. The MLP is three quarters of both; a tiled one is recomputed in
+// every layer, and pays its fixed cost for each tile.
 double relative_time(const Job& job, const Sizing& sizing, const Device& device) {
-  const double recomputed = static_cast<double>(sizing.recomputed_layers) / static_cast<double>(job.model.layers());
+  constexpr double mlp_share = 0.75;
+  const PassLimits limits = Passes::limits_of(job, sizing);
+  const double layers = static_cast<double>(sizing.recomputed_layers) / static_cast<double>(job.model.layers());
+  const double recomputed = limits.mlp_tile_tokens > 0 ? mlp_share + (1 - mlp_share) * layers : layers;
   const double overhead = static_cast<double>(traits_of(device).tokens_least) / 8;
-  return (1 + 0.4 * recomputed) * (1 + overhead / static_cast<double>(Learner::pass_tokens(job, sizing)));
+  const double passes_per_token = mlp_share / static_cast<double>(limits.tokens_through(mlp_in)) +
+                                  (1 - mlp_share) / static_cast<double>(limits.tokens);
+  return (1 + 0.4 * recomputed) * (1 + overhead * passes_per_token);
 }
 
-std::optional<Sizing> fastest_that_fits(const Job& job, const Sizing& roomy, const Device& device) {
+// Tries each of the sizings at each pass size.
+std::optional<Sizing> fastest_that_fits(const Job& job, std::span<const Sizing> roomy, const Device& device,
+                                        HostMemory host) {
   // The margin is for the copy that a checkpoint takes, and for whatever else starts on the machine.
   constexpr double share = 0.9;
   const int64_t least = job.spec.train.micro_batch_tokens.value_or(traits_of(device).tokens_least);
   std::vector<Sizing> fitting;
-  for (Sizing sizing = roomy; sizing.micro_batch_tokens >= least; sizing.micro_batch_tokens /= 2) {
-    std::optional<Sizing> found;
-    if (job.spec.train.recompute != true) found = with_least_recomputation(job, sizing, device, share);
-    if (!found) found = with_least_recomputation(job, recomputing_all(job, sizing), device, share);
-    if (found) fitting.push_back(*found);
+  for (Sizing sizing : roomy) {
+    for (; sizing.micro_batch_tokens >= least; sizing.micro_batch_tokens /= 2) {
+      if (!host_holds(job, sizing, device, host)) continue;
+      std::optional<Sizing> found;
+      if (job.spec.train.recompute != true) found = with_least_recomputation(job, sizing, device, share);
+      if (!found) found = with_least_recomputation(job, recomputing_all(job, sizing), device, share);
+      if (found) fitting.push_back(*found);
+    }
   }
   if (fitting.empty()) return std::nullopt;
   return std::ranges::min(fitting, {}, [&](const Sizing& sizing) { return relative_time(job, sizing, device); });
 }
 
-bool would_fit(const Job& job, const Device& device, int ranks, double share) {
-  return fits(job, frugal_sizing(job, device, ranks), device, share);
+// Tiling comes in only if recomputation is not enough. Offloading comes last, since it locks host memory that the rest
+// of the machine then lacks.
+std::optional<Sizing> cheapest_that_fits(const Job& job, const Sizing& roomy, const Device& device, HostMemory host) {
+  std::vector<Sizing> choices{roomy};
+  if (auto found = fastest_that_fits(job, choices, device, host)) return found;
+  if (may_tile(job)) {
+    for (int64_t tile = traits_of(device).tokens_enough; tile >= traits_of(device).tokens_least; tile /= 2)
+      choices.emplace_back(roomy).mlp_tile_tokens = tile;
+    if (auto found = fastest_that_fits(job, std::span(choices).subspan(1), device, host)) return found;
+  }
+  if (!may_offload(job, device)) return std::nullopt;
+  for (Sizing& choice : choices) choice.offload = true;
+  return fastest_that_fits(job, choices, device, host);
+}
+
+// Keeps all of an earlier attempt's sizing that moves bits. Offloading moves none, so it may change if it must.
+std::optional<Sizing> resumed_sizing(const Job& job, Sizing sizing, const Sizing& earlier, const Device& device,
+                                     HostMemory host) {
+  sizing.micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(earlier.micro_batch_tokens);
+  sizing.attention_tokens = earlier.attention_tokens;
+  sizing.mlp_tile_tokens = job.spec.train.mlp_tile_tokens.value_or(earlier.mlp_tile_tokens);
+  const std::vector<bool> offloads =
+      may_offload(job, device) ? std::vector{earlier.offload, !earlier.offload} : std::vector{sizing.offload};
+  for (const bool offload : offloads) {
+    sizing.offload = offload;
+    if (!host_holds(job, sizing, device, host)) continue;
+    for (const double share : {0.9, 1.0}) {
+      if (auto found = with_least_recomputation(job, sizing, device, share)) return found;
+    }
+  }
+  return std::nullopt;
+}
+
+bool would_fit(const Job& job, const Device& device, int ranks, HostMemory host, double share) {
+  return fits(job, frugal_sizing(job, device, ranks, host), device, share);
+}
+
+// Returns the keys that it has put back to `auto`.
+std::vector<std::string_view> reset_memory_keys(TrainSpec& train) {
+  std::vector<std::string_view> keys;
+  if (std::exchange(train.micro_batch_tokens, std::nullopt)) keys.emplace_back("train.micro_batch_tokens");
+  if (std::exchange(train.recompute, std::nullopt).has_value()) keys.emplace_back("train.recompute");
+  if (std::exchange(train.mlp_tile_tokens, std::nullopt)) keys.emplace_back("train.mlp_tile_tokens");
+  if (std::exchange(train.offload, std::nullopt).has_value()) keys.emplace_back("train.offload");
+  return keys;
 }
 
 Adapter as_lora(const Job& job) {
@@ -125,16 +206,21 @@ Adapter as_lora(const Job& job) {
   return {job.model, spec, {}, job.first().data.classes, job.base()};
 }
 
-std::string what_would_fit(Job job, int ranks, const Device& device) {
+std::string what_would_fit(Job job, int ranks, const Device& device, HostMemory host) {
   constexpr int ranks_suggested_max = 64;
-  job.spec.train.micro_batch_tokens.reset();
-  job.spec.train.recompute.reset();
-  if (would_fit(job, device, ranks, 1)) return "leave train.micro_batch_tokens and train.recompute at auto";
+  const std::vector<std::string_view> keys = reset_memory_keys(job.spec.train);
+  if (!keys.empty() && would_fit(job, device, ranks, host, 1))
+    return fmt::format("leave {} at auto", fmt::join(keys, " and "));
 
   std::vector<std::string> ways;
+  if (const Sizing offloading = frugal_sizing(job, device, ranks, {});
+      offloading.offload && fits(job, offloading, device, 1)) {
+    ways.push_back(fmt::format("use a machine that can spare {} of host memory for each device",
+                               format_bytes(Learner::offloaded_bytes(job, offloading))));
+  }
   const auto try_setting = [&](std::string& setting, const std::string& value, std::string_view key) {
     const std::string before = std::exchange(setting, value);
-    const bool helps = would_fit(job, device, ranks, 1);
+    const bool helps = would_fit(job, device, ranks, host, 1);
     if (helps) ways.push_back(fmt::format("set {} to {}", key, value));
     setting = before;
     return helps;
@@ -147,7 +233,7 @@ std::string what_would_fit(Job job, int ranks, const Device& device) {
     try_quantizing("quantize");
   } else if (job.spec.weights != "random") {
     const Adapter full = std::exchange(job.members.front().adapter, as_lora(job));
-    if (would_fit(job, device, ranks, 1)) {
+    if (would_fit(job, device, ranks, host, 1)) {
       ways.emplace_back("set adapter.type to lora");
     } else {
       try_quantizing("adapter.type to lora and quantize");
@@ -156,7 +242,7 @@ std::string what_would_fit(Job job, int ranks, const Device& device) {
   }
   job.spec.resources.sharding = "zero3";
   for (int count = std::max(ranks, 2); count <= ranks_suggested_max; ++count) {
-    if (!would_fit(job, device, count, 0.9)) continue;
+    if (!would_fit(job, device, count, host, 0.9)) continue;
     ways.push_back(
         fmt::format("split the model, with resources.sharding at zero3 and resources.devices at {} or more", count));
     break;
@@ -168,55 +254,103 @@ std::string what_would_fit(Job job, int ranks, const Device& device) {
 
 }  // namespace
 
+HostMemory assumed_host_memory() {
+  const std::optional<double> gib = positive_variable("HONE_HOST_MEMORY_GIB");
+  return gib ? HostMemory(static_cast<uint64_t>(*gib * 0x1p30)) : std::nullopt;
+}
+
+// Page-locked memory cannot be swapped out, so a fifth is left for checkpoints, the libraries and other programs.
+HostMemory measure_host_memory(int ranks_on_machine) {
+  if (const HostMemory assumed = assumed_host_memory()) return assumed;
+  const uint64_t free = free_memory();
+  return free == 0 ? std::nullopt : HostMemory(free / 5 * 4 / ranks_on_machine);
+}
+
 uint64_t predicted_memory(const Job& job, const Sizing& sizing, const Device& device) {
-  return Learner::bytes_needed(job, sizing) + traits_of(device).workspace_bytes + sum_scratch_bytes(sizing.ranks);
+  const uint64_t offloaded = has_own_memory(device) ? 0 : Learner::offloaded_bytes(job, sizing);
+  return Learner::bytes_needed(job, sizing) + offloaded + traits_of(device).workspace_bytes +
+         sum_scratch_bytes(sizing.ranks);
 }
 
 uint64_t needed_memory(const Job& job, const Sizing& sizing, const Device& device) {
   return predicted_memory(job, sizing, device) + traits_of(device).unseen_bytes;
 }
 
-Footprint footprint_of(const Job& job, const Sizing& sizing, const Device& device) {
+Footprint footprint_of(const Job& job, const Sizing& sizing, const Device& device, HostMemory host) {
   Sizing unpadded = sizing;  // A repair halves the tokens until they are the longest row's.
   unpadded.methods.padding = false;
-  return {.memory_bytes = needed_memory(job, sizing, device),
+  // After that repair the two sizings are the same, so it is offered once.
+  Sizing offloading = sizing;
+  offloading.mlp_tile_tokens = recovery_tile_tokens;
+  offloading.offload = true;
+  const uint64_t needed = needed_memory(job, sizing, device);
+  // Less than a mebibyte, which alignment alone can make, is not worth a restart.
+  const bool saves = needed_memory(job, offloading, device) + mib < needed;
+  return {.memory_bytes = needed,
           .pass_tokens = Learner::pass_tokens(job, unpadded),
           .efficient_tokens = traits_of(device).tokens_least,
           .longest_row = job.longest_row(),
-          .recompute = sizing.recomputed_layers == job.model.layers()};
+          .recompute = sizing.recomputed_layers == job.model.layers(),
+          .can_offload = saves && host_holds(job, offloading, device, host)};
 }
 
-Sizing frugal_sizing(const Job& job, const Device& device, int ranks) {
+Sizing frugal_sizing(const Job& job, const Device& device, int ranks, HostMemory host) {
   Sizing sizing = roomy_sizing(job, device, ranks, choose_precision(job, device));
   sizing.micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(traits_of(device).tokens_least);
   sizing = recomputing_all(job, sizing);
   if (job.spec.train.recompute == false) sizing.recomputed_layers = 0;
-  return sizing;
-}
-
-Sizing choose_sizing(const Job& job, const Device& device, int ranks, const std::optional<Sizing>& earlier) {
-  const bool same_precision = earlier && job.spec.precision == "auto" && has_precision(device, earlier->precision);
-  const Sizing roomy =
-      roomy_sizing(job, device, ranks, same_precision ? earlier->precision : choose_precision(job, device));
-  if (earlier) {
-    Sizing kept = roomy;
-    kept.micro_batch_tokens = job.spec.train.micro_batch_tokens.value_or(earlier->micro_batch_tokens);
-    kept.attention_tokens = earlier->attention_tokens;
-    for (const double share : {0.9, 1.0}) {
-      if (const std::optional<Sizing> found = with_least_recomputation(job, kept, device, share)) return *found;
-    }
+  if (may_tile(job)) sizing.mlp_tile_tokens = traits_of(device).tokens_least;
+  if (may_offload(job, device)) {
+    sizing.offload = true;
+    sizing.offload = host_holds(job, sizing, device, host);
   }
-  const std::optional<Sizing> fastest = fastest_that_fits(job, roomy, device);
-  return fastest ? *fastest : frugal_sizing(job, device, ranks);
+  return settled(job, sizing);
 }
 
-std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const Device& device) {
-  if (fits(job, sizing, device, 1)) return std::nullopt;
-  return Error(
-      traits_of(device).out_of_memory,
-      fmt::format("the job needs {} of memory, and {} has {} free", format_bytes(needed_memory(job, sizing, device)),
-                  device.name, format_bytes(device.memory_bytes)),
-      what_would_fit(job, sizing.ranks, device));
+Sizing choose_sizing(const Job& job, const Device& device, int ranks, HostMemory host,
+                     const std::optional<Sizing>& earlier) {
+  const bool same_precision = earlier && job.spec.precision == "auto" && has_precision(device, earlier->precision);
+  Sizing roomy = roomy_sizing(job, device, ranks, same_precision ? earlier->precision : choose_precision(job, device));
+  // Fusing changes the rounding, so a run that began without it goes on without it.
+  if (earlier) roomy.methods.fused_dropout &= earlier->methods.fused_dropout;
+  std::optional<Sizing> found = earlier ? resumed_sizing(job, roomy, *earlier, device, host) : std::nullopt;
+  if (!found) found = cheapest_that_fits(job, roomy, device, host);
+  return found ? settled(job, *found) : frugal_sizing(job, device, ranks, host);
+}
+
+Json sizing_request(const Sizing& own) {
+  return Json::array(
+      {own.micro_batch_tokens, own.recomputed_layers, own.attention_tokens, own.mlp_tile_tokens, own.offload});
+}
+
+// Each rank must know how the others pack their rows, and a checkpoint keeps one plan for them all.
+Sizing tightest_sizing(const Job& job, Sizing own, std::span<const Json> requests) {
+  for (const Json& other : requests) {
+    own.micro_batch_tokens = std::min(own.micro_batch_tokens, other.at(0).get<int64_t>());
+    own.recomputed_layers = std::max(own.recomputed_layers, other.at(1).get<int64_t>());
+    own.attention_tokens = std::min(own.attention_tokens, other.at(2).get<int64_t>());
+    const auto tile = other.at(3).get<int64_t>();
+    if (tile > 0 && (own.mlp_tile_tokens == 0 || tile < own.mlp_tile_tokens)) own.mlp_tile_tokens = tile;
+    own.offload = own.offload || other.at(4).get<bool>();
+  }
+  return settled(job, own);
+}
+
+std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const Device& device, HostMemory host) {
+  const auto host_shortage = [&](const Sizing& offloading) {
+    return fmt::format("offloading needs {} of host memory for each device, of which the machine can spare {}",
+                       format_bytes(Learner::offloaded_bytes(job, offloading)), format_bytes(host.value()));
+  };
+  if (!fits(job, sizing, device, 1)) {
+    std::string cause =
+        fmt::format("the job needs {} of memory, and {} has {} free", format_bytes(needed_memory(job, sizing, device)),
+                    device.name, format_bytes(device.memory_bytes));
+    const Sizing offloading = frugal_sizing(job, device, sizing.ranks, {});
+    if (!host_holds(job, offloading, device, host)) cause += "; " + host_shortage(offloading);
+    return Error(traits_of(device).out_of_memory, cause, what_would_fit(job, sizing.ranks, device, host));
+  }
+  if (host_holds(job, sizing, device, host)) return std::nullopt;
+  return Error(FailureClass::host_oom, host_shortage(sizing), what_would_fit(job, sizing.ranks, device, host));
 }
 
 }  // namespace hone::trainer

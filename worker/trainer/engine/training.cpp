@@ -53,6 +53,10 @@ void log_start(const Job& job, const Device& device, const Plan& plan, int64_t s
       format_bytes(predicted_memory(job, sizing, device)),
       optimizations.empty() ? "none" : fmt::to_string(fmt::join(optimizations, ", ")), dump_json(plan.backend));
   for (const auto& [name, reason] : plan.rejected) spdlog::warn("The optimization {} is off: {}", name, reason);
+  if (sizing.mlp_tile_tokens > 0) spdlog::info("The MLP runs in tiles of {}", counted(sizing.mlp_tile_tokens, "token"));
+  if (sizing.offload)
+    spdlog::info("Layer inputs are offloaded to {} of host memory",
+                 format_bytes(Learner::offloaded_bytes(job, sizing)));
   if (plan.sizing.ranks > 1) spdlog::info("With {} ranks, sharding {}", plan.sizing.ranks, plan.sizing.sharding);
   if (step > 0) spdlog::info("Resuming after step {}", step);
 }
@@ -96,6 +100,11 @@ bool is_same_device(const Plan& earlier, const Backend& backend, std::initialize
   std::map<std::string, std::string> before = earlier.backend;
   std::map<std::string, std::string> now = backend.identity();
   return std::ranges::all_of(keys, [&](const char* key) { return before[key] == now[key]; });
+}
+
+// The ranks on one machine share its memory.
+HostMemory own_host_memory(const Meeting& meeting, const std::string& host) {
+  return measure_host_memory(static_cast<int>(std::ranges::count(meeting.exchange("host", host), Json(host))));
 }
 
 // A choice is a place in a library's list for one model of device.
@@ -148,7 +157,8 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   // The worker may have measured it days ago.
   const std::optional<double> assumed_gib = positive_variable("HONE_MEMORY_GIB");
   device.memory_bytes = assumed_gib ? static_cast<uint64_t>(*assumed_gib * 0x1p30) : backend->available_bytes();
-  Planner planner(job, {platform, device, *backend, meeting, supervisor, request.ranks, request.job.cache_folder});
+  Planner planner(job, {platform, device, *backend, meeting, supervisor, request.ranks,
+                        own_host_memory(meeting, request.host), request.job.cache_folder});
   Plan plan{.version = HONE_VERSION,
             .accelerator = device.accelerator,
             .threads = device.threads,

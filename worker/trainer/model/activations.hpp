@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <vector>
@@ -21,7 +22,17 @@ struct PassLimits {
   bool fp8_products = false;
   bool replays = false;  // Whether the back end may replay a pass over the layers.
   bool trains_norms = false;
-  int64_t positions = 0;  // That generation reaches, if they go beyond a row.
+  int64_t positions = 0;        // That generation reaches, if they go beyond a row.
+  int64_t mlp_tile_tokens = 0;  // The most tokens in a layer's MLP at once; 0 is all of them.
+  bool offload = false;         // The layers' inputs wait for the backward pass in host memory; see InputOffload.
+  bool fused_backward = true;   // See Methods, for these two.
+  bool fused_dropout = false;
+
+  // The most tokens that go through a projection at once.
+  int64_t tokens_through(Projection projection) const {
+    const bool tiled = mlp_tile_tokens > 0 && (projection == mlp_in || projection == mlp_out);
+    return tiled ? std::min(mlp_tile_tokens, tokens) : tokens;
+  }
 };
 
 // In 16 bits, attention may load a whole tile beyond a pass's last token, and NaN there would survive its weight of
@@ -29,6 +40,7 @@ struct PassLimits {
 constexpr int64_t overread_tokens = 128;
 
 // What a layer's backward pass reads. Norm outputs, the gated product and dropout masks are cheaper to rebuild.
+// A tiled MLP keeps nothing: all layers share one tile's buffers, and the backward pass fills them again.
 struct LayerActivations {
   Tensor qkv;     // After the heads' norm and rotation.
   Tensor raw_qk;  // Before them; only in a family with such norms.
@@ -42,7 +54,7 @@ struct LayerActivations {
   Tensor raw_mlp;
 };
 
-// Every buffer of the transformer's passes, each with a row for every token.
+// Every buffer of the transformer's passes, each with a row for every token, or for every token of the MLP's tile.
 struct Activations {
   // What lies in `scratch` is not in use during attention, nor between passes.
   Activations(Arena& arena, Arena& scratch, const ModelConfig& config, std::span<const AdapterWeights> adapters,
@@ -54,7 +66,8 @@ struct Activations {
     return layers.at(std::max<int64_t>(layer - recomputed_layers(), 0));
   }
 
-  std::vector<Tensor> stream;  // The residual stream into each layer, and out of the last.
+  // The residual stream into each layer, and out of the last. With offloading, they take two buffers by turns.
+  std::vector<Tensor> stream;
   std::vector<LayerActivations> layers;
 
   // Valid only from one operation to the next few. The first three have spare columns, and the first two hold their
@@ -66,7 +79,9 @@ struct Activations {
   Tensor d_qkv;
   Tensor d_h;
   Tensor d_raw;
+  Tensor rebuilt_product;  // Only where the backward pass is not fused, and so cannot rebuild `product` in place.
   Tensor dropped;
+  Tensor dropout_partials;
   Tensor merged;
   Tensor standardized;  // A norm's result before its weights, if those are trained.
   Tensor zeros;         // f32, and never written.

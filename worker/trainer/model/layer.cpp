@@ -1,5 +1,8 @@
 #include "worker/trainer/model/layer.hpp"
 
+#include <algorithm>
+#include <utility>
+
 namespace hone::trainer {
 
 void norm_backward(const Pass& pass, const NormWeights& weights, NormBackward op) {
@@ -13,7 +16,9 @@ void norm_backward(const Pass& pass, const NormWeights& weights, NormBackward op
     backend.run(ColumnSums{.x = op.dy, .y = standardized, .out = weights.d_weight});
   }
   if (!weights.d_bias.empty()) backend.run(ColumnSums{.x = op.dy, .out = weights.d_bias});
+  const Tensor separately = pass.fused_backward ? Tensor() : std::exchange(op.y, {});
   backend.run(op);
+  if (!separately.empty()) backend.run(NormForward{op.norm, op.x, separately});
 }
 
 Layer::Layer(const Pass& pass, int64_t index, const LayerWeights& weights)
@@ -27,22 +32,51 @@ Layer::Layer(const Pass& pass, int64_t index, const LayerWeights& weights)
 void Layer::forward() const {
   const Span span(backend_, "forward");
   attention_forward();
-  mlp_forward(live(buffers_.stream[index_ + 1]));
+  for_each_tile(false, [](const Layer& tile) { tile.mlp_forward(tile.output()); });
 }
 
 void Layer::recompute() const {
   const Span span(backend_, "recompute");
   attention_forward();
-  mlp_forward({});
+  if (!is_tiled()) mlp_forward({});
 }
 
 void Layer::backward() const {
   const Span span(backend_, "backward");
   // Side by side, both halves need the gradient of the output, before either has added to it.
   if (is(BlockOrder::parallel)) attention_out_backward();
-  mlp_backward();
+  for_each_tile(true, [](const Layer& tile) {
+    if (tile.is_tiled()) tile.recompute_mlp();
+    tile.mlp_backward();
+  });
   if (!is(BlockOrder::parallel)) attention_out_backward();
   attention_backward();
+}
+
+// The MLP treats each token on its own, so a tile is this same layer over a range of the tokens. Without tiling there
+// is one, of all tokens.
+void Layer::for_each_tile(bool after_forward, const std::function<void(const Layer& tile)>& body) const {
+  if (!is_tiled()) return body(*this);
+  for (int64_t first = 0; first < pass_.positions.cols; first += pass_.mlp_tile_tokens) {
+    const int64_t end = std::min(first + pass_.mlp_tile_tokens, pass_.positions.cols);
+    std::vector<AdapterUse> uses;
+    bool starts_adapter = false;
+    for (const auto& [adapter, tokens] : pass_.adapters) {
+      const int64_t from = std::max(tokens.first, first);
+      const int64_t count = std::min(tokens.first + tokens.count, end) - from;
+      if (count <= 0) continue;
+      uses.push_back({adapter, {from - first, count}});
+      starts_adapter = starts_adapter || from == tokens.first;
+    }
+    Pass tile = pass_;
+    tile.adapters = uses;
+    tile.positions = pass_.positions.col_range(first, end - first);
+    tile.linear.first_token = first;
+    // DoRA's lengths cost as much as a matmul and do not depend on the tokens, so only an adapter's first tile takes
+    // them.
+    tile.linear.knows_lengths = pass_.linear.knows_lengths || after_forward || !starts_adapter;
+    body(Layer(tile, index_, weights_));
+  }
 }
 
 Linear Layer::linear(Projection projection) const {
@@ -91,14 +125,14 @@ void Layer::attention_forward() const {
   }
   rotate(fused, false);
   attend();
-  add_to_stream(attention_out, live(saved_.attended), input(), live(saved_.middle));
+  add_to_stream(attention_out, live(saved_.attended), input(), middle());
 }
 
 void Layer::mlp_forward(const Tensor& out) const {
   backend_.run(NormForward{weights_.mlp_norm.norm, mlp_source(), hidden_part(buffers_.normed)});
   linear(mlp_in).forward(live(buffers_.normed), mlp_inputs());
   backend_.run(ActivationForward{pass_.config.activation, mlp_inputs(), product()});
-  add_to_stream(mlp_out, live(buffers_.product), live(saved_.middle), out);
+  add_to_stream(mlp_out, live(buffers_.product), middle(), out);
 }
 
 // The last product of either half. With `out` empty, it only prepares the backward pass.
@@ -116,12 +150,11 @@ void Layer::add_to_stream(Projection projection, const Tensor& x, const Tensor& 
 
 // The gradient of that product.
 Tensor Layer::gradient_of_added(Projection projection) const {
-  if (!pass_.config.has_out_norms()) return live(buffers_.d_stream);
+  if (!pass_.config.has_out_norms()) return own_rows(buffers_.d_stream);
   const bool of_mlp = projection == mlp_out;
-  norm_backward(pass_, of_mlp ? weights_.mlp_out_norm : weights_.attention_out_norm,
-                {.x = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention),
-                 .dy = hidden_part(buffers_.d_stream),
-                 .dx = live(buffers_.d_raw)});
+  norm_backward(
+      pass_, of_mlp ? weights_.mlp_out_norm : weights_.attention_out_norm,
+      {.x = live(of_mlp ? saved_.raw_mlp : saved_.raw_attention), .dy = d_stream(), .dx = live(buffers_.d_raw)});
   return live(buffers_.d_raw);
 }
 
@@ -130,26 +163,34 @@ void Layer::backward_through_norm(Projection projection, const Tensor& dy, const
                                   const Tensor& x) const {
   const Linear product = linear(projection);
   const Tensor normed = hidden_part(buffers_.normed);
-  const Tensor d_stream = hidden_part(buffers_.d_stream);
   const Tensor rebuilt = product.needs_input() ? normed : Tensor();
   if (index_ == 0 && projection == qkv && !pass_.trains_inputs) {
     product.backward_to_input(dy, {});
     if (!rebuilt.empty()) backend_.run(NormForward{norm.norm, x, rebuilt});
   } else {
     product.backward_to_input(dy, normed);
-    if (is(BlockOrder::post_norm)) backend_.run(Scale{.x = normed, .addend = d_stream, .out = normed});
+    if (is(BlockOrder::post_norm)) backend_.run(Scale{.x = normed, .addend = d_stream(), .out = normed});
     norm_backward(pass_, norm,
-                  {.x = x, .dy = normed, .dx = d_stream, .accumulate = !is(BlockOrder::post_norm), .y = rebuilt});
+                  {.x = x, .dy = normed, .dx = d_stream(), .accumulate = !is(BlockOrder::post_norm), .y = rebuilt});
   }
   product.finish_backward(dy, rebuilt);
+}
+
+void Layer::recompute_mlp() const {
+  const Span span(backend_, "recompute");
+  mlp_forward({});
 }
 
 void Layer::mlp_backward() const {
   const Linear down = linear(mlp_out);
   const Tensor dy = gradient_of_added(mlp_out);
-  const Tensor rebuilt = down.needs_input() ? product() : Tensor();
+  const bool fused = pass_.fused_backward;
+  Tensor rebuilt;
+  if (down.needs_input()) rebuilt = fused ? product() : live(buffers_.rebuilt_product);
   down.backward_to_input(dy, product());
-  backend_.run(ActivationBackward{pass_.config.activation, mlp_inputs(), product(), mlp_inputs(), rebuilt});
+  const ActivationKind kind = pass_.config.activation;
+  if (!fused && !rebuilt.empty()) backend_.run(ActivationForward{kind, mlp_inputs(), rebuilt});
+  backend_.run(ActivationBackward{kind, mlp_inputs(), product(), mlp_inputs(), fused ? rebuilt : Tensor()});
   down.finish_backward(dy, rebuilt);
   backward_through_norm(mlp_in, live(saved_.mlp_inputs), weights_.mlp_norm, mlp_source());
 }

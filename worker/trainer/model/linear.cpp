@@ -171,8 +171,7 @@ void Linear::backward_widened(const Tensor& dy, const Tensor& dx) const {
 void Linear::backward_added(const Tensor& dy, const Tensor& dx) const {
   for (const LoraPath& path : paths_) path.backward_up(dy, path.d_h_scratch());
   if (dx.empty()) return;
-  const auto overwrites = [](const LoraPath& path) { return path.ranks() > 0 && !path.drops(); };
-  const bool first = !paths_.empty() && std::ranges::all_of(paths_, overwrites);
+  const bool first = !paths_.empty() && std::ranges::all_of(paths_, &LoraPath::can_overwrite_dx);
   const Matmul base{.a = dy, .addend = first ? dx : Tensor(), .out = dx};
   if (!first) multiply_base(base);
   for (const LoraPath& path : paths_) path.backward_to_input(path.d_h_scratch(), dx, !first);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "worker/trainer/backend/backend.hpp"
@@ -53,20 +54,23 @@ struct TokenRange {
   Tensor of(const Tensor& matrix) const { return matrix.row_range(first, count); }
 };
 
-// What every Linear of one pass shares.
+// What every Linear of one pass shares, or of one tile of its tokens.
 struct LinearContext {
   Backend& backend;
-  Tensor token_keys;  // [1, N]; empty turns dropout off
-  Tensor dropped;     // Scratch for N x I elements, with dropout
+  Tensor token_keys;  // [1, all tokens of the pass]; empty turns dropout off
+  Tensor dropped;     // Scratch for N x I elements, with dropout that is not fused
   Tensor d_h;         // Scratch of N rows of R or more
   // Scratch for N x I or N x O codes. With it, products with fp8 weights are in FP8.
   Quantized fp8_operand;
   Tensor merged;               // Scratch for O x I elements, with DoRA
   bool knows_lengths = false;  // DoRA's, from a pass with the same weights.
+  bool fused_dropout = false;  // The masks are applied inside the adapter's matmuls.
+  Tensor dropout_partials;     // Scratch for LoraDropoutWeightGradient
+  int64_t first_token = 0;     // Where the N tokens start among the pass's keys and gates.
 };
 
 // One adapter's low-rank products, h = scale x a^T and then h b^T, on its own tokens of a pass. The matrices that it is
-// given hold all of the pass's.
+// given hold all N tokens of the context.
 class LoraPath {
  public:
   // `h` has rows of R or more, and carries them from the forward to the backward pass.
@@ -77,6 +81,8 @@ class LoraPath {
   const Tensor& h() const { return h_; }
   int64_t ranks() const { return lora_->a.rows; }
   bool drops() const { return lora_->dropout > 0 && !context_->token_keys.empty(); }
+  // Whether backward_to_input can write dx, and not only add to it.
+  bool can_overwrite_dx() const { return ranks() > 0 && (!drops() || context_->fused_dropout); }
   // Whether it has one block for each of so many outputs.
   bool covers(int64_t outputs) const;
   // Room for the gradient of h.
@@ -87,13 +93,15 @@ class LoraPath {
 
   // From dy to d_h, and the gradients of b and the gates.
   void backward_up(const Tensor& dy, const Tensor& d_h) const;
-  // With dropout it can only accumulate.
   void backward_to_input(const Tensor& d_h, const Tensor& dx, bool accumulate) const;
   // The gradient of a.
   void backward_down(const Tensor& x, const Tensor& d_h) const;
 
  private:
   Tensor own_rows(const Tensor& buffer) const;
+  TokenRange tokens_in_pass() const { return {context_->first_token + tokens_.first, tokens_.count}; }
+  Tensor token_keys() const { return context_->token_keys.col_range(tokens_in_pass().first, tokens_.count); }
+  void for_each_mask_group(const std::function<void(const LoraMasks&, int64_t first_rank, int64_t ranks)>& visit) const;
   Dropout dropout(const LoraBlock& block, const Tensor& x, const Tensor& out) const;
   Tensor dropped_input(const LoraBlock& block, const Tensor& x) const;
   Tensor gated(const LoraBlock& block, const Tensor& from, const Tensor& to) const;

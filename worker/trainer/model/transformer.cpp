@@ -10,7 +10,9 @@ namespace hone::trainer {
 Transformer::Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::span<const AdapterWeights> adapters,
                          const PassLimits& limits, const Team& team, TrainedWeights trained)
     : config_(std::move(config)),
+      limits_(limits),
       buffers_(arena, scratch, config_, adapters, limits),
+      offload_(limits.offload ? InputOffload(buffers_.stream) : InputOffload()),
       weights_(arena, config_, {limits.dtype, limits.spare_columns, limits.codes, buffers_.dequantized}, team,
                std::move(trained)),
       angles_(arena.matrix(DType::f32, std::max(limits.row_length, limits.positions),
@@ -20,10 +22,10 @@ Transformer::Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::
       ids_(arena.vector(DType::i32, limits.tokens)),
       types_(arena.vector(DType::i32, config_.token_types > 0 ? limits.tokens : 0)),
       positions_(arena.vector(DType::i32, limits.tokens)),
-      dropout_keys_(arena.vector(DType::i32, limits.tokens)),
-      replays_(limits.replays) {}
+      dropout_keys_(arena.vector(DType::i32, limits.tokens)) {}
 
-void Transformer::load(Backend& backend, const WeightFiles& files) const {
+void Transformer::load(Backend& backend, const WeightFiles& files) {
+  offload_.allocate(backend);
   files.load(backend, weights_);
   if (!angles_.empty()) backend.upload(rotary_angles(config_.rotary_frequencies, angles_.rows).data(), angles_);
   if (!window_angles_.empty())
@@ -32,19 +34,29 @@ void Transformer::load(Backend& backend, const WeightFiles& files) const {
 
 Pass Transformer::pass(Backend& backend) const {
   const Tensor keys = dropping_ ? dropout_keys_.col_range(0, tokens_) : Tensor();
-  return {config_,
-          buffers_,
-          {backend, keys, buffers_.dropped, buffers_.d_h, buffers_.fp8_operand, buffers_.merged},
-          adapters_,
-          positions_.col_range(0, tokens_),
-          angles_,
-          window_angles_.empty() ? angles_ : window_angles_,
-          weights_.trains_inputs()};
+  return {.config = config_,
+          .buffers = buffers_,
+          .linear = {.backend = backend,
+                     .token_keys = keys,
+                     .dropped = buffers_.dropped,
+                     .d_h = buffers_.d_h,
+                     .fp8_operand = buffers_.fp8_operand,
+                     .merged = buffers_.merged,
+                     .fused_dropout = limits_.fused_dropout,
+                     .dropout_partials = buffers_.dropout_partials},
+          .adapters = adapters_,
+          .positions = positions_.col_range(0, tokens_),
+          .angles = angles_,
+          .window_angles = window_angles_.empty() ? angles_ : window_angles_,
+          .trains_inputs = weights_.trains_inputs(),
+          .mlp_tile_tokens = limits_.mlp_tile_tokens,
+          .fused_backward = limits_.fused_backward};
 }
 
 void Transformer::run_layers(Backend& backend, bool backward, const std::function<void()>& body) const {
   // A back end keeps few passes, and the shapes of a first evaluation would crowd out those of training.
-  const bool replayable = replays_ && training_;
+  // Transfers run on a second stream, which a replay does not cover.
+  const bool replayable = limits_.replays && training_ && !limits_.offload;
   replayable ? backend.repeat(4 * tokens_ + (dropping_ ? 2 : 0) + (backward ? 1 : 0), body) : body();
   note_activity();
 }
@@ -102,6 +114,7 @@ Tensor Transformer::forward(Backend& backend, const PackedTokens& tokens, std::v
   run_layers(backend, false, [&] {
     embed(backend);
     for (int64_t index = 0; index < config_.layers(); ++index) {
+      if (training) offload_.before_forward(backend, index, tokens_);
       Layer(shared, index, weights_.borrow(index, index + 1)).forward();
       note_activity();
     }
@@ -126,6 +139,7 @@ void Transformer::backward(Backend& backend, const LayerGradients& collect) {
       const Layer layer(shared, index, weights_.borrow(index, index - 1));
       collect(index, [&] {
         if (tokens_ == 0) return;
+        offload_.before_backward(backend, index, tokens_);
         if (index < buffers_.recomputed_layers()) layer.recompute();
         layer.backward();
       });

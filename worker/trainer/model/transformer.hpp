@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "worker/trainer/model/input_offload.hpp"
 #include "worker/trainer/model/layer.hpp"
 #include "worker/trainer/model/weight_files.hpp"
 
@@ -26,7 +27,9 @@ class Transformer {
   Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::span<const AdapterWeights> adapters,
               const PassLimits& limits, const Team& team, TrainedWeights trained = {});
 
-  void load(Backend& backend, const WeightFiles& files) const;
+  // Loads the weights, and takes the host memory that offloading needs.
+  void load(Backend& backend, const WeightFiles& files);
+  uint64_t offloaded_bytes() const { return offload_.host_bytes(); }
   const Weights& weights() const { return weights_; }
 
   // Returns the hidden states, [N, hidden], which are valid until the next call of either pass. With no tokens, a pass
@@ -53,7 +56,9 @@ class Transformer {
   void embed_backward(Backend& backend) const;
 
   ModelConfig config_;
+  PassLimits limits_;
   Activations buffers_;
+  InputOffload offload_;
   Weights weights_;
   Tensor angles_;
   Tensor window_angles_;
@@ -61,7 +66,6 @@ class Transformer {
   Tensor types_;
   Tensor positions_;
   Tensor dropout_keys_;
-  bool replays_;
 
   // Of the last forward pass.
   int64_t tokens_ = 0;

@@ -14,6 +14,7 @@
 #include "common/words.hpp"
 #include "worker/trainer/backend/cpu/attention.hpp"
 #include "worker/trainer/backend/cpu/gemm.hpp"
+#include "worker/trainer/backend/cpu/lora_dropout.hpp"
 #include "worker/trainer/backend/cpu/machine.hpp"
 #include "worker/trainer/backend/cpu/parallel.hpp"
 #include "worker/trainer/backend/cpu/quantize.hpp"
@@ -21,6 +22,7 @@
 #include "worker/trainer/backend/cpu/sums.hpp"
 #include "worker/trainer/backend/dropout.hpp"
 #include "worker/trainer/backend/gates.hpp"
+#include "worker/trainer/backend/host_limits.hpp"
 
 namespace hone::trainer {
 namespace cpu {
@@ -277,6 +279,12 @@ class CpuBackend final : public Backend {
       std::copy_n(gradients.begin(), experts, floats(op.d_logits, i) + at);
     });
   }
+
+  static void apply(const LoraDropoutForward& op) { multiply_masked(op); }
+  static void apply(const LoraDropoutInputGradient& op) { multiply_masked(op); }
+  static void apply(const LoraDropoutWeightGradient& op) { multiply_masked(op); }
+  static void apply(const StartTransfer& op) { std::memcpy(op.to.data, op.from.data, dense_bytes(op.from)); }
+  static void apply(const AwaitTransfers& /*op*/) {}
 
   int threads_;
   uint64_t share_bytes_;

@@ -13,6 +13,7 @@
 #include "worker/trainer/backend/cuda/graphs.hpp"
 #include "worker/trainer/backend/cuda/sizes.hpp"
 #include "worker/trainer/backend/cuda/status.hpp"
+#include "worker/trainer/backend/cuda/transfers.hpp"
 #include "worker/trainer/backend/cuda/tuning.hpp"
 
 namespace hone::trainer {
@@ -37,6 +38,8 @@ class CudaBackend final : public Backend {
   void* allocate(size_t bytes) override {
     return allocations_.emplace_back(context_.allocate(bytes, "weights and activations")).get();
   }
+
+  void* allocate_host(size_t bytes) override { return transfers_.allocate_host(bytes); }
 
   uint64_t available_bytes() const override { return context_.free_bytes(); }
   void prepare(const Workload& workload) override { attention_.prepare(workload); }
@@ -97,6 +100,16 @@ class CudaBackend final : public Backend {
   void apply(const Sum& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
   void apply(const ColumnSums& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
   void apply(const Quantize& op) { enqueue(context_.stream(), op, static_cast<float*>(partials_.get())); }
+  void apply(const LoraDropoutForward& op) { enqueue_counted("fused_dropout", op); }
+  void apply(const LoraDropoutInputGradient& op) { enqueue_counted("fused_dropout", op); }
+  void apply(const LoraDropoutWeightGradient& op) { enqueue_counted("fused_dropout", op); }
+  void apply(const StartTransfer& op) { transfers_.start(op); }
+  void apply(const AwaitTransfers& /*op*/) { transfers_.await(); }
+
+  void enqueue_counted(const char* kernel, const auto& op) {
+    context_.count(kernel);
+    enqueue(context_.stream(), op);
+  }
 
   static size_t dense_bytes(const Tensor& tensor) {
     assert(tensor.contiguous());
@@ -108,6 +121,7 @@ class CudaBackend final : public Backend {
   Attention attention_{context_};
   Buffer partials_ = context_.allocate(partial_floats * sizeof(float), "partial sums");
   std::vector<Buffer> allocations_;
+  Transfers transfers_{context_};
   Graphs graphs_{context_};
 };
 

@@ -35,6 +35,10 @@ void enqueue(cudaStream_t stream, const RowSums& op);
 void enqueue(cudaStream_t stream, const ScatterAdd& op);
 void enqueue(cudaStream_t stream, const CachedAttention& op);
 
+void enqueue(cudaStream_t stream, const LoraDropoutForward& op);
+void enqueue(cudaStream_t stream, const LoraDropoutInputGradient& op);
+void enqueue(cudaStream_t stream, const LoraDropoutWeightGradient& op);
+
 inline constexpr int partials_max = 1024;  // Of one sum.
 inline constexpr int64_t partial_floats = 65'536;
 // `partials` is device memory for that many floats.

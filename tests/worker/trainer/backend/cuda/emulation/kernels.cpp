@@ -5,6 +5,7 @@
 #include "worker/trainer/backend/cuda/kernels/attention.cu"
 #include "worker/trainer/backend/cuda/kernels/cached_attention.cu"
 #include "worker/trainer/backend/cuda/kernels/elementwise.cu"
+#include "worker/trainer/backend/cuda/kernels/lora_dropout.cu"
 #include "worker/trainer/backend/cuda/kernels/matmul.cu"
 #include "worker/trainer/backend/cuda/kernels/quantize.cu"
 #include "worker/trainer/backend/cuda/kernels/reductions.cu"

@@ -106,6 +106,12 @@ void load_matrix_sync(Operand<matrix_a, T, row_major>& a, const T* from, unsigne
   for (size_t k = 0; k < 16; ++k) a.values[k] = from[lane_row() * stride + k];
 }
 
+template <class T>
+void load_matrix_sync(Operand<matrix_a, T, col_major>& a, const T* from, unsigned stride) {
+  require_layout(from, stride);
+  for (size_t k = 0; k < 16; ++k) a.values[k] = from[k * stride + lane_row()];
+}
+
 template <class T, class Layout>
 void load_matrix_sync(Operand<matrix_b, T, Layout>& b, const T* from, unsigned stride) {
   require_layout(from, stride);
@@ -117,8 +123,8 @@ void load_matrix_sync(Operand<matrix_b, T, Layout>& b, const T* from, unsigned s
   }
 }
 
-template <class T, class Layout>
-void mma_sync(Accumulator& d, const Operand<matrix_a, T, row_major>& a, const Operand<matrix_b, T, Layout>& b,
+template <class T, class LayoutA, class Layout>
+void mma_sync(Accumulator& d, const Operand<matrix_a, T, LayoutA>& a, const Operand<matrix_b, T, Layout>& b,
               const Accumulator& c) {
   Accumulator sums = c;
   for (size_t k = 0; k < 16; ++k) {

@@ -1,24 +1,30 @@
-// The CUDA runtime: devices, memory, one queue of work, events and graphs.
+// The CUDA runtime: devices, memory, streams, events and graphs.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <deque>
 #include <map>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
+#include "tests/worker/trainer/backend/cuda/emulation/streams.hpp"
 
-struct CUstream_st {};
+struct CUstream_st {
+  std::shared_ptr<hone::emulator::Stream> work = std::make_shared<hone::emulator::Stream>();
+  bool is_non_blocking = false;  // hone makes those for work that runs beside its main stream.
+};
 struct CUevent_st {
-  int64_t after = 0;                     // It has happened once this much work is done.
+  hone::emulator::StreamPlace place;
   std::shared_ptr<int64_t> microsecond;  // Null unless it keeps the time.
 };
 struct CUgraph_st {
@@ -32,8 +38,6 @@ namespace {
 using Regions = std::map<const void*, size_t>;
 Regions device_regions;
 Regions pinned_regions;
-std::deque<std::function<void()>> pending;
-int64_t work_done = 0;
 int64_t time_spent = 0;
 std::unique_ptr<CUgraph_st> capture;
 std::map<const void*, size_t> shared_memory_granted;
@@ -49,19 +53,38 @@ void protect_device_memory(int access) {
   for (const auto& [start, bytes] : device_regions) mprotect(const_cast<void*>(start), bytes, access);
 }
 
-int64_t work_queued() { return work_done + std::ssize(pending); }
-
-cudaError_t work_until(int64_t count) {
+cudaError_t work_until(const StreamPlace& place) {
   if (capture) return cudaErrorStreamCaptureUnsupported;
-  if (work_done >= count) return machine.fault;
+  if (place.reached()) return machine.fault;
   ++counts.waits;
   protect_device_memory(PROT_READ | PROT_WRITE);
-  for (; work_done < count; ++work_done) {
-    pending.front()();
-    pending.pop_front();
-  }
+  place.reach();
   protect_device_memory(PROT_NONE);
   return machine.fault;
+}
+
+cudaError_t finish_all_work() {
+  cudaError_t status = machine.fault;
+  Stream::for_each([&](Stream& stream) { status = work_until(stream.end()); });
+  return status;
+}
+
+// The copy is under way for as long as the waits around it allow. Its destination holds NaN meanwhile, and still does
+// afterwards if other work has changed either side.
+Stream::Work overlapping_copy(void* to, const void* from, size_t bytes) {
+  const std::span source(static_cast<const unsigned char*>(from), bytes);
+  const std::span destination(static_cast<unsigned char*>(to), bytes);
+  const auto read = std::make_shared<std::vector<unsigned char>>();
+  const auto begin = [=] {
+    read->assign(source.begin(), source.end());
+    std::ranges::fill(destination, 0xff);
+  };
+  const auto end = [=] {
+    const bool undisturbed =
+        std::ranges::equal(*read, source) && std::ranges::count(destination, 0xff) == std::ssize(destination);
+    undisturbed ? std::memcpy(to, from, bytes) : std::memset(to, 0xff, bytes);
+  };
+  return {.begin = begin, .run = end};
 }
 
 // Filled with NaN at its start, since CUDA promises nothing of new memory.
@@ -75,7 +98,7 @@ void* map_region(Regions& regions, size_t bytes, int access) {
 }
 
 size_t unmap_region(Regions& regions, void* start) {
-  work_until(work_queued());
+  finish_all_work();
   const auto region = regions.extract(start);
   require(!region.empty(), "only allocated memory is freed");
   munmap(start, region.mapped());
@@ -103,7 +126,7 @@ void require(bool condition, const char* rule) {
 
 void queue(cudaStream_t stream, std::function<void()> work) {
   require(stream != nullptr, "work names its stream");
-  capture ? capture->work.push_back(std::move(work)) : pending.push_back(std::move(work));
+  capture ? capture->work.push_back(std::move(work)) : stream->work->add({.run = std::move(work)});
 }
 
 bool is_device_memory(const void* start, size_t bytes) { return within(device_regions, start, bytes); }
@@ -198,6 +221,7 @@ cudaError_t cudaFree(void* memory) {
 }
 
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
+  if (bytes > static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))) return cudaErrorMemoryAllocation;
   return answer(memory, map_region(pinned_regions, bytes, PROT_READ | PROT_WRITE));
 }
 
@@ -211,6 +235,12 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
           "a copy reads within pinned or device memory");
   require(kind == cudaMemcpyDeviceToHost || within(device_regions, to, bytes), "a copy writes within device memory");
   require(!capture || kind == cudaMemcpyDeviceToDevice, "a graph holds no copy to or from the host's reused memory");
+  if (stream != nullptr && stream->is_non_blocking) {
+    require(kind != cudaMemcpyDeviceToHost || within(pinned_regions, to, bytes),
+            "a copy that is meant to overlap other work writes within pinned memory");
+    stream->work->add(overlapping_copy(to, from, bytes));
+    return cudaSuccess;
+  }
   queue(stream, [=] {
     std::memcpy(to, from, bytes);
     if (kind == cudaMemcpyDeviceToHost) flip_thread_order();
@@ -239,15 +269,22 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return answer(stream, new CUstream_st); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) { return cudaStreamCreate(stream); }
-// All streams share one queue, so whatever came before the event is ahead already.
-cudaError_t cudaStreamWaitEvent(cudaStream_t /*stream*/, cudaEvent_t /*event*/, unsigned /*flags*/) {
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return work_until(stream->work->end()); }
+cudaError_t cudaDeviceSynchronize() { return finish_all_work(); }
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return answer(stream, new CUstream_st{.is_non_blocking = flags == cudaStreamNonBlocking});
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  require(!capture, "no stream waits for an event during a capture");
+  stream->work->add({.after = event->place});
   return cudaSuccess;
 }
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return work_until(work_queued()); }
-cudaError_t cudaDeviceSynchronize() { return work_until(work_queued()); }
 
+// What a destroyed stream was given still runs.
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  work_until(stream->work->end());
   delete stream;
   return cudaSuccess;
 }
@@ -290,22 +327,21 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  return answer(event, new CUevent_st{0, flags == cudaEventDisableTiming ? nullptr : std::make_shared<int64_t>(0)});
+  return answer(event, new CUevent_st{{}, flags == cudaEventDisableTiming ? nullptr : std::make_shared<int64_t>(0)});
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   require(!capture, "no event is recorded during a capture");
-  if (event->microsecond) queue(stream, [time = event->microsecond] { *time = work_done + time_spent; });
-  return answer(&event->after, work_queued());
+  if (event->microsecond) queue(stream, [time = event->microsecond] { *time = Stream::work_done() + time_spent; });
+  return answer(&event->place, stream->work->end());
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  require(start->microsecond && end->microsecond && work_done >= end->after,
-          "timed events keep time, and have happened");
+  require(start->microsecond && end->microsecond && end->place.reached(), "timed events keep time, and have happened");
   return answer(milliseconds, static_cast<float>(*end->microsecond - *start->microsecond) / 1000);
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return work_until(event->after); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return work_until(event->place); }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;

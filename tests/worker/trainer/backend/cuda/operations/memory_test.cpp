@@ -58,6 +58,27 @@ TEST_CASE("an upload into a column range leaves the other columns alone") {
   }
 }
 
+TEST_CASE("a transfer follows the work before it, and the work after a wait follows the transfer") {
+  const auto backend = cuda_platform().open(first_gpu());
+  const Tensor tensor = new_integers(*backend, 1'000'000);
+  const Tensor host{backend->allocate_host(tensor.bytes()), DType::i32, 1, tensor.cols, tensor.cols};
+  std::vector<int32_t> values(tensor.size());
+  std::iota(values.begin(), values.end(), 1);
+  backend->upload(values.data(), tensor);
+  backend->run(StartTransfer{.from = tensor, .to = host, .to_host = true});
+  backend->run(AwaitTransfers{});
+  backend->zero(tensor);
+  backend->run(StartTransfer{.from = host, .to = tensor});
+  backend->run(AwaitTransfers{});
+  CHECK((contents_of(*backend, tensor) == values));
+}
+
+TEST_CASE("host memory that cannot be page-locked is refused with the fix") {
+  const auto backend = cuda_platform().open(first_gpu());
+  hone::testing::check_error([&] { backend->allocate_host(size_t{1} << 50); }, FailureClass::host_oom,
+                             {"cannot page-lock", "data.max_length"});
+}
+
 TEST_CASE("running out of memory gives the numbers, and the back end carries on") {
   const auto backend = cuda_platform().open(first_gpu());
   hone::testing::check_error([&] { backend->allocate(size_t{900} << 30); }, FailureClass::gpu_oom,

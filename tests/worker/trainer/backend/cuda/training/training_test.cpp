@@ -79,6 +79,26 @@ TEST_CASE("graphs, tuning, recomputation and tracing move no bits, and a resume 
   }
 }
 
+TEST_CASE("tiling and fused dropout give the CPU's steps, and offloading moves no bits") {
+  const ScopedVariable methods("HONE_METHODS", "+fused_dropout,+widening,-padding");
+  for (size_t turn = 0; const char* name : {"llama", "gemma3_text", "gpt_neox-dora"}) {
+    for (const std::string& precision : precisions_for(turn++)) {
+      INFO(std::string(name), " in ", precision);
+      Fixture fixture(name, {"adapter.dropout=0.2", "train.steps=2"});
+      fixture.job.eval_files.clear();
+      const Outcome on_cpu = fixture.train();
+      move_to_gpu(fixture, precision);
+      fixture.set("train.mlp_tile_tokens=48");
+      const Outcome tiled = fixture.train();
+      CHECK(tiled.started.plan["mlp_tile_tokens"] == 48);
+      check_close(tiled, on_cpu, tolerance_of(precision));
+      fixture.set("train.offload=true");
+      fixture.set("train.recompute=true");
+      CHECK((fixture.train().adapter_bytes() == tiled.adapter_bytes()));
+    }
+  }
+}
+
 TEST_CASE("quantised weights and dropout give the CPU's steps") {
   for (const char* format : {"quantize=int8", "quantize=nf4", "quantize=fp8"}) {
     INFO(std::string(format));

@@ -1,0 +1,161 @@
+#pragma once
+
+// The parts of a matmul that works on its operands in registers before it multiplies them: tiles of any shape in
+// registers and in shared memory, and one warp's 16 x 16 sums.
+
+#include "worker/trainer/backend/cuda/kernels/tile.cuh"
+
+namespace hone::trainer::gpu::fragments {
+
+inline constexpr int side = 16;
+
+// Tensor cores read from 32-byte boundaries.
+template <class T, int Rows, int Cols>
+struct alignas(32) SharedTile {
+  // The padding spreads a column over the banks.
+  static constexpr int stride = Cols + vector_bytes / sizeof(T);
+  std::array<T, size_t{Rows} * stride> elements;
+
+  __device__ T* at(int row, int col) { return &elements[row * stride + col]; }
+};
+
+// A tile that is spread over the registers of a block of block_threads, in vectors of 16 bytes.
+template <class T, int Rows, int Cols>
+struct RegisterTile {
+  static constexpr int width = vector_bytes / sizeof(T);  // The elements in a vector.
+  static constexpr int per_row = Cols / width;
+  static constexpr int count = Rows * per_row / block_threads;  // The vectors that each thread has.
+  static_assert(block_threads % per_row == 0 && count * block_threads == Rows * per_row);
+  using Vector = std::array<T, width>;
+
+  std::array<uint4, count> vectors;
+
+  // Where this thread's vector `i` starts.
+  __device__ static int row(int i) { return thread_index() / per_row + i * (block_threads / per_row); }
+  __device__ static int col() { return thread_index() % per_row * width; }
+
+  // Reads the panel's top left corner, with zeros where the panel ends.
+  __device__ static RegisterTile of(const Panel<T>& panel) {
+    RegisterTile tile;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const int64_t inside = row(i) < panel.rows ? panel.cols - col() : 0;
+      const T* const from = panel.data + row(i) * panel.stride + col();
+      tile.vectors[i] = {};
+      if (inside >= width && reinterpret_cast<uintptr_t>(from) % vector_bytes == 0) {
+        tile.vectors[i] = *reinterpret_cast<const uint4*>(from);
+      } else if (inside > 0) {
+        Vector elements;
+#pragma unroll
+        for (int j = 0; j < width; ++j) elements[j] = j < inside ? from[j] : static_cast<T>(0.0F);
+        tile.vectors[i] = with_same_bits<uint4>(elements);
+      }
+    }
+    return tile;
+  }
+
+  __device__ void write(SharedTile<T, Rows, Cols>& to) const {
+#pragma unroll
+    for (int i = 0; i < count; ++i) *reinterpret_cast<uint4*>(to.at(row(i), col())) = vectors[i];
+  }
+};
+
+// A 16 x 16 matrix in shared memory. A transposed one is stored column after column.
+template <class T, bool Transposed>
+struct Block {
+  const T* corner;
+  unsigned stride;
+
+  __device__ float operator()(int row, int col) const {
+    return static_cast<float>(corner[Transposed ? col * stride + row : row * stride + col]);
+  }
+};
+
+template <bool Transposed, class T, int Rows, int Cols>
+__device__ Block<T, Transposed> block_at(SharedTile<T, Rows, Cols>& tile, int row, int col) {
+  return {tile.at(row, col), SharedTile<T, Rows, Cols>::stride};
+}
+
+// 16 x 16 sums in f32, in the registers of one warp, all of whose lanes make each call. This form uses ordinary
+// arithmetic: a lane has half a row.
+template <class T, bool OnTensorCores = on_tensor_cores<T>>
+class WarpSums {
+ public:
+  template <bool TransposeA, bool TransposeB>
+  __device__ void add_product(Block<T, TransposeA> a, Block<T, TransposeB> b) {
+#pragma unroll 1
+    for (int k = 0; k < side; ++k) {
+#pragma unroll
+      for (int i = 0; i < side / 2; ++i) sums_[i] += a(row(), k) * b(k, col() + i);
+    }
+  }
+
+  template <int Rows, int Cols>
+  __device__ void write(SharedTile<float, Rows, Cols>& to, int first_row, int first_col) const {
+#pragma unroll
+    for (int i = 0; i < side / 2; ++i) *to.at(first_row + row(), first_col + col() + i) = sums_[i];
+  }
+
+ private:
+  __device__ static int row() { return thread_index() % warp_size / 2; }
+  __device__ static int col() { return thread_index() % 2 * (side / 2); }
+
+  Floats<side / 2> sums_{};
+};
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+template <class Use, class T, bool Transposed>
+using Fragment =
+    nvcuda::wmma::fragment<Use, side, side, side, T,
+                           std::conditional_t<Transposed, nvcuda::wmma::col_major, nvcuda::wmma::row_major>>;
+
+template <class Use, class T, bool Transposed>
+__device__ Fragment<Use, T, Transposed> load_fragment(Block<T, Transposed> block) {
+  Fragment<Use, T, Transposed> fragment;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  // In bf16, nvcc does not tell load_matrix_sync that its address is in shared memory, and so it becomes many narrow
+  // loads. The same instruction with `.shared` becomes one LDSM.
+  if constexpr (std::is_same_v<T, Bf16>) {
+    auto* const words = reinterpret_cast<uint32_t*>(fragment.x);
+    const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(block.corner));
+#define HONE_LOAD_SHARED_BF16(operand, layout)                                                                \
+  asm volatile("wmma.load." operand ".sync.aligned." layout ".m16n16k16.shared.bf16 {%0,%1,%2,%3}, [%4], %5;" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                               \
+               : "r"(address), "r"(block.stride)                                                              \
+               : "memory")
+    constexpr bool is_a = std::is_same_v<Use, nvcuda::wmma::matrix_a>;
+    if constexpr (is_a && Transposed) HONE_LOAD_SHARED_BF16("a", "col");
+    if constexpr (is_a && !Transposed) HONE_LOAD_SHARED_BF16("a", "row");
+    if constexpr (!is_a && Transposed) HONE_LOAD_SHARED_BF16("b", "col");
+    if constexpr (!is_a && !Transposed) HONE_LOAD_SHARED_BF16("b", "row");
+#undef HONE_LOAD_SHARED_BF16
+  } else
+#endif
+    nvcuda::wmma::load_matrix_sync(fragment, block.corner, block.stride);
+  return fragment;
+}
+
+// The same on tensor cores.
+template <class T>
+class WarpSums<T, true> {
+ public:
+  __device__ WarpSums() { nvcuda::wmma::fill_fragment(sums_, 0.0F); }
+
+  template <bool TransposeA, bool TransposeB>
+  __device__ void add_product(Block<T, TransposeA> a, Block<T, TransposeB> b) {
+    nvcuda::wmma::mma_sync(sums_, load_fragment<nvcuda::wmma::matrix_a>(a), load_fragment<nvcuda::wmma::matrix_b>(b),
+                           sums_);
+  }
+
+  template <int Rows, int Cols>
+  __device__ void write(SharedTile<float, Rows, Cols>& to, int first_row, int first_col) const {
+    nvcuda::wmma::store_matrix_sync(to.at(first_row, first_col), sums_, SharedTile<float, Rows, Cols>::stride,
+                                    nvcuda::wmma::mem_row_major);
+  }
+
+ private:
+  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, side, side, side, float> sums_;
+};
+#endif
+
+}  // namespace hone::trainer::gpu::fragments

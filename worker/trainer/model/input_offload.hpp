@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "worker/trainer/backend/backend.hpp"
+
+namespace hone::trainer {
+
+// Keeps the layers' inputs in host memory from the forward to the backward pass. On the device the residual stream then
+// takes two buffers by turns, and each copy has one layer's work to hide behind:
+//
+//   forward    layer i reads its input from one buffer, which is copied out meanwhile, and writes the other
+//   backward   layer i reads its input from one buffer, while that of layer i - 1 is copied into the other
+//
+// Nothing overwrites the last layer's input before the backward pass, so that one stays on the device.
+class InputOffload {
+ public:
+  // Offloads nothing.
+  InputOffload() = default;
+  // Takes Activations::stream.
+  explicit InputOffload(std::span<const Tensor> stream);
+
+  uint64_t host_bytes() const;
+  void allocate(Backend& backend);
+
+  // In a pass that trains, every layer must call these in its turn, before it runs.
+  void before_forward(Backend& backend, int64_t layer, int64_t tokens) const;
+  void before_backward(Backend& backend, int64_t layer, int64_t tokens) const;
+
+ private:
+  struct Input {
+    Tensor on_device;
+    Tensor on_host;
+  };
+
+  bool offloads(int64_t layer) const { return layer >= 0 && layer < std::ssize(inputs_); }
+
+  std::vector<Input> inputs_;
+};
+
+}  // namespace hone::trainer
