@@ -145,7 +145,11 @@ Support precision_support(const Device& device, const std::string& precision) {
     return judge.untried(generation != nullptr ? std::string(generation->build_advice) : "");
   }
   const std::string remedy = fmt::format("set precision to auto or {}", fmt::join(device.precisions, " or "));
-  if (is_cpu(device)) return judge.say(unsupported, "hone's CPU trainer computes in fp32 only", remedy);
+  if (is_cpu(device) && precision == "bf16") {
+    return judge.say(unsupported, "this CPU has neither AMX nor AVX512-BF16",
+                     remedy + ", or use a CPU with one of them or a GPU of capability 8.0 or later");
+  }
+  if (is_cpu(device)) return judge.say(unsupported, fmt::format("hone's CPU trainer has no {}", precision), remedy);
   return judge.say(unsupported, fmt::format("{} have no {} arithmetic", kind_of(device), precision),
                    remedy + ", or use a GPU of capability 8.0 or later");
 }

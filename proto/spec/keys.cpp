@@ -23,7 +23,7 @@ const std::vector<Key>& key_table() {
     {.path = "task", .type = choice, .fallback = R"("sft")", .choices = {"sft", "classification", "dpo"}, .on_resume = refused,
      .help = "What is learned: the next token, a class for each text or pair of texts, or a preference between two answers."},
     {.path = "precision", .type = choice, .fallback = R"("auto")", .choices = {"auto", "fp32", "bf16", "fp16"}, .on_resume = inexact,
-     .help = "The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."},
+     .help = "The type of frozen weights and activations. `auto` takes the best that the device has; on a CPU that is `bf16` with AMX or AVX512-BF16, and `fp32` without."},
     {.path = "quantize", .type = choice, .fallback = R"("none")", .choices = {"none", "int8", "nf4", "fp8"}, .on_resume = inexact,
      .help = "How the layers' frozen weights are held. `fp8` also multiplies in FP8 on GPUs that can."},
     {.path = "seed", .type = integer, .fallback = "42", .most = 4294967295, .on_resume = refused,

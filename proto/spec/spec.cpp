@@ -188,8 +188,8 @@ void find_conflicts(const JobSpec& spec, SpecProblems& problems) {
     problems.push_back(
         {"resources.slurm.nodes", "cannot share resources.devices evenly; make that a multiple of this"});
   }
-  if (spec.precision.ends_with("16") && spec.resources.accelerator == "cpu") {
-    problems.push_back({"precision", "a CPU trains in fp32 only; use auto or fp32"});
+  if (spec.precision == "fp16" && spec.resources.accelerator == "cpu") {
+    problems.push_back({"precision", "a CPU does not train in fp16; use auto, bf16 or fp32"});
   }
   if (spec.trace && !traced_steps(*spec.trace, 0, 1)) {
     problems.push_back({"trace", fmt::format("{} is not accepted; it takes auto, a step, or up to {} steps as in 10-12",

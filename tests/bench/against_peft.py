@@ -3,8 +3,9 @@
 
     against_peft.py --model HuggingFaceTB/SmolLM2-135M-Instruct --length 128      random rows, every token supervised
     against_peft.py --model HuggingFaceTB/SmolLM2-135M-Instruct --data FILE       a data set's first rows
+    against_peft.py --peers fp32 autocast bf16 compiled                           each of the peer's settings
 
-Both sides take rank 16 on every projection, 8 rows a step, AdamW and clipping; fp32 on a CPU and bf16 on a GPU. PEFT
+Both sides take rank 16 on every projection, 8 rows a step, AdamW and clipping; hone runs in --precision. PEFT
 pads each batch to its longest row, as Trainer does. Each side is a process of its own, timed from outside by when its
 steps end. The first step is left out, and padding does not count as tokens. Memory is the peak resident size on a CPU,
 and the peak allocation on a GPU.
@@ -21,8 +22,15 @@ import tempfile
 import time
 from pathlib import Path
 
+PEERS = {
+    "fp32": "everything in fp32",
+    "autocast": "a bf16 base with fp32 adapters under autocast, which is PEFT's default for such a base",
+    "bf16": "the base and the adapters in bf16",
+    "compiled": "the same with torch.compile",
+}
 
-def train_in_peft(job_path, compiled):
+
+def train_in_peft(job_path: Path, peer: str) -> None:
     import peft
     import torch
     import transformers
@@ -31,11 +39,11 @@ def train_in_peft(job_path, compiled):
     device = job["resources"]["accelerator"]
     on_gpu = device == "cuda"
     base = transformers.AutoModelForCausalLM.from_pretrained(
-        job["model"], dtype=torch.bfloat16 if on_gpu else torch.float32, use_cache=False
+        job["model"], dtype=torch.float32 if peer == "fp32" else torch.bfloat16, use_cache=False
     )
     adapter = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
-    model = peft.get_peft_model(base.to(device), adapter, autocast_adapter_dtype=not compiled).train()
-    if compiled:
+    model = peft.get_peft_model(base.to(device), adapter, autocast_adapter_dtype=peer == "autocast").train()
+    if peer == "compiled":
         base.loss_function = torch.compile(base.loss_function)
         for layer in base.model.layers:
             layer.compile()
@@ -51,20 +59,21 @@ def train_in_peft(job_path, compiled):
             "labels": [row["labels"] + [-100] * n for row, n in zip(batch, spare, strict=True)],
             "attention_mask": [[1] * (width - n) + [0] * n for n in spare],
         }
-        with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
+        with torch.autocast(device, torch.bfloat16, enabled=peer == "autocast"):
             loss = model(**{name: torch.tensor(value, device=device) for name, value in inputs.items()}).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1)
         optimizer.step()
         optimizer.zero_grad()
         line = {"loss": loss.item(), "memory_bytes": torch.cuda.max_memory_allocated() if on_gpu else 0}
-        with job_path.with_name("compiled.jsonl" if compiled else "peft.jsonl").open("a") as metrics:
+        with job_path.with_name(f"{peer}.jsonl").open("a") as metrics:
             metrics.write(json.dumps(line) + "\n")
 
 
 def write_job(folder, args):
     count = args.steps * args.batch
     job = {"model": args.model, "resources": {"accelerator": args.accelerator}, "train": {"batch_size": args.batch}}
+    job["precision"] = args.precision
     if args.data:
         (folder / "job.json").write_text(json.dumps(job | {"data": {"train": str(args.data.resolve())}}))
         command = [args.hone, "check", folder / "job.json", "--json", "--show", str(count)]
@@ -98,16 +107,15 @@ def measure(command, metrics, args):
 
 
 def compare(args):
-    results = {"peft": [], "hone": []} | ({"compiled": []} if args.compiled else {})
+    results = {side: [] for side in [*args.peers, "hone"]}
     for _ in range(args.runs):  # In turn, so that a change in the machine's mood touches both.
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             tokens = write_job(folder, args)
-            peer = [sys.executable, __file__, "--as-peer", folder / "job.json"]
+            for peer in args.peers:
+                theirs = [sys.executable, __file__, "--as-peer", folder / "job.json", "--peers", peer]
+                results[peer].append(measure(theirs, folder / f"{peer}.jsonl", args))
             ours = [args.hone, "train", folder / "job.json", "--output", folder / "out"]
-            results["peft"].append(measure(peer, folder / "peft.jsonl", args))
-            if args.compiled:
-                results["compiled"].append(measure([*peer, "--compiled"], folder / "compiled.jsonl", args))
             results["hone"].append(measure(ours, folder / "out/metrics.jsonl", args))
     for side, runs in results.items():
         speeds = sorted(tokens / seconds for seconds, _ in runs)
@@ -124,14 +132,18 @@ def main():
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--skip", type=int, default=1, help="steps that are not timed")
     parser.add_argument("--batch", type=int, default=8)
-    parser.add_argument("--compiled", action="store_true", help="also PEFT with torch.compile and bf16 adapters")
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="hone's")
+    settings = "; ".join(f"{name}: {meaning}" for name, meaning in PEERS.items())
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["autocast"], help=settings)
+    parser.add_argument("--compiled", action="store_true", help="adds `compiled` to the peers")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--accelerator", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--as-peer", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.as_peer:
-        train_in_peft(args.as_peer, args.compiled)
+        train_in_peft(args.as_peer, args.peers[0])
     else:
+        args.peers = list(dict.fromkeys([*args.peers, *(["compiled"] if args.compiled else [])]))
         compare(args)
 
 

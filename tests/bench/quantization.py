@@ -29,6 +29,7 @@ def compare(folder, args):
     for name, (quantize, methods) in WAYS.items():
         job = {
             "model": args.model,
+            "precision": args.precision,
             "quantize": quantize,
             "data": {"train": str(args.train.resolve()), "eval": "eval.jsonl"},
             "train": {"steps": args.steps, "learning_rate": 1e-3, "eval_every_steps": args.steps},
@@ -50,6 +51,7 @@ def main():
     parser.add_argument("--eval", type=Path, required=True, help="JSON Lines")
     parser.add_argument("--eval-rows", type=int, default=48)
     parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
     parser.add_argument("--accelerator", choices=["cpu", "cuda"], default="cpu")
     with tempfile.TemporaryDirectory() as folder:
         compare(Path(folder), parser.parse_args())

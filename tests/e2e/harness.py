@@ -289,6 +289,8 @@ class Hone:
         self.folder, self.model, self.program, self.processes = folder, model, BUILD / "hone", []
         inherited = {name: os.environ[name] for name in os.environ if re.fullmatch(r"PATH|LD_.*|.SAN_OPTIONS", name)}
         self.env = inherited | {"HOME": str(folder / "home"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+        # On every machine the CPU lacks bf16, so `auto` is fp32, which references can match closely. See test_bf16.py.
+        self.env["HONE_CPU_BF16"] = "none"
         self.data = {"train": folder / "train.jsonl", "eval": folder / "eval.jsonl"}
         self.data["train"].write_text(chat_rows(30))
         self.data["eval"].write_text(chat_rows(4))

@@ -106,6 +106,7 @@ TEST_CASE("a preflight plans for the best device that suits it, present or not")
   CHECK(planned({.accelerator = "cpu"}, fleet) == "cpu 16");
   CHECK(planned({.precision = "bf16"}, {cpu_worker("a")}) == "cuda 0");
   CHECK(planned({.accelerator = "cpu", .precision = "bf16"}, {own_agent()}) == "cpu 0");
+  CHECK(planned({.accelerator = "cpu", .precision = "bf16"}, {cpu_worker("a")}) == "cpu 0");
   CHECK(planned({}, {own_agent()}) == "cpu 0");
 }
 

@@ -46,6 +46,7 @@ constexpr auto passed_names = std::to_array<std::string_view>({"PATH",
                                                                "CURL_CA_BUNDLE",
                                                                "REQUESTS_CA_BUNDLE",
                                                                "HONE_CA_FILE",
+                                                               "HONE_CPU_BF16",
                                                                "HONE_INTERFACE",
                                                                "HONE_LOG"});
 constexpr auto passed_prefixes = std::to_array<std::string_view>({"NCCL_", "UCX_", "FI_", "OMP_"});

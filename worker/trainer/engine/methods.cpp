@@ -125,6 +125,8 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
         .cudnn_attention = true,
         .flash_attention = true,
         .cudnn = wants_cudnn(job, device, precision)};
+  } else {
+    methods.widening = precision == "bf16" && layout.widest_stack() <= widened_ranks_max;
   }
   methods.fused_backward = true;
   for (const auto& [name, used] : switches_of_environment()) methods.set(name, used);

@@ -206,8 +206,10 @@ Adapter as_lora(const Job& job) {
   return {job.model, spec, {}, job.first().data.classes, job.base()};
 }
 
-std::string what_would_fit(Job job, int ranks, const Device& device, HostMemory host) {
+std::string what_would_fit(Job job, const Sizing& sizing, const Device& device, HostMemory host) {
   constexpr int ranks_suggested_max = 64;
+  const int ranks = sizing.ranks;
+  job.spec.precision = sizing.precision;  // On a resume, `auto` stands for the run's own.
   const std::vector<std::string_view> keys = reset_memory_keys(job.spec.train);
   if (!keys.empty() && would_fit(job, device, ranks, host, 1))
     return fmt::format("leave {} at auto", fmt::join(keys, " and "));
@@ -225,7 +227,11 @@ std::string what_would_fit(Job job, int ranks, const Device& device, HostMemory 
     setting = before;
     return helps;
   };
-  if (has_precision(device, "fp16")) try_setting(job.spec.precision, "fp16", "precision");
+  if (has_precision(device, "fp16")) {
+    try_setting(job.spec.precision, "fp16", "precision");
+  } else if (has_precision(device, "bf16")) {
+    try_setting(job.spec.precision, "bf16", "precision");
+  }
   const auto try_quantizing = [&](std::string_view key) {
     return try_setting(job.spec.quantize, "int8", key) || try_setting(job.spec.quantize, "nf4", key);
   };
@@ -315,7 +321,9 @@ Sizing choose_sizing(const Job& job, const Device& device, int ranks, HostMemory
   if (earlier) roomy.methods.fused_dropout &= earlier->methods.fused_dropout;
   std::optional<Sizing> found = earlier ? resumed_sizing(job, roomy, *earlier, device, host) : std::nullopt;
   if (!found) found = cheapest_that_fits(job, roomy, device, host);
-  return found ? settled(job, *found) : frugal_sizing(job, device, ranks, host);
+  Device same = device;  // A run that is short of memory keeps its precision too.
+  same.precisions = {roomy.precision};
+  return found ? settled(job, *found) : frugal_sizing(job, same, ranks, host);
 }
 
 Json sizing_request(const Sizing& own) {
@@ -347,10 +355,10 @@ std::optional<Error> memory_shortage(const Job& job, const Sizing& sizing, const
                     device.name, format_bytes(device.memory_bytes));
     const Sizing offloading = frugal_sizing(job, device, sizing.ranks, {});
     if (!host_holds(job, offloading, device, host)) cause += "; " + host_shortage(offloading);
-    return Error(traits_of(device).out_of_memory, cause, what_would_fit(job, sizing.ranks, device, host));
+    return Error(traits_of(device).out_of_memory, cause, what_would_fit(job, sizing, device, host));
   }
   if (host_holds(job, sizing, device, host)) return std::nullopt;
-  return Error(FailureClass::host_oom, host_shortage(sizing), what_would_fit(job, sizing.ranks, device, host));
+  return Error(FailureClass::host_oom, host_shortage(sizing), what_would_fit(job, sizing, device, host));
 }
 
 }  // namespace hone::trainer

@@ -107,6 +107,15 @@ HostMemory own_host_memory(const Meeting& meeting, const std::string& host) {
   return measure_host_memory(static_cast<int>(std::ranges::count(meeting.exchange("host", host), Json(host))));
 }
 
+// The precisions that every rank has, in rank 0's order, so that `auto` chooses the same one on different devices.
+std::vector<std::string> agree_on_precisions(const Meeting& meeting, const std::vector<std::string>& own) {
+  const std::vector<Json> all = meeting.exchange("precisions", own);
+  auto shared = all.front().get<std::vector<std::string>>();
+  for (const Json& other : all)
+    std::erase_if(shared, [&](const std::string& name) { return std::ranges::count(other, Json(name)) == 0; });
+  return shared;
+}
+
 // A choice is a place in a library's list for one model of device.
 Tuning reusable_tuning(const std::optional<Plan>& earlier, const Backend& backend) {
   return earlier && is_same_device(*earlier, backend, {"gpu", "blas"}) ? earlier->tuning : Tuning();
@@ -150,6 +159,7 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   const bool same_team = same_kind && earlier->sizing.ranks == request.ranks;
   device.threads =
       agree_on_threads(meeting, same_team ? std::clamp(earlier->threads, 1, device.threads) : device.threads);
+  if (job.spec.precision == "auto") device.precisions = agree_on_precisions(meeting, device.precisions);
   const std::unique_ptr<Backend> backend = platform.open(device);
   const std::unique_ptr<Collectives> collectives = meeting.connect(platform, *backend);
   if (request.ranks > 1) supervisor.report(piped::Phase{"loading"});

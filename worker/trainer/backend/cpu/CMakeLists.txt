@@ -1,3 +1,3 @@
 hone_library(hone_cpu NO_PCH LINKS hone_backend PRIVATE_LINKS ${HONE_DNNL_LIBRARY} PkgConfig::Highway OpenMP::OpenMP_CXX)
-# Highway includes this file again for each instruction set.
-set_source_files_properties(row_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes the first again for each instruction set, and the others turn warnings off for their intrinsics.
+set_source_files_properties(row_kernels.cpp bf16_kernels.cpp bf16_rows.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "worker/trainer/backend/alibi.hpp"
+#include "worker/trainer/backend/cpu/bf16_instructions.hpp"
 #include "worker/trainer/backend/cpu/gemm.hpp"
 #include "worker/trainer/backend/cpu/parallel.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
@@ -12,7 +13,14 @@
 namespace hone::trainer::cpu {
 namespace {
 
-constexpr int64_t block_queries = 48;
+// A multiple of the rows that the matmul's kernel takes at once.
+constexpr int64_t block_queries(DType dtype) { return dtype == DType::f32 ? 48 : 64; }
+
+// Rounds a block's scores into the buffer that its matmuls read. In f32 that is the scores' own.
+void round_scores(const Tensor& scores, const Tensor& operand) {
+  if (operand.dtype == DType::f32) return;
+  for (int64_t i = 0; i < scores.rows; ++i) copy_row(scores, i, operand, i);
+}
 
 int64_t first_key_of(const AttentionShape& shape, int64_t query) {
   return shape.window == 0 || shape.bidirectional ? 0 : std::max<int64_t>(0, query + 1 - shape.window);
@@ -42,9 +50,9 @@ struct Head {
 
 // Some queries of a head, and every key that any of them sees.
 struct Block {
-  Block(const Head& head, int64_t query)
+  Block(const Head& head, int64_t query, DType dtype)
       : first_query(query),
-        queries(std::min(block_queries, head.length - query)),
+        queries(std::min(block_queries(dtype), head.length - query)),
         first_key(head.first_key(query)),
         keys(head.end_of_keys(query + queries - 1) - first_key) {}
 
@@ -52,20 +60,22 @@ struct Block {
   Tensor of_keys(const Tensor& tensor) const { return tensor.row_range(first_key, keys); }
 
   // Zeroes the keys that query i must not see in its row of `scores`, and returns the rest.
-  std::span<float> visible(const Head& head, const Tensor& scores, int64_t i) const {
-    auto* row = scores.row<float>(i);
-    float* begin = row + (head.first_key(first_query + i) - first_key);
-    float* end = row + (head.end_of_keys(first_query + i) - first_key);
-    std::fill(row, begin, 0.0F);
-    std::fill(end, row + keys, 0.0F);
+  template <class Element>
+  std::span<Element> visible(const Head& head, const Tensor& scores, int64_t i) const {
+    auto* row = scores.row<Element>(i);
+    Element* begin = row + (head.first_key(first_query + i) - first_key);
+    Element* end = row + (head.end_of_keys(first_query + i) - first_key);
+    std::fill(row, begin, Element{});
+    std::fill(end, row + keys, Element{});
     return {begin, end};
   }
 
-  // The same, once ALiBi has had its say.
+  // The scores that query i sees, once ALiBi has had its say.
   std::span<float> visible_scores(const Head& head, const Tensor& scores, int64_t i) const {
-    const std::span<float> seen = visible(head, scores, i);
-    const int64_t own = first_query + i - head.first_key(first_query + i);
-    if (head.slope > 0) row_kernels().subtract_distances(seen.data(), std::ssize(seen), head.slope, own);
+    const int64_t first = head.first_key(first_query + i);
+    const std::span seen(scores.row<float>(i) + (first - first_key), head.end_of_keys(first_query + i) - first);
+    if (head.slope > 0)
+      row_kernels().subtract_distances(seen.data(), std::ssize(seen), head.slope, first_query + i - first);
     return seen;
   }
 
@@ -75,16 +85,73 @@ struct Block {
   int64_t keys;
 };
 
-// Sums the gradients of the query heads that share a key or value head, always in the same order.
-void sum_groups(const AttentionShape& shape, const Tensor& head_gradients, const Tensor& d_qkv) {
-  const int64_t group_size = shape.heads / shape.kv_heads;
-  const int64_t size = shape.head_size;
-  parallel_rows(d_qkv.rows, head_gradients.cols, [&](int64_t token) {
-    float* sums = d_qkv.row<float>(token) + shape.heads * size;
-    std::fill_n(sums, 2 * shape.kv_heads * size, 0.0F);
-    for (int64_t slot = 0; slot < 2 * shape.heads; ++slot) {
-      row_kernels().add(sums + slot / group_size * size, head_gradients.row<float>(token) + slot * size, size);
+// Turns a block's scores into probabilities, and notes each query's log sum.
+void softmax_of_block(const Head& head, const Block& block, const Tensor& log_sums, const Tensor& scores,
+                      const Tensor& probabilities) {
+  const Bf16RowKernels* const direct = probabilities.dtype == DType::bf16 ? chosen_bf16_rows() : nullptr;
+  for (int64_t i = 0; i < block.queries; ++i) {
+    const std::span<float> seen = block.visible_scores(head, scores, i);
+    float& log_sum = head.log_sum(log_sums, block.first_query + i);
+    if (direct == nullptr) {
+      log_sum = row_kernels().softmax(block.visible<float>(head, scores, i).data(), std::ssize(seen), 1);
+    } else {
+      uint16_t* const to = block.visible<uint16_t>(head, probabilities, i).data();
+      log_sum = direct->softmax_of_floats(seen.data(), std::ssize(seen), 1, to);
     }
+  }
+  if (direct == nullptr) round_scores(scores, probabilities);
+}
+
+// A block's buffers in the backward pass. The first two are f32; in an f32 run, the other two are the same memory.
+struct BackwardScores {
+  Tensor scores;
+  Tensor d_probabilities;
+  Tensor probabilities;
+  Tensor d_scores;
+};
+
+// Fills the last two buffers from the first two.
+void softmax_backward_of_block(const Head& head, const Block& block, const AttentionBackward& op,
+                               const BackwardScores& buffers) {
+  const auto& [scores, d_probabilities, probabilities, d_scores] = buffers;
+  const Bf16RowKernels* const direct = probabilities.dtype == DType::bf16 ? chosen_bf16_rows() : nullptr;
+  const Tensor out = block.of_queries(head.own(op.forward.out));
+  const Tensor d_out = block.of_queries(head.own(op.d_out));
+  std::array<float, block_queries(DType::bf16)> means{};  // A loop of their own lets their cache misses overlap.
+  for (int64_t i = 0; i < block.queries; ++i) {
+    means[i] = direct == nullptr ? row_kernels().dot(FloatRow(d_out, i).data(), FloatRow(out, i).data(), out.cols)
+                                 : direct->dot(d_out.row<uint16_t>(i), out.row<uint16_t>(i), out.cols);
+  }
+  for (int64_t i = 0; i < block.queries; ++i) {
+    const std::span<float> seen = block.visible_scores(head, scores, i);
+    const float log_sum = head.log_sum(op.forward.log_sums, block.first_query + i);
+    if (direct == nullptr) {
+      row_kernels().softmax_backward(block.visible<float>(head, scores, i).data(),
+                                     block.visible<float>(head, d_probabilities, i).data(), std::ssize(seen), log_sum,
+                                     means[i]);
+    } else {
+      const float* gradients = d_probabilities.row<float>(i) + (seen.data() - scores.row<float>(i));
+      direct->softmax_backward(seen.data(), gradients, std::ssize(seen), log_sum, means[i],
+                               block.visible<uint16_t>(head, probabilities, i).data(),
+                               block.visible<uint16_t>(head, d_scores, i).data());
+    }
+  }
+  if (direct != nullptr) return;
+  round_scores(scores, probabilities);
+  round_scores(d_probabilities, d_scores);
+}
+
+// Sums the gradients that several tasks have for one key or value head, always in the same order. `head_gradients` has
+// `slots` contiguous [N, D] matrices for the keys, and then as many for the values.
+void sum_groups(const AttentionShape& shape, int64_t slots, const Tensor& head_gradients, const Tensor& d_qkv) {
+  const int64_t group_size = slots / shape.kv_heads;
+  const int64_t size = shape.head_size;
+  parallel_rows(d_qkv.rows, 2 * slots * size, [&](int64_t token) {
+    const FloatRow row(d_qkv.col_range(key_column(shape), 2 * shape.kv_heads * size), token, Access::write);
+    float* const sums = row.data();
+    std::fill_n(sums, 2 * shape.kv_heads * size, 0.0F);
+    for (int64_t slot = 0; slot < 2 * slots; ++slot)
+      row_kernels().add(sums + slot / group_size * size, head_gradients.row<float>(slot * d_qkv.rows + token), size);
   });
 }
 
@@ -93,9 +160,10 @@ void sum_groups(const AttentionShape& shape, const Tensor& head_gradients, const
 void Attention::prepare(const Workload& workload, int threads) {
   int64_t width = 0;
   for (const AttentionShape& shape : workload.attention) width = std::max(width, 2 * shape.heads * shape.head_size);
-  head_gradients_.resize(workload.tokens_max * width);
-  buffer_size_ = block_queries * ((workload.row_length_max + 15) / 16 * 16);
-  scores_.resize(buffer_size_ * 2 * threads);
+  head_gradients_.resize(divide_up(workload.tokens_max * width, line_floats));
+  buffer_size_ = block_queries(workload.dtype) * round_up(workload.row_length_max, line_floats);
+  thread_floats_ = (workload.dtype == DType::f32 ? 2 : 3) * buffer_size_;
+  scores_.resize(thread_floats_ / line_floats * threads);
 }
 
 void Attention::set_rows(std::span<const int32_t> lengths) {
@@ -109,29 +177,40 @@ void Attention::set_rows(std::span<const int32_t> lengths) {
 }
 
 template <class Body>
-void Attention::for_each_head(const AttentionShape& shape, const Body& body) {
-  parallel_tasks(std::ssize(rows_) * shape.heads, [&](int64_t task) {
-    const PackedRow& row = rows_[task / shape.heads];
-    body(Head{shape, task % shape.heads, row.first, row.length});
+void Attention::for_each_head(const AttentionShape& shape, int64_t heads_each, const Body& body) {
+  const int64_t tasks_each = shape.heads / heads_each;
+  parallel_tasks(std::ssize(rows_) * tasks_each, [&](int64_t task) {
+    const PackedRow& row = rows_[task / tasks_each];
+    for (int64_t i = 0; i < heads_each; ++i)
+      body(Head{shape, task % tasks_each * heads_each + i, row.first, row.length});
   });
 }
 
-Tensor Attention::score_buffer(int which, int64_t rows, int64_t cols) {
-  assert(rows * cols <= buffer_size_);
-  return {&scores_.at((2 * omp_get_thread_num() + which) * buffer_size_), DType::f32, rows, cols, cols};
+// In bf16 the memory is slower than the arithmetic, so a task takes all the heads that share its keys and values, if
+// that leaves every thread several tasks.
+int64_t Attention::heads_per_task(const AttentionShape& shape, DType dtype) const {
+  const bool by_group =
+      dtype == DType::bf16 && std::ssize(rows_) * shape.kv_heads >= int64_t{4} * omp_get_max_threads();
+  return by_group ? shape.heads / shape.kv_heads : 1;
+}
+
+Tensor Attention::score_buffer(int which, DType dtype, int64_t rows, int64_t cols) {
+  const int64_t offset = dtype == DType::f32 ? which * buffer_size_ : 2 * buffer_size_ + which * buffer_size_ / 2;
+  const int64_t stride = round_up(cols, line_floats);
+  assert(rows * stride <= buffer_size_ && offset < thread_floats_);
+  return {&scores_.at((omp_get_thread_num() * thread_floats_ + offset) / line_floats), dtype, rows, cols, stride};
 }
 
 void Attention::forward(const AttentionForward& op) {
-  for_each_head(op.shape, [&](const Head& head) {
-    for (int64_t query = 0; query < head.length; query += block_queries) {
-      const Block block(head, query);
-      const Tensor scores = score_buffer(0, block.queries, block.keys);
+  const DType dtype = op.qkv.dtype;
+  for_each_head(op.shape, heads_per_task(op.shape, dtype), [&](const Head& head) {
+    for (int64_t query = 0; query < head.length; query += block_queries(dtype)) {
+      const Block block(head, query, dtype);
+      const Tensor scores = score_buffer(0, DType::f32, block.queries, block.keys);
+      const Tensor probabilities = score_buffer(0, dtype, block.queries, block.keys);
       gemm(op.shape.scale, {block.of_queries(head.own(op.qkv))}, {block.of_keys(head.keys(op.qkv)), true}, 0, scores);
-      for (int64_t i = 0; i < block.queries; ++i) {
-        const std::span<float> seen = block.visible_scores(head, scores, i);
-        head.log_sum(op.log_sums, query + i) = row_kernels().softmax(seen.data(), std::ssize(seen), 1);
-      }
-      gemm(1, {scores}, {block.of_keys(head.values(op.qkv))}, 0, block.of_queries(head.own(op.out)));
+      softmax_of_block(head, block, op.log_sums, scores, probabilities);
+      gemm(1, {probabilities}, {block.of_keys(head.values(op.qkv))}, 0, block.of_queries(head.own(op.out)));
     }
   });
 }
@@ -139,38 +218,36 @@ void Attention::forward(const AttentionForward& op) {
 void Attention::backward(const AttentionBackward& op) {
   const AttentionForward& forward = op.forward;
   const AttentionShape& shape = forward.shape;
-  const int64_t width = 2 * shape.heads * shape.head_size;
-  const Tensor head_gradients{head_gradients_.data(), DType::f32, forward.qkv.rows, width, width};
-  assert(head_gradients.size() <= std::ssize(head_gradients_));
+  const DType dtype = forward.qkv.dtype;
+  const int64_t tokens = forward.qkv.rows;
+  const int64_t heads_each = heads_per_task(shape, dtype);
+  const int64_t slots = shape.heads / heads_each;
+  const Tensor head_gradients{head_gradients_.data(), DType::f32, 2 * slots * tokens, shape.head_size, shape.head_size};
+  assert(head_gradients.size() <= std::ssize(head_gradients_) * line_floats);
 
-  for_each_head(shape, [&](const Head& head) {
-    const Tensor d_keys = head.own(head_gradients);
-    const Tensor d_values = head.columns(head_gradients, shape.heads + head.index);
-    for (const Tensor& sums : {d_keys, d_values}) {
-      for (int64_t i = 0; i < head.length; ++i) std::fill_n(sums.row<float>(i), sums.cols, 0.0F);
+  for_each_head(shape, heads_each, [&](const Head& head) {
+    const int64_t first = head.index / heads_each * tokens + head.first_token;
+    const Tensor d_keys = head_gradients.row_range(first, head.length);
+    const Tensor d_values = head_gradients.row_range(slots * tokens + first, head.length);
+    if (head.index % heads_each == 0) {
+      for (const Tensor& sums : {d_keys, d_values}) std::fill_n(sums.row<float>(0), sums.size(), 0.0F);
     }
-    for (int64_t query = 0; query < head.length; query += block_queries) {
-      const Block block(head, query);
+    for (int64_t query = 0; query < head.length; query += block_queries(dtype)) {
+      const Block block(head, query, dtype);
       const Tensor queries = block.of_queries(head.own(forward.qkv));
       const Tensor keys = block.of_keys(head.keys(forward.qkv));
       const Tensor d_out = block.of_queries(head.own(op.d_out));
-      const Tensor scores = score_buffer(0, block.queries, block.keys);
-      const Tensor d_scores = score_buffer(1, block.queries, block.keys);
-      gemm(shape.scale, {queries}, {keys, true}, 0, scores);
-      gemm(1, {d_out}, {block.of_keys(head.values(forward.qkv)), true}, 0, d_scores);
-      for (int64_t i = 0; i < block.queries; ++i) {
-        const std::span<float> seen = block.visible_scores(head, scores, i);
-        const float mean =
-            row_kernels().dot(d_out.row<float>(i), head.own(forward.out).row<float>(query + i), d_out.cols);
-        row_kernels().softmax_backward(seen.data(), block.visible(head, d_scores, i).data(), std::ssize(seen),
-                                       head.log_sum(forward.log_sums, query + i), mean);
-      }
-      gemm(1, {scores, true}, {d_out}, 1, block.of_keys(d_values));
-      gemm(shape.scale, {d_scores, true}, {queries}, 1, block.of_keys(d_keys));
-      gemm(shape.scale, {d_scores}, {keys}, 0, block.of_queries(head.own(op.d_qkv)));
+      const auto buffer = [&](int which, DType type) { return score_buffer(which, type, block.queries, block.keys); };
+      const BackwardScores buffers{buffer(0, DType::f32), buffer(1, DType::f32), buffer(0, dtype), buffer(1, dtype)};
+      gemm(shape.scale, {queries}, {keys, true}, 0, buffers.scores);
+      gemm(1, {d_out}, {block.of_keys(head.values(forward.qkv)), true}, 0, buffers.d_probabilities);
+      softmax_backward_of_block(head, block, op, buffers);
+      gemm(1, {buffers.probabilities, true}, {d_out}, 1, block.of_keys(d_values));
+      gemm(shape.scale, {buffers.d_scores, true}, {queries}, 1, block.of_keys(d_keys));
+      gemm(shape.scale, {buffers.d_scores}, {keys}, 0, block.of_queries(head.own(op.d_qkv)));
     }
   });
-  sum_groups(shape, head_gradients, op.d_qkv);
+  sum_groups(shape, slots, head_gradients, op.d_qkv);
 }
 
 // The query heads that share a key head are the rows of one product.
@@ -196,7 +273,10 @@ void attend_to_cache(const CachedAttention& op) {
       if (slope > 0) row_kernels().subtract_distances(scores.row<float>(i), seen.rows, slope, seen.rows - 1);
       row_kernels().softmax(scores.row<float>(i), seen.rows, 1);
     }
-    gemm(1, {scores}, {seen.col_range((shape.kv_heads + kv_head) * size, size)}, 0, heads_of(op.out));
+    std::vector<uint16_t> room(seen.dtype == DType::f32 ? 0 : memory.size());
+    const Tensor probabilities = room.empty() ? scores : Tensor{room.data(), seen.dtype, group, seen.rows, seen.rows};
+    round_scores(scores, probabilities);
+    gemm(1, {probabilities}, {seen.col_range((shape.kv_heads + kv_head) * size, size)}, 0, heads_of(op.out));
   });
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "worker/trainer/backend/cpu/bf16_instructions.hpp"
 #include "worker/trainer/backend/cpu/gemm.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
 #include "worker/trainer/backend/host_limits.hpp"
@@ -30,6 +31,11 @@ int usable_threads() {
   return std::max(threads, 1);
 }
 
+std::vector<std::string> usable_precisions() {
+  if (bf16_instructions() == "none") return {"fp32"};
+  return {"bf16", "fp32"};
+}
+
 }  // namespace
 
 Device describe_machine() {
@@ -39,7 +45,7 @@ Device describe_machine() {
           .memory_bytes = free_memory(),
           .threads = usable_threads(),
           .capability = row_kernels().instruction_set,
-          .precisions = {"fp32"},
+          .precisions = usable_precisions(),
           .libraries = {{"oneDNN", gemm_version()}}};
 }
 

@@ -6,6 +6,8 @@
 #include <limits>
 
 #include "worker/trainer/backend/dropout.hpp"
+#include "worker/trainer/backend/quantization.hpp"
+#include "worker/trainer/tensors/half.hpp"
 
 // Processors without AVX2 get the scalar build: they are too slow to train on either way.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
@@ -29,14 +31,20 @@ using Spill = std::array<float, hn::MaxLanes(Tag())>;
 HWY_INLINE Floats all(float value) { return hn::Set(Tag(), value); }
 HWY_INLINE float total(Floats v) { return hn::GetLane(hn::SumOfLanes(Tag(), v)); }
 
+// Whether a masked load or store leaves the memory of its other lanes alone.
+constexpr bool masks_are_safe = HWY_MEM_OPS_MIGHT_FAULT == 0;
+
 // One vector's worth of a run. Only the last is `partial`; its spare lanes load as `fill`.
 template <bool partial>
 struct Slice {
   int64_t at;
   int64_t count;
 
+  HWY_INLINE auto mask() const { return hn::FirstN(Tag(), count); }
+
   HWY_INLINE Floats load(const float* run, float fill = 0) const {
     if constexpr (!partial) return hn::LoadU(Tag(), run + at);
+    if constexpr (masks_are_safe) return hn::IfThenElse(mask(), hn::MaskedLoad(mask(), Tag(), run + at), all(fill));
     Spill spill;
     spill.fill(fill);
     std::copy_n(run + at, count, spill.data());
@@ -45,6 +53,7 @@ struct Slice {
 
   HWY_INLINE void store(Floats v, float* run) const {
     if constexpr (!partial) return hn::StoreU(v, Tag(), run + at);
+    if constexpr (masks_are_safe) return hn::BlendedStore(v, mask(), Tag(), run + at);
     Spill spill;
     hn::StoreU(v, Tag(), spill.data());
     std::copy_n(spill.data(), count, run + at);
@@ -57,6 +66,55 @@ HWY_INLINE void for_slices(int64_t n, const Body& body) {
   int64_t at = 0;
   for (; at + lanes <= n; at += lanes) body(Slice<false>{at, lanes});
   if (at < n) body(Slice<true>{at, n - at});
+}
+
+void widen(const uint16_t* from, float* to, int64_t n) {
+  const hn::Rebind<uint32_t, Tag> words;
+  const hn::Rebind<uint16_t, Tag> halves;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  int64_t at = 0;
+  for (; at + lanes <= n; at += lanes) {
+    const auto bits = hn::ShiftLeft<16>(hn::PromoteTo(words, hn::LoadU(halves, from + at)));
+    hn::StoreU(hn::BitCast(Tag(), bits), Tag(), to + at);
+  }
+  for (; at < n; ++at) to[at] = from_bf16(from[at]);
+}
+
+// As to_bf16. Highway's own conversion truncates in the releases that distributions ship.
+void narrow(const float* from, uint16_t* to, int64_t n) {
+  const hn::Rebind<uint32_t, Tag> words;
+  const hn::Rebind<int32_t, Tag> integers;
+  const hn::Rebind<uint16_t, Tag> halves;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  int64_t at = 0;
+  for (; at + lanes <= n; at += lanes) {
+    const Floats values = hn::LoadU(Tag(), from + at);
+    const Floats numbers = hn::IfThenElse(hn::Eq(values, values), values, all(from_bf16(0x7fc0)));
+    const auto bits = hn::BitCast(words, numbers);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+    const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), odd));
+    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(integers, rounded)), halves, to + at);
+  }
+  for (; at < n; ++at) to[at] = to_bf16(from[at]);
+}
+
+// The compiler vectorises each loop for each target, which keeps the formats' one definition in use.
+template <DType format>
+void decode_as(const uint8_t* codes, float scale, float* to, int64_t n) {
+  constexpr int values_each = format == DType::nf4_pair ? 2 : 1;
+  const int whole_bytes = static_cast<int>(n) / values_each;
+#pragma omp simd
+  for (int byte = 0; byte < whole_bytes; ++byte) {
+    to[values_each * int64_t{byte}] = decode(format, codes + byte, 0) * scale;
+    if constexpr (values_each == 2) to[2 * int64_t{byte} + 1] = decode(format, codes + byte, 1) * scale;
+  }
+  if (n % values_each != 0) to[n - 1] = decode(format, codes + whole_bytes, 0) * scale;
+}
+
+void decode_block(DType format, const uint8_t* codes, float scale, float* to, int64_t n) {
+  if (format == DType::nf4_pair) return decode_as<DType::nf4_pair>(codes, scale, to, n);
+  if (format == DType::i8) return decode_as<DType::i8>(codes, scale, to, n);
+  (format == DType::e4m3 ? decode_as<DType::e4m3> : decode_as<DType::e5m2>)(codes, scale, to, n);
 }
 
 // Flushes what is too small to matter, because denormal numbers slow the products that follow many times over.
@@ -318,6 +376,9 @@ void adamw(const AdamW& op, float clip, int64_t first, int64_t n) {
 
 RowKernels kernels_for_target() {
   return {hwy::TargetName(HWY_TARGET),
+          widen,
+          narrow,
+          decode_block,
           softmax,
           softmax_backward,
           dot,

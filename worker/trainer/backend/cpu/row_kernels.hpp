@@ -19,6 +19,12 @@ struct Scaling {
 struct RowKernels {
   const char* instruction_set;
 
+  // From and to bf16, which rounds to nearest even.
+  void (*widen)(const uint16_t* from, float* to, int64_t n);
+  void (*narrow)(const float* from, uint16_t* to, int64_t n);
+  // to = scale * the first n values of a block of quantised codes.
+  void (*decode)(DType format, const uint8_t* codes, float scale, float* to, int64_t n);
+
   // x = gain * softmax(x). Returns the log of the denominator.
   float (*softmax)(float* x, int64_t n, float gain);
   // Turns scores into the probabilities that softmax gave, and the probabilities' gradients into the scores'.

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "worker/trainer/backend/cpu/float_row.hpp"
 #include "worker/trainer/backend/cpu/parallel.hpp"
 #include "worker/trainer/backend/cpu/row_kernels.hpp"
 
@@ -23,11 +24,11 @@ void add_up_strip(const ColumnSums& op, int64_t first, int64_t count) {
     std::array<float, strip_columns> sums{};
     for (int64_t row = top; row < std::min(top + rows_in_f32, op.x.rows); ++row) {
       for (int64_t col = first; col < op.x.cols; col += op.out.cols) {
-        const float* x = op.x.row<float>(row) + col;
+        const FloatRow x(op.x.col_range(col, count), row);
         if (op.y.empty()) {
-          kernels.add(sums.data(), x, count);
+          kernels.add(sums.data(), x.data(), count);
         } else {
-          kernels.add_products(sums.data(), x, op.y.row<float>(row) + col, count);
+          kernels.add_products(sums.data(), x.data(), FloatRow(op.y.col_range(col, count), row).data(), count);
         }
       }
     }
@@ -61,7 +62,8 @@ void add_up(const ScatterAdd& op) {
   parallel_pieces(op.rows.cols, strip_columns, op.rows.rows, [&](int64_t first, int64_t count) {
     for (int64_t i = 0; i < op.rows.rows; ++i) {
       float* sums = op.table.row<float>(op.indices.row<int32_t>(0)[i]) + first;
-      row_kernels().scale({.factor = op.alpha, .addend = sums}, op.rows.row<float>(i) + first, sums, count);
+      const FloatRow row(op.rows.col_range(first, count), i);
+      row_kernels().scale({.factor = op.alpha, .addend = sums}, row.data(), sums, count);
     }
   });
 }
