@@ -325,6 +325,7 @@ struct StartTransfer {
   Tensor from;  // Contiguous, of any type
   Tensor to;    // The same type and shape
   bool to_host = false;
+  bool is_async = true;  // Otherwise the operations after it wait for it.
 };
 
 // The operations after it begin only when every transfer has ended. The host does not wait.

@@ -8,11 +8,7 @@
 namespace hone::trainer {
 namespace {
 
-bool allows_attention_path(const Job& job, std::string_view name) {
-  const auto names_it = [&](const std::string& word) { return word == name || word == "all"; };
-  return variable("HONE_CUDA_ATTENTION") != "plain" &&
-         std::ranges::none_of(job.spec.train.disabled_optimizations, names_it);
-}
+bool forces_plain_attention() { return variable("HONE_CUDA_ATTENTION") == "plain"; }
 
 // 0 if there is no plan. A model's layers differ in nothing that the plans' sizes depend on.
 int64_t longest_planned_row(const Job& job, const Workload& workload) {
@@ -23,8 +19,7 @@ int64_t longest_planned_row(const Job& job, const Workload& workload) {
 }  // namespace
 
 bool wants_cudnn(const Job& job, const Device& device, const std::string& precision) {
-  if (!allows_attention_path(job, "cudnn_attention") || !expects_cudnn(device, job.model.head_size(), precision))
-    return false;
+  if (forces_plain_attention() || !expects_cudnn(device, job.model.head_size(), precision)) return false;
   const int64_t longest = job.longest_row();
   const int64_t planned = longest_planned_row(job, {.tokens_max = longest, .rows_max = 1, .row_length_max = longest});
   return std::ranges::any_of(job.members, [&](const Member& member) {
@@ -41,7 +36,7 @@ Support attention_support_for(const Job& job, const Sizing& sizing, const Device
                .precision = sizing.precision,
                .longest_row = job.longest_row(),
                .cudnn_length_max = sizing.methods.cudnn ? longest_planned_row(job, measured.workload()) : 0,
-               .flash_allowed = allows_attention_path(job, "flash_attention")});
+               .flash_allowed = sizing.methods.flash_attention && !forces_plain_attention()});
 }
 
 }  // namespace hone::trainer

@@ -18,7 +18,8 @@ constexpr int64_t widened_ranks_max = 192;
 // The fused kernels work the masks out again for every 32 ranks, which by estimate stops paying beyond this.
 constexpr int64_t fused_dropout_rank_max = 64;
 
-const std::map<std::string_view, bool Methods::*> switches{{"cudnn_attention", &Methods::cudnn_attention},
+const std::map<std::string_view, bool Methods::*> switches{{"async_offload", &Methods::async_offload},
+                                                           {"cudnn_attention", &Methods::cudnn_attention},
                                                            {"flash_attention", &Methods::flash_attention},
                                                            {"fp8_products", &Methods::fp8_products},
                                                            {"fused_backward", &Methods::fused_backward},
@@ -120,6 +121,7 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
         .fp8_products = quantisation_support(device, "fp8").works() && widths_are_multiples(job.model, 16),
         .padding = !has_even_rows(job),
         .fused_dropout = fused_dropout_pays(job, precision),
+        .async_offload = true,
         .graphs = true,
         .tuning = is_long(job),
         .cudnn_attention = true,

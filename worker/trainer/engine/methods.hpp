@@ -11,6 +11,7 @@ struct Methods {
   bool padding = false;          // Passes are filled up to a multiple of padding_unit tokens, so that shapes recur.
   bool fused_backward = false;   // The backward kernels of norms and gates also rebuild their forward outputs.
   bool fused_dropout = false;    // LoRA's dropout mask is applied inside the adapter's matmuls.
+  bool async_offload = false;    // The copies of offloaded layer inputs run beside the layers.
   bool graphs = false;           // The back end may replay a pass whose shape it has seen.
   bool tuning = false;           // The back end may time its libraries' algorithms.
   bool cudnn_attention = false;  // The back end may give these two paths the rows that suit them.

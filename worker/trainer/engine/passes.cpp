@@ -73,7 +73,8 @@ PassLimits Passes::limits_of(const Job& job, const Sizing& sizing) {
           .mlp_tile_tokens = sizing.mlp_tile_tokens < tokens ? sizing.mlp_tile_tokens : 0,
           .offload = sizing.offload,
           .fused_backward = methods.fused_backward,
-          .fused_dropout = methods.fused_dropout};
+          .fused_dropout = methods.fused_dropout,
+          .async_offload = methods.async_offload};
 }
 
 Passes::Passes(const DeviceMemory& memory, const Job& job, const Sizing& sizing, int rank, Collectives* collectives)

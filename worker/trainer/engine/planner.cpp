@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "proto/spec/optimizations.hpp"
+#include "worker/trainer/engine/memory_shortage.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 
 namespace hone::trainer {
@@ -35,7 +36,8 @@ Sizing Planner::size(const std::optional<Sizing>& earlier, int round) const {
   // The CPU's optimizations run in every test, so a crash there is not blamed on them.
   footprint.optimized = device.accelerator != "cpu" && !sizing.methods.names().empty();
   attempt_.supervisor.report(piped::Planned{footprint});
-  if (const std::optional<Error> shortage = memory_shortage(job_, sizing, device, attempt_.host_memory)) throw Error(*shortage);
+  if (const std::optional<Error> shortage = memory_shortage(job_, sizing, device, attempt_.host_memory))
+    throw Error(*shortage);
   return sizing;
 }
 

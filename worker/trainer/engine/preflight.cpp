@@ -4,6 +4,7 @@
 
 #include "proto/spec/traced_steps.hpp"
 #include "worker/trainer/engine/attention_choice.hpp"
+#include "worker/trainer/engine/memory_shortage.hpp"
 #include "worker/trainer/engine/sizing.hpp"
 #include "worker/trainer/engine/warnings.hpp"
 

@@ -25,8 +25,9 @@ struct PassLimits {
   int64_t positions = 0;        // That generation reaches, if they go beyond a row.
   int64_t mlp_tile_tokens = 0;  // The most tokens in a layer's MLP at once; 0 is all of them.
   bool offload = false;         // The layers' inputs wait for the backward pass in host memory; see InputOffload.
-  bool fused_backward = true;   // See Methods, for these two.
+  bool fused_backward = true;   // See Methods, for these three.
   bool fused_dropout = false;
+  bool async_offload = false;
 
   // The most tokens that go through a projection at once.
   int64_t tokens_through(Projection projection) const {

@@ -18,8 +18,8 @@ class InputOffload {
  public:
   // Offloads nothing.
   InputOffload() = default;
-  // Takes Activations::stream.
-  explicit InputOffload(std::span<const Tensor> stream);
+  // Takes Activations::stream. Unless `is_async`, each layer waits for its copy.
+  InputOffload(std::span<const Tensor> stream, bool is_async);
 
   uint64_t host_bytes() const;
   void allocate(Backend& backend);
@@ -37,6 +37,7 @@ class InputOffload {
   bool offloads(int64_t layer) const { return layer >= 0 && layer < std::ssize(inputs_); }
 
   std::vector<Input> inputs_;
+  bool is_async_ = false;
 };
 
 }  // namespace hone::trainer

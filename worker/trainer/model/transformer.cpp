@@ -12,7 +12,7 @@ Transformer::Transformer(Arena& arena, Arena& scratch, ModelConfig config, std::
     : config_(std::move(config)),
       limits_(limits),
       buffers_(arena, scratch, config_, adapters, limits),
-      offload_(limits.offload ? InputOffload(buffers_.stream) : InputOffload()),
+      offload_(limits.offload ? InputOffload(buffers_.stream, limits.async_offload) : InputOffload()),
       weights_(arena, config_, {limits.dtype, limits.spare_columns, limits.codes, buffers_.dequantized}, team,
                std::move(trained)),
       angles_(arena.matrix(DType::f32, std::max(limits.row_length, limits.positions),

@@ -101,7 +101,8 @@ TEST_CASE("a plan that was stored before tiling, offloading and fused dropout re
   const std::string whole = fixture.train().adapter_bytes();
   const fs::path checkpoint = fixture.train({.stop_after = 2}).checkpoints.back().folder;
   Json manifest = read_json_file(checkpoint / "manifest.json");
-  for (const char* key : {"mlp_tile_tokens", "offload", "fused_dropout", "optimizations"}) manifest["plan"].erase(key);
+  for (const char* key : {"mlp_tile_tokens", "offload", "optimizations", "rejected_optimizations"})
+    manifest["plan"].erase(key);
   write_file_atomically(checkpoint / "manifest.json", dump_json(manifest));
   const testing::ScopedVariable as_on_a_gpu("HONE_METHODS", "+fused_dropout");
   CHECK((fixture.train({.resume_from = checkpoint}).adapter_bytes() == whole));

@@ -63,10 +63,26 @@ void Graphs::run(const Key& key, const std::function<void()>& body) {
     }
   }
   if (!shape.graph) return body();
-  check(cudaGraphLaunch(shape.graph.get(), context_.stream()), "replaying a pass");
+  launch(shape.graph);
+}
+
+// A launch returns at once, so the host could queue a whole long step and then seem to hang while it waits for the
+// loss. It therefore waits for the replay before the last, which leaves the GPU one to work on. A callback in the
+// stream would show progress too, but would hold up the GPU until the host had run it.
+void Graphs::launch(const Graph& graph) {
+  constexpr std::string_view doing = "replaying a pass";
+  auto& ended = replay_ends_.at(replays_++ % replay_ends_.size());
+  if (ended) {
+    check(cudaEventSynchronize(ended.get()), doing);
+    note_activity();
+  } else {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), doing);
+    ended.reset(event);
+  }
+  check(cudaGraphLaunch(graph.get(), context_.stream()), doing);
+  check(cudaEventRecord(ended.get(), context_.stream()), doing);
   context_.count("graph_replay");
-  // The host is then far ahead, so only the GPU can tell a long step from a hang.
-  check(cudaLaunchHostFunc(context_.stream(), [](void*) { note_activity(); }, nullptr), "replaying a pass");
 }
 
 }  // namespace hone::trainer::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <vector>
@@ -28,11 +29,14 @@ class Graphs {
 
   Graph capture(const std::function<void()>& body) const;
   bool make_room_for(const Shape& shape);
+  void launch(const Graph& graph);
 
   Context& context_;
   std::map<Key, Shape> shapes_;
   size_t graphs_ = 0;
   bool works_ = true;
+  std::array<Owned<cudaEvent_t, cudaEventDestroy>, 2> replay_ends_;
+  size_t replays_ = 0;
 };
 
 }  // namespace hone::trainer::gpu

@@ -46,9 +46,10 @@ void Transfers::order(cudaStream_t ahead, cudaStream_t waiting) {
 
 void Transfers::start(const StartTransfer& op) {
   assert(op.from.contiguous() && op.to.contiguous() && op.from.bytes() == op.to.bytes());
-  order(context_.stream(), stream_.get());
+  if (op.is_async) order(context_.stream(), stream_.get());
   check(cudaMemcpyAsync(op.to.data, op.from.data, op.from.bytes(),
-                        op.to_host ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice, stream_.get()),
+                        op.to_host ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice,
+                        op.is_async ? stream_.get() : context_.stream()),
         "copying for offloading");
 }
 

@@ -78,6 +78,8 @@ Json TrialModel::shape() const {
           {"quantize", job_.spec.quantize},
           {"lengths", lengths_},
           {"recomputed_layers", sizing_.recomputed_layers},
+          {"mlp_tile_tokens", sizing_.mlp_tile_tokens},
+          {"offload", sizing_.offload},
           {"attention_tokens", sizing_.attention_tokens},
           {"limits", {workload_.tokens_max, workload_.rows_max, workload_.row_length_max}}};
 }

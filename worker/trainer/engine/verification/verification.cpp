@@ -13,7 +13,7 @@ namespace {
 // FP8 comes after the others, since its coarse rounding would hide their errors. Graphs come last, since they must
 // replay all the rest. Tuning is absent, since it compares each algorithm's bits with the default's by itself.
 constexpr auto compared_in_order = std::to_array<std::string_view>(
-    {"fused_backward", "padding", "widening", "fused_dropout", "fp8_products", "graphs"});
+    {"fused_backward", "padding", "widening", "fused_dropout", "async_offload", "fp8_products", "graphs"});
 
 class Verification {
  public:

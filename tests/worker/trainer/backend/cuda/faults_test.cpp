@@ -326,15 +326,16 @@ TEST_CASE_FIXTURE(UsualMachine,
     const Tensor memory{backend->allocate(2 * sizeof(float)), DType::f32, 1, 2, 2};
     backend->upload(std::array{1.0F, 0.0F}.data(), memory);
     counts.graph_launches = 0;
+    const uint64_t activity = activity_count;
     for (const auto& [key, rows] : {std::pair(1, 1), {1, 1}, {2, 1}, {1, 2}, {1, 1}}) {
       backend->set_rows(std::vector(rows, 10 / rows));
       backend->repeat(key, [&] { backend->run(Sum{memory.col_range(0, 1), false, memory.col_range(1, 1)}); });
     }
     std::array<float, 2> values{};
-    const uint64_t activity = activity_count;
+    // The third replay waits for the first, which shows that the GPU is making progress.
+    CHECK(std::cmp_equal(activity_count - activity, refuses ? 0 : 1));
     backend->download(memory, values.data());
     CHECK(values[1] == 5);
-    CHECK(std::cmp_equal(activity_count - activity, counts.graph_launches));
     CHECK(counts.graph_launches == (refuses ? 0 : 3));
   }
 }

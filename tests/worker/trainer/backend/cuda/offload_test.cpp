@@ -4,7 +4,7 @@
 
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
-#include "tests/worker/trainer/engine/fixture/fixture.hpp"
+#include "tests/worker/trainer/backend/cuda/training/aligned_job.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
 #include "worker/trainer/backend/relay.hpp"
 
@@ -31,18 +31,22 @@ class Impatient final : public Relay {
   bool skips_ = false;
 };
 
-TEST_CASE("an offloading run replays no graph, and fails if it does not wait for its transfers") {
+TEST_CASE("an offloading run replays no graph, and does without a second stream whose waits are lost") {
   Fixture fixture("llama", {"train.offload=true", "train.batch_size=1", "train.steps=4", "resources.accelerator=cuda"});
   write_file_atomically(fixture / "rows.jsonl", R"({"input_ids": [5, 6, 7], "labels": [5, 6, 7]})");
   fixture.job.eval_files.clear();
   fixture.platform = cuda_platform();
   fixture.job.device = first_gpu();
   const int64_t launches = emulator::counts.graph_launches;
-  CHECK(fixture.train().steps.size() == 4);
+  const Outcome sound = fixture.train();
+  CHECK(uses(sound, "async_offload"));
   CHECK(emulator::counts.graph_launches == launches);
   for (const auto open : {Impatient<true>::open, Impatient<false>::open}) {
     fixture.platform.open = open;
-    hone::testing::check_error([&] { fixture.train(); }, FailureClass::diverged, {});
+    fs::remove_all(fixture / "cache/verdicts");
+    const Outcome faulty = fixture.train();
+    CHECK(faulty.started.plan["rejected_optimizations"].contains("async_offload"));
+    CHECK((faulty.adapter_bytes() == sound.adapter_bytes()));
   }
 }
 

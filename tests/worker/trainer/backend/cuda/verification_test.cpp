@@ -98,13 +98,15 @@ TEST_CASE("a widened matmul that leaves the adapter out is caught") {
   job.check_rejects("widening", "differs from the plain path's");
 }
 
+void skip_tokens_of_padded_pass(Rotary& op) {
+  if (op.x.rows % padding_unit != 0) return;
+  op.x = op.x.row_range(20, op.x.rows - 20);
+  op.positions = op.positions.col_range(20, op.x.rows);
+}
+
 TEST_CASE("a kernel that misses some tokens of a padded pass is caught") {
   FaultyJob job;
-  plant<Rotary>([](Rotary& op) {
-    if (op.x.rows % padding_unit != 0) return;
-    op.x = op.x.row_range(20, op.x.rows - 20);
-    op.positions = op.positions.col_range(20, op.x.rows);
-  });
+  plant<Rotary>(skip_tokens_of_padded_pass);
   job.check_rejects("padding", "differs from the plain path's");
 }
 
@@ -117,6 +119,51 @@ TEST_CASE("a fused backward kernel that does not rebuild its output is caught") 
     plant<ActivationBackward>([](ActivationBackward& op) { op.y = {}; });
   }
   job.check_rejects("fused_backward", "differs from the plain path's");
+}
+
+TEST_CASE("a fused dropout kernel that draws another mask than its neighbours is caught") {
+  FaultyJob job({"adapter.dropout=0.1"});
+  SUBCASE("forward") {
+    plant<LoraDropoutForward>([](LoraDropoutForward& op) { ++op.masks.sites[0]; });
+  }
+  SUBCASE("for the input's gradient") {
+    plant<LoraDropoutInputGradient>([](LoraDropoutInputGradient& op) { op.masks.rate = 0.5F; });
+  }
+  SUBCASE("for A's gradient") {
+    plant<LoraDropoutWeightGradient>([](LoraDropoutWeightGradient& op) { ++op.masks.sites[0]; });
+  }
+  job.check_rejects("fused_dropout", "differs from the plain path's");
+}
+
+TEST_CASE("wrong gradients from cuDNN are caught, and the flash kernels take its rows") {
+  FaultyJob job;
+  emulator::machine.cudnn = emulator::Cudnn::zero_gradients;
+  job.check_rejects("cudnn_attention", "differ from the plain kernel's");
+  CHECK(uses(job.outcome(), "flash_attention"));
+}
+
+TEST_CASE("wrong flash kernels are caught") {
+  FaultyJob job({"train.disabled_optimizations=[cudnn_attention]"});
+  emulator::machine.flash = emulator::Flash::wrong;
+  job.check_rejects("flash_attention", "differ from the plain kernel's");
+}
+
+TEST_CASE("with a fault in every optimization, a job ends with the plain path's bytes") {
+  FaultyJob job({"adapter.dropout=0.1"});
+  emulator::machine = {
+      .cudnn = emulator::Cudnn::zero_gradients, .flash = emulator::Flash::wrong, .refuses_capture = true};
+  planted_fault = [](Operation& operation, bool /*is_captured*/) {
+    if (auto* op = std::get_if<Matmul>(&operation)) drop_widened_columns(*op);
+    if (auto* op = std::get_if<Rotary>(&operation)) skip_tokens_of_padded_pass(*op);
+    if (auto* op = std::get_if<NormBackward>(&operation)) op->y = {};
+    if (auto* op = std::get_if<LoraDropoutForward>(&operation)) ++op->masks.sites[0];
+  };
+  const Outcome faulty = job.train();
+  CHECK(faulty.started.plan["optimizations"] == Json::array());
+  CHECK(faulty.started.plan["rejected_optimizations"].size() == 7);
+  FaultyJob::mend();
+  job.set("train.disabled_optimizations=all");
+  CHECK((faulty.adapter_bytes() == job.train().adapter_bytes()));
 }
 
 TEST_CASE("an FP8 matmul with a wrong scale is caught, and so is one that cuBLASLt declines") {
