@@ -10,13 +10,15 @@
 #pragma GCC diagnostic ignored "-Wignored-attributes"
 #endif
 
-#include <immintrin.h>
-
 #include <algorithm>
 #include <cstdint>
 
+// The tests define both attributes as empty, and bring models of the intrinsics.
+#ifndef HONE_AVX512
+#include <immintrin.h>
 #define HONE_AVX512 gnu::target("avx512f,avx512bw,avx512vl,avx512bf16")
 #define HONE_AMX gnu::target("avx512f,avx512bw,avx512vl,avx512bf16,amx-tile,amx-bf16")
+#endif
 
 namespace hone::trainer::cpu {
 

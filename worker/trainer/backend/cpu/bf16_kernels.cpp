@@ -2,14 +2,11 @@
 
 #ifdef __x86_64__
 
-#include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 
 #include "worker/trainer/backend/cpu/avx512.hpp"
+#include "worker/trainer/backend/cpu/x86_features.hpp"
 
 namespace hone::trainer::cpu {
 namespace {
@@ -304,31 +301,16 @@ void multiply_with_amx(const Matmul& op, const PanelRow& work) {
   (op.out.dtype == DType::f32 ? multiply_amx<float> : multiply_amx<uint16_t>)(op, work);
 }
 
-// Linux gives a process the tile registers only when it asks, and a kernel before 5.16 cannot.
-bool may_use_amx() {
-  constexpr unsigned amx_bf16_and_tile = 1U << 22 | 1U << 24;
-  constexpr int request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM
-  constexpr int tile_data = 18;               // XFEATURE_XTILEDATA
-  unsigned unused = 0;
-  unsigned features = 0;
-  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-         (features & amx_bf16_and_tile) == amx_bf16_and_tile &&
-         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-}
-
 }  // namespace
 
 const Bf16Kernels* avx512_bf16_kernels() {
   static constexpr Bf16Kernels kernels{pack_a, pack_b, [] {}, multiply_with_avx512, [] {}};
-  const bool runs =
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bf16");
-  return runs ? &kernels : nullptr;
+  return has_avx512_bf16() ? &kernels : nullptr;
 }
 
 const Bf16Kernels* amx_kernels() {
   static constexpr Bf16Kernels kernels{pack_a, pack_b, configure_tiles, multiply_with_amx, release_tiles};
-  static const bool runs = avx512_bf16_kernels() != nullptr && may_use_amx();
-  return runs ? &kernels : nullptr;
+  return may_use_amx() ? &kernels : nullptr;
 }
 
 }  // namespace hone::trainer::cpu

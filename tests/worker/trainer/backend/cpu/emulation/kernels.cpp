@@ -1,0 +1,19 @@
+// The product's AMX and AVX512-BF16 kernels, compiled over models of their instructions.
+
+#include "tests/worker/trainer/backend/cpu/emulation/amx.hpp"
+#include "tests/worker/trainer/backend/cpu/emulation/avx512.hpp"
+#include "worker/trainer/backend/cpu/x86_features.hpp"
+
+// Without these attributes the compiler keeps to the instructions that every processor has.
+#define HONE_AVX512
+#define HONE_AMX
+
+#include "worker/trainer/backend/cpu/bf16_kernels.cpp"
+#include "worker/trainer/backend/cpu/bf16_rows.cpp"
+
+namespace hone::trainer::cpu {
+
+bool has_avx512_bf16() { return true; }
+bool may_use_amx() { return true; }
+
+}  // namespace hone::trainer::cpu
