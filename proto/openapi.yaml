@@ -1737,7 +1737,7 @@ components:
         config_overrides: {"type":"object","default":{},"description":"Values that replace those of the model's `config.json`."}
         weights: {"enum":["pretrained","random"],"default":"pretrained","description":"`random` takes only the model's config and tokenizer, and trains it from scratch."}
         task: {"enum":["sft","classification","dpo"],"default":"sft","description":"What is learned: the next token, a class for each text or pair of texts, or a preference between two answers."}
-        precision: {"enum":["auto","fp32","bf16","fp16"],"default":"auto","description":"The type of frozen weights and activations. `auto` takes the best that the device has; a CPU has `fp32` only."}
+        precision: {"enum":["auto","fp32","bf16","fp16"],"default":"auto","description":"The type of frozen weights and activations. `auto` takes the best that the device has; on a CPU that is `bf16` with AMX or AVX512-BF16, and `fp32` without."}
         quantize: {"enum":["none","int8","nf4","fp8"],"default":"none","description":"How the layers' frozen weights are held. `fp8` also multiplies in FP8 on GPUs that can."}
         seed: {"type":"integer","minimum":0,"maximum":4294967295,"default":42,"description":"Decides the adapter's first weights, the order of rows, the evaluation split and dropout."}
         trace: {"anyOf":[{"type":"string","minLength":1},{"const":null}],"default":null,"description":"The steps to record in `trace.json`: one, or up to 20 as in `10-12`. `auto` is the third to the fifth of each attempt."}
@@ -1801,6 +1801,9 @@ components:
             batch_size: {"type":"integer","minimum":1,"maximum":65536,"default":8,"description":"Rows in one optimizer step."}
             micro_batch_tokens: {"anyOf":[{"type":"integer","minimum":1,"maximum":1048576},{"const":"auto"}],"default":"auto","description":"The most tokens in one pass through the model; a longer row goes alone. It changes memory, speed and rounding only."}
             recompute: {"anyOf":[{"type":"boolean"},{"const":"auto"}],"default":"auto","description":"Whether the backward pass rebuilds each layer's activations instead of keeping them. `auto` rebuilds as few layers as it must."}
+            mlp_tile_tokens: {"anyOf":[{"type":"integer","minimum":0,"maximum":1048576},{"const":"auto"}],"default":"auto","description":"The most tokens that go through a layer's MLP at once, or 0 for all of them. `auto` tiles only when the job would not fit otherwise. It changes memory, speed and rounding only."}
+            offload: {"anyOf":[{"type":"boolean"},{"const":"auto"}],"default":"auto","description":"Whether the layer inputs that recomputation saves wait in host memory. `auto` offloads only when the job would not fit otherwise."}
+            disabled_optimizations: {"type":["string","array"],"items":{"type":"string","minLength":1},"default":[],"description":"Optimizations that the run must not use, by name, or `all` for the plain path."}
             learning_rate: {"type":"number","minimum":0,"maximum":10,"default":0.0002,"description":"The peak learning rate."}
             schedule: {"enum":["cosine","linear","constant"],"default":"cosine","description":"How the rate falls after the warm-up."}
             warmup_ratio: {"type":"number","minimum":0,"maximum":1,"default":0.03,"description":"The share of steps over which the rate rises from zero."}

@@ -64,9 +64,10 @@ def test_a_frozen_rank_is_named_and_not_those_that_wait_for_it(hone, gpus):
     assert (json.loads(line)["class"], json.loads(line)["first_rank"]) == ("hang", 2)
 
 
-def test_tasks_whose_gpus_would_choose_different_precisions_refuse_to_start(hone, gpus):
+def test_tasks_on_different_gpus_take_a_precision_that_both_have(hone, gpus):
     command = ["train", hone.spec_file(on(1) | {"precision": "auto"}), "--output", "out"]
     first = hone.start(*command, env={"WORLD_SIZE": "2", "RANK": "0"})
     second = hone.start(*command, env={"WORLD_SIZE": "2", "RANK": "1", "HONE_GPU_LIKE": "T4"})
     for task in (first, second):
-        assert "would train in fp16, and rank 0" in task.wait(1).stderr
+        task.wait()
+    assert json.loads((hone.folder / "out/checkpoints/step-2/manifest.json").read_text())["plan"]["precision"] == "fp16"

@@ -187,7 +187,7 @@ export type JobFailure = Failure & {
   version: string | null;
   step: number;
   signature: string;
-  action: "resume" | "wait" | "shrink" | "recompute" | "fall_back" | "quarantine" | "move" | "stop";
+  action: "resume" | "wait" | "shrink" | "recompute" | "offload" | "plain_path" | "fall_back" | "quarantine" | "move" | "stop";
   remedy: string;
   outcome: "pending" | "recovered" | "failed_again" | "stopped" | "cancelled";
 };
@@ -280,6 +280,8 @@ export type Preflight = DataCounts & {
   micro_batch_tokens: number;
   recompute: boolean;
   recomputed_layers: number;
+  mlp_tile_tokens: number;
+  offloaded_bytes: number;
   memory_bytes: number;
   least_memory_bytes: number;
   shrunk_memory_bytes: number;

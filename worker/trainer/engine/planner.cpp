@@ -11,7 +11,6 @@ namespace {
 
 // The tightest rank decides, since each must know how the others pack their rows.
 Sizing agree_on_sizing(const Meeting& meeting, const Job& job, const Sizing& own, int round) {
-  if (round == 1) meeting.require_same_precision(own.precision);
   return tightest_sizing(job, own, meeting.exchange(fmt::format("sizing-{}", round), sizing_request(own)));
 }
 

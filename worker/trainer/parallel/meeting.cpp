@@ -74,19 +74,6 @@ std::vector<Json> Meeting::exchange(std::string_view topic, const Json& own) con
   return all;
 }
 
-void Meeting::require_same_precision(const std::string& precision) const {
-  const std::vector<Json> all = exchange("precision", precision);
-  for (int other = 1; other < ranks_; ++other) {
-    if (all[other] == all[0]) continue;
-    Failure{.failure_class = FailureClass::environment,
-            .cause = fmt::format("{} would train in {}, and {} in {}", title(other), all[other].get<std::string>(),
-                                 title(0), all[0].get<std::string>()),
-            .fix = "set precision to one that all of the job's devices have",
-            .first_rank = other}
-        .raise();
-  }
-}
-
 std::unique_ptr<Collectives> Meeting::connect(const Platform& platform, Backend& backend) const {
   if (ranks_ == 1) return nullptr;
   if (platform.connect == nullptr)
@@ -101,19 +88,25 @@ std::unique_ptr<Collectives> Meeting::connect(const Platform& platform, Backend&
 
   // The libraries would only time out, minutes later, and name nobody.
   networks.erase(hellos_[rank_].at("network"));
-  for (int other = 0; other < ranks_; ++other) {
+  std::optional<std::string> dead_link;
+  for (int other = 0; other < ranks_ && !dead_link; ++other) {
     if (networks.erase(hellos_[other].at("network")) == 0) continue;
     const std::string address = links[other].at("address");
-    const std::optional<std::string> fault = try_connection(address, links[other].at("port"));
-    if (!fault) continue;
+    if (const std::optional<std::string> fault = try_connection(address, links[other].at("port"))) {
+      dead_link = fmt::format("{} ({}, {}) cannot reach {} ({}, {}): {}", title(rank_), own.name, own.address,
+                              title(other), links[other].at("interface").get<std::string>(), address, *fault);
+    }
+  }
+  // No rank leaves before all have tried, since its closed port would look like another dead link.
+  const std::vector<Json> dead_links = exchange("linked", dead_link);
+  for (int rank = 0; rank < ranks_; ++rank) {
+    if (dead_links[rank].is_null()) continue;
     Failure{.failure_class = FailureClass::network,
-            .cause = fmt::format("{} ({}, {}) cannot reach {} ({}, {}): {}", title(rank_), own.name, own.address,
-                                 title(other), links[other].at("interface").get<std::string>(), address, *fault),
+            .cause = dead_links[rank],
             .fix = "set HONE_INTERFACE on each to an interface that leads to the other, and allow TCP between them",
-            .first_rank = rank_}
+            .first_rank = rank}
         .raise();
   }
-  exchange("linked", true);
 
   std::unique_ptr<Collectives> collectives = platform.connect(backend, {rank_, ranks_, own.name, own.address, &board_});
   try_collectives(*collectives, backend, rank_, ranks_);

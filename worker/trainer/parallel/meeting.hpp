@@ -17,9 +17,6 @@ class Meeting {
   // Every rank's value, in rank order, once all have given theirs. Each topic is for one use.
   std::vector<Json> exchange(std::string_view topic, const Json& own) const;
 
-  // Throws Error unless all ranks have chosen this precision. With `auto` each chooses by its device and its self-test.
-  void require_same_precision(const std::string& precision) const;
-
   // Tries the links between hosts, and then the collectives. Null for a rank that is alone.
   std::unique_ptr<Collectives> connect(const Platform& platform, Backend& backend) const;
 

@@ -80,6 +80,7 @@ class CpuBackend final : public Backend {
   CpuBackend& operator=(const CpuBackend&) = delete;
   ~CpuBackend() override {
     for (const std::span<std::byte> block : blocks_) munmap(block.data(), block.size());
+    malloc_trim(0);  // The check of the optimizations would otherwise leave its buffers resident for the whole run.
   }
 
   void* allocate(size_t bytes) override {

@@ -19,6 +19,8 @@ target_compile_options(cuda_operation_tests PRIVATE -Og)
 
 hone_test(cuda_test FOLDERS none LINKS cuda_operation_tests hone_cuda)
 hone_test(cuda_emulated_test LINKS cuda_operation_tests hone_cuda_emulated)
+# It takes the longest by far, so ctest starts it first.
+set_tests_properties(cuda_emulated_test PROPERTIES COST 1000 TIMEOUT 1200)
 
 # For tests/e2e: the whole trainer over emulated GPUs, and their driver's management library.
 add_executable(emulated_trainer)

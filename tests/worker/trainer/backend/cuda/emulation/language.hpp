@@ -9,6 +9,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "tests/worker/trainer/backend/cuda/emulation/emulator.hpp"
@@ -82,7 +83,8 @@ enum layout_t { mem_row_major };
 template <class Use, int M, int N, int K, class T, class Layout = void>
 struct fragment {
   static_assert(M == 16 && N == 16 && K == 16);
-  std::array<float, std::is_same_v<Use, accumulator> ? 8 : std::is_same_v<Use, matrix_a> ? 16 : 16 * 8> values;
+  using Element = std::conditional_t<std::is_same_v<Use, accumulator>, float, uint16_t>;
+  std::array<Element, std::is_same_v<Use, accumulator> ? 8 : std::is_same_v<Use, matrix_a> ? 16 : 16 * 8> values;
 };
 
 template <class Use, class T, class Layout>
@@ -103,34 +105,37 @@ inline void fill_fragment(Accumulator& sums, float value) { sums.values.fill(val
 template <class T>
 void load_matrix_sync(Operand<matrix_a, T, row_major>& a, const T* from, unsigned stride) {
   require_layout(from, stride);
-  for (size_t k = 0; k < 16; ++k) a.values[k] = from[lane_row() * stride + k];
+  std::memcpy(a.values.data(), from + lane_row() * stride, sizeof(a.values));
 }
 
 template <class T>
 void load_matrix_sync(Operand<matrix_a, T, col_major>& a, const T* from, unsigned stride) {
   require_layout(from, stride);
-  for (size_t k = 0; k < 16; ++k) a.values[k] = from[k * stride + lane_row()];
+  for (size_t k = 0; k < 16; ++k) std::memcpy(&a.values[k], from + k * stride + lane_row(), sizeof(T));
 }
 
+// A lane keeps its eight columns of B in the layout that they had.
 template <class T, class Layout>
 void load_matrix_sync(Operand<matrix_b, T, Layout>& b, const T* from, unsigned stride) {
   require_layout(from, stride);
-  const size_t row_step = std::is_same_v<Layout, row_major> ? stride : 1;
-  const size_t col_step = std::is_same_v<Layout, row_major> ? 1 : stride;
-  from += lane_col() * col_step;
-  for (size_t k = 0; k < 16; ++k) {
-    for (size_t i = 0; i < 8; ++i) b.values[k * 8 + i] = from[k * row_step + i * col_step];
-  }
+  constexpr size_t run = std::is_same_v<Layout, row_major> ? 8 : 16;
+  from += lane_col() * (std::is_same_v<Layout, row_major> ? 1 : stride);
+#pragma GCC unroll 16
+  for (size_t i = 0; i < 128 / run; ++i) std::memcpy(&b.values[i * run], from + i * stride, run * sizeof(T));
 }
+
+// Each adds to eight sums the product of a row of 16 values with 16 rows of 8, or with 8 columns of 16.
+template <class T>
+void add_row_times_rows(const uint16_t* row, const uint16_t* rows, float* sums);
+template <class T>
+void add_row_times_columns(const uint16_t* row, const uint16_t* columns, float* sums);
 
 template <class T, class LayoutA, class Layout>
 void mma_sync(Accumulator& d, const Operand<matrix_a, T, LayoutA>& a, const Operand<matrix_b, T, Layout>& b,
               const Accumulator& c) {
-  Accumulator sums = c;
-  for (size_t k = 0; k < 16; ++k) {
-    for (size_t i = 0; i < 8; ++i) sums.values[i] += a.values[k] * b.values[k * 8 + i];
-  }
-  d = sums;
+  d = c;
+  const auto add = std::is_same_v<Layout, row_major> ? add_row_times_rows<T> : add_row_times_columns<T>;
+  add(a.values.data(), b.values.data(), d.values.data());
 }
 
 inline void store_matrix_sync(float* to, const Accumulator& sums, unsigned stride, layout_t /*layout*/) {
