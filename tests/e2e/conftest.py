@@ -22,8 +22,8 @@ def pytest_configure():
 def pytest_collection_modifyitems(config, items):
     """In a parallel run, spreads the Slurm tests over the first two thirds of the others.
 
-    They mostly wait for Slurm's clocks. Side by side they would leave the cores idle, and at the end they would make the
-    whole run wait.
+    They mostly wait for Slurm's clocks. Side by side they would leave the cores idle, and at the end they would make
+    the whole run wait.
     """
     if not hasattr(config, "workerinput"):
         return

@@ -65,7 +65,6 @@ __global__ void __launch_bounds__(C::threads, C::blocks)
     Pipeline<C> pipeline;
     pipeline.next().start_copy(keys, values, block.partners_begin());
 
-    const float slope = block.slope(block.head());
     Outputs<C> d_queries{};
 #pragma unroll 1
     for (int key = block.partners_begin(); key < block.partners_end(); key += C::step) {
@@ -73,7 +72,7 @@ __global__ void __launch_bounds__(C::threads, C::blocks)
       if (key + C::step < block.partners_end()) pipeline.next().start_copy(keys, values, key + C::step);
       if (!block.warp_sees(key)) continue;
       Scores<C> scores = dot_products<T, 0>(own, stage.matrix(0));
-      block.score(scores, key, slope);
+      block.score(scores, key, block.head());
       Scores<C> gradients = dot_products<T, 1>(own, stage.matrix(1));
       for_each_element<C, C::step>([&](int m, int n, int i) {
         const QueryStatistics& query = queries[m][i / 2];
@@ -117,13 +116,14 @@ __global__ void __launch_bounds__(C::threads, C::blocks)
     const RowTile& tile = block.tile();
     if (tile.length == 0) return;
     const Tensor& qkv = op.forward.qkv;
-    std::array<HeadRows, C::own_matrices> matrices{block.rows(qkv, key_column(walk.shape), block.head())};
-    if constexpr (of_keys) matrices[1] = block.rows(qkv, value_column(walk.shape), block.head());
+    std::array<HeadRows, C::own_matrices> matrices{block.rows(qkv, key_column(walk.shape), 0).later_head(block.head())};
+    if constexpr (of_keys) matrices[1] = block.rows(qkv, value_column(walk.shape), 0).later_head(block.head());
     const OwnRows<C> own(matrices, tile.first);
 
     Pipeline<C> pipeline;
     const auto start_copy = [&](int head, int first) {
-      pipeline.next().start_copy(block.rows(qkv, 0, head), block.rows(op.d_out, 0, head), first);
+      pipeline.next().start_copy(block.rows(qkv, 0, 0).later_head(head), block.rows(op.d_out, 0, 0).later_head(head),
+                                 first);
       if (thread_index() >= C::step) return;
       const int query = first + thread_index();
       ptx::copy_async<sizeof(QueryStatistics)>(pipeline.next().statistics() + thread_index(),
@@ -136,7 +136,6 @@ __global__ void __launch_bounds__(C::threads, C::blocks)
     KeySums<T, C, of_keys, OfValues> sums;
 #pragma unroll 1
     for (int head = heads_end - walk.group; head < heads_end; ++head) {
-      const float slope = block.slope(head);
 #pragma unroll 1
       for (int query = block.partners_begin(); query < block.partners_end(); query += C::step) {
         const Stage<C> stage = pipeline.advance();
@@ -145,7 +144,7 @@ __global__ void __launch_bounds__(C::threads, C::blocks)
         if (next_head < heads_end) start_copy(next_head, is_last ? block.partners_begin() : query + C::step);
         if (!block.warp_sees(query)) continue;
         Scores<C> scores = dot_products<T, 0>(own, stage.matrix(0));
-        block.score(scores, query, slope);
+        block.score(scores, query, head);
         sums.add(walk, own, stage, scores);
       }
     }

@@ -71,7 +71,6 @@ __global__ void __launch_bounds__(C::threads, C::blocks) flash_forward_kernel(Wa
     Pipeline<C> pipeline;
     pipeline.next().start_copy(keys, values, block.partners_begin());
 
-    const float slope = block.slope(block.head());
     OnlineSoftmax<C> softmax;
     Outputs<C> out{};
 #pragma unroll 1
@@ -80,16 +79,17 @@ __global__ void __launch_bounds__(C::threads, C::blocks) flash_forward_kernel(Wa
       if (key + C::step < block.partners_end()) pipeline.next().start_copy(keys, values, key + C::step);
       if (!block.warp_sees(key)) continue;
       Scores<C> scores = dot_products<T, 0>(queries, stage.matrix(0));
-      block.score(scores, key, slope);
+      block.score(scores, key, block.head());
       softmax.add(scores, walk.log2_scale, out);
       add_weighted<T, C>(out, scores, stage.matrix(1));
     }
 
     const PerRow<C> log_sums = softmax.finish(out);
     block.template write<T>(out, op.out, 0);
+    const Block<C> again = block.afresh();
     for_each_row<C>([&](int m, int lower) {
-      if (lane() % 4 != 0 || block.token(m, lower) >= tile.length) return;
-      *at<float>(op.log_sums, tile.row_start + block.token(m, lower), block.head()) = log_sums[m][lower];
+      if (lane() % 4 != 0 || again.token(m, lower) >= again.tile().length) return;
+      *at<float>(op.log_sums, again.tile().row_start + again.token(m, lower), again.head()) = log_sums[m][lower];
     });
   }
 }

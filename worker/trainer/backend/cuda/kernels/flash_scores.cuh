@@ -28,10 +28,10 @@ struct Walk {
 template <class C>
 class Block {
  public:
-  __device__ __forceinline__ explicit Block(const Walk& walk)
+  __device__ __forceinline__ explicit Block(const Walk& walk, unsigned index = blockIdx.x)
       : walk_(walk),
-        tile_(walk.tiles[blockIdx.x / walk.section_heads]),
-        head_(static_cast<int>(blockIdx.y * walk.section_heads + blockIdx.x % walk.section_heads)),
+        tile_(walk.tiles[index / walk.section_heads]),
+        head_(static_cast<int>(blockIdx.y * walk.section_heads + index % walk.section_heads)),
         // The shuffle shows the compiler that the branches on this value never split a warp.
         warp_first_(__shfl_sync(0xffffffffU, tile_.first + warp_offset<C>(), 0)) {
     ptx::note_shared_memory<C::shared_bytes, C::multiprocessor_bytes>();
@@ -55,13 +55,18 @@ class Block {
             tile_.length, head_size};
   }
 
-  // Writes the block's results to its own head of a matrix. It reads its tile from the table again, because the
-  // compiler would otherwise hold addresses from before the walk until now, and has no registers to spare for them.
+  // The same block, read from the table again. The compiler would otherwise hold addresses from before the walk until
+  // after it, and has no registers to spare for them. The shuffle hides from it that the index is the same.
+  __device__ __forceinline__ Block afresh() const {
+    return Block(walk_, __shfl_sync(0xffffffffU, static_cast<int>(blockIdx.x), 0));
+  }
+
+  // Writes the block's results to its own head of a matrix.
   template <class T>
   __device__ __forceinline__ void write(const Outputs<C>& sums, const Tensor& matrix, int64_t column) const {
     __syncthreads();
-    const Block again(walk_);
-    write_outputs<T, C>(sums, again.rows(matrix, column, again.head_), again.tile_.first);
+    const Block again = afresh();
+    write_outputs<T, C>(sums, again.rows(matrix, column, 0).later_head(again.head_), again.tile_.first);
   }
 
   // Whether some token of this warp sees a partner in the step that starts at `partner`.
@@ -70,16 +75,13 @@ class Block {
     return warp_first_ < tile_.length && ahead + C::step > walk_.low && ahead - C::warp_tokens < walk_.high;
   }
 
-  // ALiBi's slope in the unit of the dot products, which are scaled later.
-  __device__ __forceinline__ float slope(int query_head) const {
-    return walk_.shape.alibi_max > 0 ? __fdividef(alibi_slope(walk_.shape, query_head), walk_.shape.scale) : 0;
-  }
-
   // Turns a step's dot products into scores that lack only the scale, with minus infinity for the pairs that do not
   // see each other. All three kernels get their scores here, so this is the place for any other change to them, such as
   // a soft cap. Each change is a branch that the whole warp takes or skips, and needs no kernel of its own.
-  __device__ __forceinline__ void score(Scores<C>& dots, int partner, float slope) const {
+  __device__ __forceinline__ void score(Scores<C>& dots, int partner, int query_head) const {
     if (walk_.shape.alibi_max > 0) {
+      // The slope is in the unit of the dot products. It is worked out in each step, to spare other models a register.
+      const float slope = __fdividef(alibi_slope(walk_.shape, query_head), walk_.shape.scale);
       const auto ahead = static_cast<float>(partner + thread_column(0, 0) - token(0, 0));
       for_each_element<C, C::step>([&](int m, int n, int i) {
         dots[m][n][i] -= slope * fabsf(ahead + static_cast<float>(8 * n + i % 2 - 16 * m - 8 * (i / 2)));

@@ -96,9 +96,16 @@ struct HeadRows {
   int stride;
   int tokens;
   int columns;
+  unsigned first_column = 0;
+
+  // A later head of the same matrix. Its offset is added to a column in 32 bits, or the compiler would keep
+  // each thread's column in two registers throughout the walk.
+  __device__ __forceinline__ HeadRows later_head(int heads) const {
+    return {data, stride, tokens, columns, static_cast<unsigned>(heads * columns)};
+  }
 
   __device__ __forceinline__ uint16_t* at(int token, int column) const {
-    return data + int64_t{token} * stride + column;
+    return data + int64_t{token} * stride + (first_column + column);
   }
 };
 
