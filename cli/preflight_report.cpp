@@ -60,8 +60,8 @@ void print_preflight(const Preflight& report, bool as_json) {
       {"eval", report.eval ? describe_counts(*report.eval) : "none"},
       {"steps", std::to_string(report.total_steps)},
       {"plan", describe_plan(report)},
-      {"memory",
-       fmt::format("{}; {} at the least", format_bytes(report.memory_bytes), format_bytes(report.least_memory_bytes))},
+      {"memory", fmt::format("{}; the smallest plan needs {} free, with room for the libraries",
+                             format_bytes(report.memory_bytes), format_bytes(report.least_memory_bytes))},
       {"fits", describe_fit(report)},
   };
   if (report.offloaded_bytes > 0) {

@@ -40,7 +40,7 @@ class Checkout:
         shutil.copy(ROOT / ".ci/tidy", self.folder / ".ci")
         self.git("init")
         self.commit(PROJECT)
-        self.commit({".ci/tidy-base": self.git("rev-parse", "HEAD")})
+        self.commit({".ci/tidy-base": self.git("rev-parse", "HEAD^{tree}")})
 
     def git(self, *arguments):
         options = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]

@@ -14,7 +14,8 @@ using enum SupportLevel;
 
 constexpr std::array<std::string_view, 4> level_names{"verified", "expected", "fallback", "unsupported"};
 constexpr int64_t flash_head_size_max = 256;
-constexpr const char* retest = "check the device and its driver, then restart the worker to test it again";
+constexpr const char* retest =
+    "check the device and its driver, then test it again with `hone doctor` or by restarting its worker";
 
 bool is_cpu(const Device& device) { return device.accelerator == "cpu"; }
 
@@ -138,13 +139,14 @@ bool expects_cudnn(const Device& device, int64_t head_size, const std::string& p
 Support precision_support(const Device& device, const std::string& precision) {
   const Judge judge(device, precision, precision);
   if (judge.passed()) return judge.say(verified, "products and attention agreed with plain loops");
-  if (judge.failed()) return judge.say(unsupported, "the self-test failed: " + judge.fault(), retest);
+  const std::string remedy = fmt::format("set precision to auto or {}", fmt::join(device.precisions, " or "));
+  if (judge.failed())
+    return judge.say(unsupported, "the self-test failed: " + judge.fault(), remedy + "; or " + retest);
   if (std::ranges::count(device.precisions, precision) > 0) {
     // A device that a trainer has reported needs no other build.
     const Generation* generation = device.uuid.empty() ? generation_of(device) : nullptr;
     return judge.untried(generation != nullptr ? std::string(generation->build_advice) : "");
   }
-  const std::string remedy = fmt::format("set precision to auto or {}", fmt::join(device.precisions, " or "));
   if (is_cpu(device) && precision == "bf16") {
     return judge.say(unsupported, "this CPU has neither AMX nor AVX512-BF16",
                      remedy + ", or use a CPU with one of them or a GPU of capability 8.0 or later");
@@ -161,7 +163,7 @@ Support attention_support(const Device& device, const AttentionUse& use) {
     return judge.say(fallback, "fused attention is for GPUs, so the CPU's own runs", "use a GPU for speed");
   const bool cudnn = use.cudnn_length_max > 0 && expects_cudnn(device, use.head_size, use.precision);
   const std::optional<Obstacle> obstacle = obstacle_to_flash(device, use);
-  if (obstacle && !(cudnn && use.longest_row <= use.cudnn_length_max)) {
+  if (obstacle && (!cudnn || use.longest_row > use.cudnn_length_max)) {
     const std::string rows =
         cudnn ? fmt::format("micro-batches with a row of over {} tokens", use.cudnn_length_max) : "every row";
     return judge.say(fallback, fmt::format("{}, so the plain kernel takes {}, which is slower", obstacle->reason, rows),

@@ -169,7 +169,7 @@ Json checked_value(const Key& key, const Json* given, SpecProblems& problems) {
 
 void find_conflicts(const JobSpec& spec, SpecProblems& problems) {
   find_adapter_conflicts(spec, problems);
-  for (const std::string& name : spec.train.disabled_optimizations) {
+  for (const std::string& name : spec.train.disabled_optimizations.value_or(std::vector<std::string>())) {
     if (name == all_optimizations || std::ranges::count(optimization_names, name) > 0) continue;
     problems.push_back(
         {"train.disabled_optimizations", fmt::format("{} is not an optimization; use all, or some of {}", excerpt(name),

@@ -75,7 +75,7 @@ struct TrainSpec {
   std::optional<bool> recompute;
   std::optional<int64_t> mlp_tile_tokens;
   std::optional<bool> offload;
-  std::vector<std::string> disabled_optimizations;
+  std::optional<std::vector<std::string>> disabled_optimizations;
   double learning_rate = 0;
   std::string schedule;  // cosine, linear or constant.
   double warmup_ratio = 0;

@@ -131,6 +131,11 @@ void Lifecycle::go_on(JobRow& job, const AssignmentRow& assignment, const Verdic
     for (const std::string& setting : verdict.restart.settings) apply_override(spec, setting);
     store_.change_spec(job.id, parse_spec(spec).document);
   }
+  if (verdict.action == Action::plain_path) {
+    const std::string_view cause = first_line(verdict.failure.cause);
+    store_.add_warning(job.id,
+                       fmt::format("The job goes on with no optimizations, which is slower, because {}.", cause), now_);
+  }
   if (verdict.restart.checkpoint) job.resume_step = verdict.restart.checkpoint;
   job.not_before = now_ + std::chrono::seconds(verdict.delay_seconds);
   job.avoid_worker = verdict.prefer_another_worker

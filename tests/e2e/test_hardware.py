@@ -140,10 +140,12 @@ def test_train_and_generate_refuse_a_gpu_that_fails_its_self_test_until_it_passe
 def test_train_does_without_a_precision_that_fails_the_self_test(hone, emulated):
     emulated.unlink()
     hone.env["EMULATED_WRONG"] = "bf16"
-    hone.run("train", hone.spec_file(ON_A_GPU), "--output", "out")
+    run = hone.run("train", hone.spec_file(ON_A_GPU), "--output", "out")
+    assert "cuda:0 is not used in bf16, since it failed that self-test" in run.stderr
     assert planned_precision(hone.folder / "out") == "fp16"
     refused = hone.run("train", hone.spec_file(ON_A_GPU | {"precision": "bf16"}), "--output", "other", code=1)
     assert "cannot train in bf16: the self-test failed" in refused.stderr
+    assert "precision to auto or fp16 or fp32" in refused.stderr
 
 
 def test_a_server_with_no_gpu_refuses_a_job_for_one_and_says_what_would_run(api):

@@ -19,10 +19,23 @@ def test_hone_train_ends_with_the_plain_paths_bytes(hone, emulated, fault, failu
     assert (hone.folder / "out" / WEIGHTS).read_bytes() == (hone.folder / "plain" / WEIGHTS).read_bytes()
 
 
+def test_hone_train_stays_on_the_plain_path_until_it_is_told_otherwise(hone, emulated):
+    def optimizations(steps, *options, **keywords):
+        hone.run("train", hone.spec_file(ON_GPU | {"train.steps": steps}), "--output", "out", *options, **keywords)
+        manifest = hone.folder / f"out/checkpoints/step-{steps}/manifest.json"
+        return json.loads(manifest.read_text())["plan"]["optimizations"]
+
+    assert optimizations(1, env={"EMULATED_GRAPH_FAULT": "crash"}) == []
+    assert optimizations(2) == []
+    assert "graphs" in optimizations(3, "--set", "train.disabled_optimizations=[]")
+
+
 def test_a_server_records_the_retry_and_what_each_attempt_used(hone, emulated, api):
     hone.start("worker", "--data-dir", "worker", "--allow-path", hone.model, env={"EMULATED_GRAPH_FAULT": "crash"})
     job = api.submit(ON_GPU)
-    first, second = api.wait_for(job, "succeeded")["attempts"]
+    ended = api.wait_for(job, "succeeded")
+    first, second = ended["attempts"]
+    assert "goes on with no optimizations" in json.dumps(ended["warnings"])
     assert api.failures(job, "class", "action") == [("crash", "plain_path")]
     assert "graphs" in first["plan"]["optimizations"]
     assert second["plan"]["optimizations"] == []

@@ -39,6 +39,7 @@ OPTIMIZATIONS = {
     "fused_dropout": Optimization("fused_dropout", DROPOUT, capability=7),
     "padding": Optimization(mixed_rows=True),
     "fp8_products": Optimization("fp8_matmul", {"quantize": "fp8"}, capability=8.9, bound=FP8_ROUNDING),
+    "async_offload": Optimization(settings={"train.offload": True}, bound=0),
     "tuning": Optimization(bound=0),
 }
 

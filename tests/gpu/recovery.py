@@ -51,7 +51,8 @@ def repair(host: Host) -> None:
     rows = 8 if host.toy else min(16, host.gpu["memory_bytes"] // (length * 2_000_000))  # A token takes 0.9 MB.
     job = Job(shape, rows, length, 1).changed({"train.micro_batch_tokens": rows * length}, HONE_MEMORY_GIB="100000")
     undisturbed = train(host, job)
-    halved = Run(host, job.changed({"train.micro_batch_tokens": rows * length // 2}))
+    # These two runs also leave their verdicts in the cache, so the refusal meets the run's own allocation.
+    halved = train(host, job.changed({"train.micro_batch_tokens": rows * length // 2}))
     free_bytes = undisturbed.peak_bytes() - (undisturbed.predicted_bytes() - halved.predicted_bytes()) // 4
     run = Run(host, job.changed({}, **leave_free(host, free_bytes))).start()
     run.process.finish()

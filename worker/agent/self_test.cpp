@@ -142,6 +142,11 @@ Device test_device(const fs::path& trainer, const fs::path& cache_folder, Device
     return with_results(std::move(device), *earlier);
   const Device tested = run_self_test(trainer, device, stop);
   if (tested.trials.empty()) return device;
+  for (const std::string& precision : device.precisions) {
+    if (tested.defect() || std::ranges::count(tested.precisions, precision) > 0) continue;
+    spdlog::warn("{} is not used in {}, since it failed that self-test: {}", device.label(), precision,
+                 tested.trials.at(precision));
+  }
   const std::optional<Device> lasting = lasting_results(tested);
   lasting ? cached.write(*lasting) : cached.forget();
   return with_results(std::move(device), tested);

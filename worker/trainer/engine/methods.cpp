@@ -132,7 +132,7 @@ Methods choose_methods(const Job& job, const Device& device, const std::string& 
   }
   methods.fused_backward = true;
   for (const auto& [name, used] : switches_of_environment()) methods.set(name, used);
-  const std::vector<std::string>& disabled = job.spec.train.disabled_optimizations;
+  const auto disabled = job.spec.train.disabled_optimizations.value_or(std::vector<std::string>());
   for (const std::string_view name : optimization_names) {
     if (std::ranges::count(disabled, name) + std::ranges::count(disabled, all_optimizations) > 0)
       methods.set(name, false);

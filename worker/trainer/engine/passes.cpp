@@ -52,7 +52,7 @@ Trainee::Trainee(Arena& arena, const Job& job, const Member& member, DType dtype
 
 // A pass holds at least the longest row, and never needs more than its rank's part of a step's rows.
 PassLimits Passes::limits_of(const Job& job, const Sizing& sizing) {
-  const int64_t longest = job.longest_row();
+  const int64_t longest = std::max(job.longest_row(), sizing.row_length_least);
   const int64_t rows = (job.rows_per_step() + sizing.ranks - 1) / sizing.ranks;
   const Methods& methods = sizing.methods;
   const AdapterLayout& layout = job.first().adapter.layout;

@@ -23,8 +23,9 @@ struct Sizing {
   std::string sharding = "none";
   int64_t attention_tokens = Workload().attention_tokens;
   Methods methods;
-  int64_t mlp_tile_tokens = 0;  // The most tokens in a layer's MLP at once; 0 is all of them.
-  bool offload = false;         // The layers' inputs wait for the backward pass in host memory.
+  int64_t mlp_tile_tokens = 0;   // The most tokens in a layer's MLP at once; 0 is all of them.
+  bool offload = false;          // The layers' inputs wait for the backward pass in host memory.
+  int64_t row_length_least = 0;  // Rows of this length fit, even if the job has none so long.
 };
 
 // The second is for what the layers, attention and the loss need by turns, and so is only as large as the largest.

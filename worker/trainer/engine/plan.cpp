@@ -34,6 +34,7 @@ void read_optimizations(const Json& json, Plan& plan) {
   read_json_field(json, "widening", methods.widening);
   read_json_field(json, "fp8_products", methods.fp8_products);
   read_json_field(json, "padding", methods.padding);
+  read_json_field(json, "disabled_optimizations", plan.disabled);
   read_json_field(json, "rejected_optimizations", plan.rejected);
   if (is_listed) return;
   for (const char* name : {"fused_dropout", "flash_attention"}) plan.rejected[name] = "the run began without it";
@@ -58,6 +59,7 @@ void to_json(Json& json, const Plan& value) {
           {"fp8_products", value.sizing.methods.fp8_products},
           {"padding", value.sizing.methods.padding},
           {"optimizations", value.sizing.methods.names()},
+          {"disabled_optimizations", value.disabled},
           {"rejected_optimizations", value.rejected},
           {"tuning", value.tuning},
           {"ranks", value.sizing.ranks},

@@ -16,6 +16,7 @@ struct Plan {
   Sizing sizing;
   std::map<std::string, std::string> backend;  // Backend::identity
   Tuning tuning;
+  std::optional<std::vector<std::string>> disabled;  // train.disabled_optimizations, without the rejected ones.
   Rejections rejected;
   Json settings = Json::object();              // The spec's keys that a resume may change, at the cost of exactness.
   std::optional<std::string> inexact_because;  // Set by the first resume that could not repeat the plan, and kept.

@@ -41,12 +41,14 @@ Sizing Planner::size(const std::optional<Sizing>& earlier, int round) const {
 }
 
 bool Planner::reject(const Rejections& rejections, const Methods& methods) {
+  auto& listed = job_.spec.train.disabled_optimizations;
+  std::vector<std::string>& disabled = listed ? *listed : listed.emplace();
   bool any = false;
   for (const auto& [name, reason] : rejections) {
     // A later release may have stored a name that this one does not know.
     if (std::ranges::count(optimization_names, name) == 0) continue;
     any = true;
-    job_.spec.train.disabled_optimizations.push_back(name);
+    disabled.push_back(name);
     if (methods.has(name)) rejected_.emplace(name, reason);
   }
   return any;

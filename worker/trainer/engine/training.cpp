@@ -121,9 +121,23 @@ Tuning reusable_tuning(const std::optional<Plan>& earlier, const Backend& backen
   return earlier && is_same_device(*earlier, backend, {"gpu", "blas"}) ? earlier->tuning : Tuning();
 }
 
-// An optimization that came back would change the run's rounding, but another GPU changes that anyway.
-Rejections lasting_rejections(const std::optional<Plan>& earlier, const Backend& backend) {
-  return earlier && is_same_device(*earlier, backend, {"gpu"}) ? earlier->rejected : Rejections();
+// Settles how the attempt will compute. An optimization that came back would change the run's rounding, so a resume
+// keeps those off that were off, unless it is on another model of GPU, which changes the rounding anyway.
+Plan make_plan(Planner& planner, Job& job, const std::optional<Plan>& earlier, const Device& device,
+               const Backend& backend) {
+  const bool same_kind = earlier && earlier->accelerator == device.accelerator;
+  const bool same_model = same_kind && is_same_device(*earlier, backend, {"gpu"});
+  auto& disabled = job.spec.train.disabled_optimizations;
+  if (same_model && !disabled) disabled = earlier->disabled;
+  Plan plan{.version = HONE_VERSION,
+            .accelerator = device.accelerator,
+            .threads = device.threads,
+            .disabled = disabled,
+            .settings = job.settings(OnResume::inexact)};
+  plan.sizing = planner.plan(same_kind ? std::optional(earlier->sizing) : std::nullopt,
+                             same_model ? earlier->rejected : Rejections());
+  plan.rejected = planner.rejected();
+  return plan;
 }
 
 // Also where the ranks wait until all have loaded.
@@ -155,8 +169,8 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   if (request.ranks > 1) supervisor.report(piped::Phase{"connecting"});
   const Meeting meeting(request, supervisor, request.ranks > 1 ? shared_terms(job, resumed) : Json());
   Device device = request.job.device;
-  const bool same_kind = earlier && earlier->accelerator == device.accelerator;
-  const bool same_team = same_kind && earlier->sizing.ranks == request.ranks;
+  const bool same_team =
+      earlier && earlier->accelerator == device.accelerator && earlier->sizing.ranks == request.ranks;
   device.threads =
       agree_on_threads(meeting, same_team ? std::clamp(earlier->threads, 1, device.threads) : device.threads);
   if (job.spec.precision == "auto") device.precisions = agree_on_precisions(meeting, device.precisions);
@@ -169,13 +183,7 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   device.memory_bytes = assumed_gib ? static_cast<uint64_t>(*assumed_gib * 0x1p30) : backend->available_bytes();
   Planner planner(job, {platform, device, *backend, meeting, supervisor, request.ranks,
                         own_host_memory(meeting, request.host), request.job.cache_folder});
-  Plan plan{.version = HONE_VERSION,
-            .accelerator = device.accelerator,
-            .threads = device.threads,
-            .sizing = planner.plan(same_kind ? std::optional(earlier->sizing) : std::nullopt,
-                                   same_kind ? lasting_rejections(earlier, *backend) : Rejections()),
-            .rejected = planner.rejected(),
-            .settings = job.settings(OnResume::inexact)};
+  Plan plan = make_plan(planner, job, earlier, device, *backend);
 
   Tracer tracer(*backend, collectives.get(),
                 {request.rank, request.ranks, request.host, device.name, known_peak(device, plan.sizing.precision)});
@@ -191,11 +199,10 @@ piped::Up train(const piped::Train& request, const Platform& platform, Superviso
   learner.agree(false);  // After this no rank needs a notice, so they may be forgotten.
   const std::optional<std::string> changes = earlier ? compare_plans(*earlier, plan) : std::nullopt;
   if (earlier) plan.inexact_because = changes ? changes : earlier->inexact_because;
+  if (request.rank == 0 && changes) spdlog::info("The run goes on under a changed plan: {}", *changes);
   start.plan = plan;
 
   if (request.rank == 0) log_start(job, device, plan, start.step);
-  if (request.rank == 0 && changes)
-    spdlog::warn("The resume is not exact, and follows the new settings' schedule from here: {}", *changes);
   supervisor.report(piped::Started{start.step, job.total_steps(), start.plan, plan.inexact_because});
   if (request.rank == 0 && start.step == 0) {
     for (const std::string& warning : end_token_warnings(job, files)) supervisor.report(piped::Warned{warning});

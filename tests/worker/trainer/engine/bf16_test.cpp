@@ -55,6 +55,21 @@ TEST_CASE("in bf16, several adapters in one pass give fp32's steps") {
   CHECK(fixture.outcome().started.plan["precision"] == "bf16");
 }
 
+TEST_CASE("rounding alone rejects no optimization, however few the tokens or extreme the adapter's numbers") {
+  for (const char* row : {R"({"input_ids": [1, 2]})", R"({"input_ids": [1, 2, 3, 4, 5]})"}) {
+    for (const char* setting : {"adapter.dropout=0", "adapter.dropout=0.99", "adapter.alpha=4096"}) {
+      INFO(std::string(row), " with ", std::string(setting));
+      Fixture fixture("llama", {"adapter.init_from=null", "train.batch_size=1", "train.steps=1", setting});
+      fixture.job.init_adapter_folder.reset();
+      write_file_atomically(fixture / "rows.jsonl", row);
+      fixture.job.eval_files.clear();
+      offer_bf16(fixture);
+      const Json plan = fixture.train().started.plan;
+      CHECK(plan["optimizations"] == Json{"fused_backward", "widening"});
+    }
+  }
+}
+
 TEST_CASE("in bf16, a resume and recomputation repeat the bytes") {
   for (const std::string name : {"llama", "gpt2-full", "gpt_neox-dora", "llama-dpo"}) {
     CAPTURE(name);

@@ -24,8 +24,10 @@ std::string bf16_instructions() {
   const std::optional<std::string> asked = variable("HONE_CPU_BF16");
   if (!asked) return amx_kernels() != nullptr ? "amx" : avx512_bf16_kernels() != nullptr ? "avx512" : "none";
   if (asked == "none" || asked == "emulated" || kernels_named(*asked) != nullptr) return *asked;
+  const bool is_known = asked == "amx" || asked == "avx512";
   throw Error(FailureClass::environment,
-              fmt::format("HONE_CPU_BF16 holds {}, which this processor cannot run", excerpt(*asked)),
+              fmt::format("HONE_CPU_BF16 holds {}, which {}", excerpt(*asked),
+                          is_known ? "this processor cannot run" : "is not one of its values"),
               "unset it, or set it to none, to emulated, or to whichever of amx and avx512 the processor has");
 }
 

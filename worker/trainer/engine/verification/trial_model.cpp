@@ -14,6 +14,17 @@ namespace {
 constexpr int64_t trial_layers = 2;
 // No optimization changes the head's matmul, which would otherwise cost more than the layers.
 constexpr int64_t trial_vocabulary = 1024;
+// With fewer tokens some gradients are zero or nearly so, and their rounding errors would look like a fault.
+constexpr int64_t trial_row_length_least = 16;
+constexpr int64_t trial_tokens_least = 48;
+
+// A kernel only multiplies by these numbers. With fixed ones, jobs can share verdicts, and an extreme rate of dropout
+// cannot magnify the rounding.
+void fix_adapter_numbers(AdapterSpec& adapter) {
+  if (adapter.dropout > 0) adapter.dropout = 0.1;
+  adapter.alpha = 2 * static_cast<double>(adapter.rank);
+  adapter.rslora = false;
+}
 
 // X-LoRA's experts, and targets that name a later layer, fit only the whole model, which is then kept.
 Job shortened(const Job& job) {
@@ -26,8 +37,10 @@ Job shortened(const Job& job) {
   layers.resize(std::min(job.model.layers(), trial_layers));
   trial.model.vocabulary = std::min(job.model.vocabulary, trial_vocabulary);
   try {
-    for (Member& member : trial.members)
+    for (Member& member : trial.members) {
+      fix_adapter_numbers(member.spec.adapter);
       member.adapter = Adapter(trial.model, member.spec, {}, member.data.classes, member.adapter.base);
+    }
   } catch (const Error&) {
     return job;
   }
@@ -35,8 +48,9 @@ Job shortened(const Job& job) {
 }
 
 // The longest row comes first, and rows of other lengths fill the pass.
-std::vector<int64_t> trial_lengths(const Job& job, int64_t tokens, int ranks) {
-  const int64_t longest = job.longest_row();
+std::vector<int64_t> trial_lengths(const Job& job, const PassLimits& limits, int ranks) {
+  const int64_t tokens = limits.tokens;
+  const int64_t longest = limits.row_length;
   const int64_t rows = divide_up(job.rows_per_step(), ranks);
   const int64_t spread = has_even_rows(job) ? 1 : divide_up(longest, 4);
   std::vector<int64_t> lengths{longest};
@@ -50,14 +64,24 @@ std::vector<int64_t> trial_lengths(const Job& job, int64_t tokens, int ranks) {
 
 }  // namespace
 
-TrialModel::TrialModel(const Job& job, const Sizing& sizing)
-    : job_(shortened(job)), sizing_(sizing), workload_(Passes({}, job, sizing).workload()) {
-  for (Member& member : job_.members) member.quiz.reset();
+TrialModel::TrialModel(Job job, const Sizing& sizing) : job_(std::move(job)), sizing_(sizing) {
+  sizing_.row_length_least =
+      job_.model.context > 0 ? std::min(trial_row_length_least, job_.model.context) : trial_row_length_least;
+  sizing_.micro_batch_tokens = std::max(sizing.micro_batch_tokens, trial_tokens_least);
+  const int64_t rows_least = divide_up(trial_tokens_least, Passes::limits_of(job_, sizing_).row_length) * sizing.ranks;
+  if (divide_up(job_.rows_per_step(), sizing.ranks) * sizing.ranks < rows_least)
+    job_.members.front().spec.train.batch_size += rows_least - job_.rows_per_step();
+  workload_ = Passes({}, job_, sizing_).workload();
+
   sizing_.methods.padding = false;
-  sizing_.micro_batch_tokens = Passes::limits_of(job, sizing_).tokens;
-  sizing_.recomputed_layers = divide_up(sizing.recomputed_layers * job_.model.layers(), job.model.layers());
+  const PassLimits limits = Passes::limits_of(job_, sizing_);
+  lengths_ = trial_lengths(job_, limits, sizing.ranks);
+  const int64_t layers = job_.model.layers();
+  job_ = shortened(job_);
+  for (Member& member : job_.members) member.quiz.reset();
+  sizing_.micro_batch_tokens = limits.tokens;
+  sizing_.recomputed_layers = divide_up(sizing.recomputed_layers * job_.model.layers(), layers);
   sizing_.ranks = 1;
-  lengths_ = trial_lengths(job, sizing_.micro_batch_tokens, sizing.ranks);
 }
 
 Json TrialModel::shape() const {
@@ -67,7 +91,8 @@ Json TrialModel::shape() const {
     Json parameters = Json::array();
     for (const Parameter& parameter : layout.parameters())
       parameters.push_back({parameter.name, parameter.rows, parameter.cols});
-    adapters.push_back({member.spec.task, layout.spec().type, layout.spec().dropout > 0, parameters});
+    adapters.push_back({member.spec.task, layout.spec().type, layout.spec().dropout, layout.scale(),
+                        layout.spec().experts, member.spec.document.at("xlora"), parameters});
   }
   Json attention = Json::array();
   for (const AttentionShape& shape : workload_.attention) attention.push_back({shape.window, shape.scale});
@@ -100,7 +125,7 @@ TrialModel::Bytes TrialModel::bytes_needed(const Methods& methods) const {
 MicroBatch TrialModel::micro_batch(std::span<const int64_t> lengths, uint64_t key, bool padding) const {
   std::vector<int32_t> ids(std::reduce(lengths.begin(), lengths.end()));
   for (size_t at = 0; at < ids.size(); ++at) ids[at] = static_cast<int32_t>(mix(key, at) % job_.model.vocabulary);
-  const std::vector<uint8_t> supervised(job_.longest_row(), job_.model.classifies ? 0 : 1);
+  const std::vector<uint8_t> supervised(lengths_.front(), job_.model.classifies ? 0 : 1);
 
   std::vector<PlacedRow> rows;
   for (size_t first = 0; const int64_t length : lengths) {

@@ -17,7 +17,7 @@ struct PassResult {
 // micro-batch, so the libraries choose the kernels that the job will get, at a small part of a step's cost.
 class TrialModel {
  public:
-  TrialModel(const Job& job, const Sizing& sizing);
+  TrialModel(Job job, const Sizing& sizing);
 
   // Everything about the job that its kernels depend on.
   Json shape() const;
