@@ -25,7 +25,6 @@ AllowedError allowed_error(DType dtype) {
 Objection find_difference(const std::string& name, const Sketch& got, const Sketch& expected, AllowedError allowed) {
   const double whole = got.error(expected);
   const double row = got.worst_row_error(expected);
-  spdlog::debug("The error in {} is {:.2g}, and {:.2g} in its worst row", name, whole, row);
   if (std::isnan(whole)) return fmt::format("{} is not finite", name);
   if (whole > allowed.whole) return fmt::format("{} differs from the plain path's by {:.1f}%", name, 100 * whole);
   if (row > allowed.row) return fmt::format("a row of {} differs from the plain path's by {:.1f}%", name, 100 * row);
@@ -37,6 +36,18 @@ Objection find_difference(const PassResult& result, const PassResult& plain, All
     if (Objection objection = find_difference(name, result.tensors.at(name), expected, allowed)) return objection;
   }
   return std::nullopt;
+}
+
+// The log shows how much room the limits leave on this device.
+void log_agreement(std::string_view name, const PassResult& result, const PassResult& plain) {
+  double whole = 0;
+  double row = 0;
+  for (const auto& [tensor, expected] : plain.tensors) {
+    whole = std::max(whole, result.tensors.at(tensor).error(expected));
+    row = std::max(row, result.tensors.at(tensor).worst_row_error(expected));
+  }
+  spdlog::info("With {}, the trial is within {:.2f}% of the plain path, and {:.2f}% in its worst row", name,
+               100 * whole, 100 * row);
 }
 
 int64_t count_of(const PassResult& result, const std::string& kernel) {
@@ -96,7 +107,10 @@ Objection Comparisons::compare(std::string_view name, const Methods& passed) {
     if (Objection objection = find_difference("an FP8 matmul's result", in_fp8, dequantized, allowed_error(dtype_)))
       return objection;
   }
-  return find_difference(result, plain_.value(), methods.fp8_products ? allowed_in_fp8 : allowed_error(dtype_));
+  Objection objection =
+      find_difference(result, plain_.value(), methods.fp8_products ? allowed_in_fp8 : allowed_error(dtype_));
+  if (!objection) log_agreement(name, result, plain_.value());
+  return objection;
 }
 
 }  // namespace hone::trainer
