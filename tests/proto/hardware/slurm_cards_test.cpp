@@ -1,5 +1,7 @@
 #include "proto/hardware/slurm_cards.hpp"
 
+#include <fmt/format.h>
+
 #include "tests/support/support.hpp"
 
 namespace hone {

@@ -1,5 +1,7 @@
 // The tiled MLP and offloaded layer inputs: what they compute, and when a plan takes them.
 
+#include <fmt/format.h>
+
 #include "proto/hardware/catalog.hpp"
 #include "proto/recovery/recovery.hpp"
 #include "tests/worker/trainer/engine/fixture/fixture.hpp"

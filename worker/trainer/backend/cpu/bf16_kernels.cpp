@@ -124,7 +124,7 @@ class PanelWriter {
  public:
   // It has nothing to write until `start`.
   [[HONE_AVX512]] explicit PanelWriter(const Matmul& op)
-      : op_(op), alpha_(_mm512_set1_ps(op.alpha)), addend_stride_(op.addend.stride), out_stride_(op.out.stride) {}
+      : alpha_(_mm512_set1_ps(op.alpha)), op_(op), addend_stride_(op.addend.stride), out_stride_(op.out.stride) {}
 
   [[HONE_AVX512, gnu::always_inline]] void start(const PanelSums& sums, int64_t row, int64_t col) {
     sums_ = sums.rows.data();
@@ -159,10 +159,10 @@ class PanelWriter {
   }
 
  private:
-  const Matmul& op_;
   __m512 alpha_;
   __m512 low_bias_{};
   __m512 high_bias_{};
+  const Matmul& op_;
   int64_t addend_stride_;
   int64_t out_stride_;
   const std::array<float, panel_width>* sums_ = nullptr;

@@ -81,7 +81,7 @@ bool Attention::uses_flash(const Route& route) const {
 }
 
 bool Attention::uses_plain(const Route& route) const {
-  return route.bar_to_flash && !(route.cudnn && route.cudnn->sizes().back().length >= workload_.row_length_max);
+  return route.bar_to_flash && (!route.cudnn || route.cudnn->sizes().back().length < workload_.row_length_max);
 }
 
 std::string Attention::identity() const {

@@ -107,7 +107,7 @@ template <class To, class From>
 __device__ To with_same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof to);
   return to;
 }
 

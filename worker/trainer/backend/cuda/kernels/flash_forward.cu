@@ -26,9 +26,10 @@ class OnlineSoftmax {
   __device__ __forceinline__ void add(Scores<C>& scores, float log2_scale, Outputs<C>& out) {
     PerRow<C> factors;
     for_each_row<C>([&](int m, int lower) {
+      const int first = 2 * lower;
       float most = -INFINITY;
 #pragma unroll
-      for (const Floats<4>& part : scores[m]) most = fmaxf(most, fmaxf(part[2 * lower], part[2 * lower + 1]));
+      for (const Floats<4>& part : scores[m]) most = fmaxf(most, fmaxf(part[first], part[first + 1]));
       most = fmaxf(largest_[m][lower], across_row(most, Larger{}) * log2_scale);
       factors[m][lower] = ptx::exp2(largest_[m][lower] - most);
       largest_[m][lower] = most;

@@ -51,8 +51,9 @@ class Block {
   // A head of the row, where the matrix's heads of that kind start at `column`.
   __device__ __forceinline__ HeadRows rows(const Tensor& matrix, int64_t column, int head) const {
     const auto head_size = static_cast<int>(walk_.shape.head_size);
-    return {at<uint16_t>(matrix, tile_.row_start, column + head * head_size), static_cast<int>(matrix.stride),
-            tile_.length, head_size};
+    const int offset = head * head_size;
+    return {at<uint16_t>(matrix, tile_.row_start, column + offset), static_cast<int>(matrix.stride), tile_.length,
+            head_size};
   }
 
   // The same block, read from the table again. The compiler would otherwise hold addresses from before the walk until
@@ -84,7 +85,8 @@ class Block {
       const float slope = __fdividef(alibi_slope(walk_.shape, query_head), walk_.shape.scale);
       const auto ahead = static_cast<float>(partner + thread_column(0, 0) - token(0, 0));
       for_each_element<C, C::step>([&](int m, int n, int i) {
-        dots[m][n][i] -= slope * fabsf(ahead + static_cast<float>(8 * n + i % 2 - 16 * m - 8 * (i / 2)));
+        const int further = 8 * n + i % 2 - 16 * m - 8 * (i / 2);
+        dots[m][n][i] -= slope * fabsf(ahead + static_cast<float>(further));
       });
     }
     if (warp_sees_all(partner)) return;

@@ -110,28 +110,9 @@ using Fragment =
                            std::conditional_t<Transposed, nvcuda::wmma::col_major, nvcuda::wmma::row_major>>;
 
 template <class Use, class T, bool Transposed>
-__device__ Fragment<Use, T, Transposed> load_fragment(Block<T, Transposed> block) {
+__device__ Fragment<Use, T, Transposed> fragment_of(Block<T, Transposed> block) {
   Fragment<Use, T, Transposed> fragment;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  // In bf16, nvcc does not tell load_matrix_sync that its address is in shared memory, and so it becomes many narrow
-  // loads. The same instruction with `.shared` becomes one LDSM.
-  if constexpr (std::is_same_v<T, Bf16>) {
-    auto* const words = reinterpret_cast<uint32_t*>(fragment.x);
-    const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(block.corner));
-#define HONE_LOAD_SHARED_BF16(operand, layout)                                                                \
-  asm volatile("wmma.load." operand ".sync.aligned." layout ".m16n16k16.shared.bf16 {%0,%1,%2,%3}, [%4], %5;" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                               \
-               : "r"(address), "r"(block.stride)                                                              \
-               : "memory")
-    constexpr bool is_a = std::is_same_v<Use, nvcuda::wmma::matrix_a>;
-    if constexpr (is_a && Transposed) HONE_LOAD_SHARED_BF16("a", "col");
-    if constexpr (is_a && !Transposed) HONE_LOAD_SHARED_BF16("a", "row");
-    if constexpr (!is_a && Transposed) HONE_LOAD_SHARED_BF16("b", "col");
-    if constexpr (!is_a && !Transposed) HONE_LOAD_SHARED_BF16("b", "row");
-#undef HONE_LOAD_SHARED_BF16
-  } else
-#endif
-    nvcuda::wmma::load_matrix_sync(fragment, block.corner, block.stride);
+  load_fragment(fragment, block.corner, block.stride);
   return fragment;
 }
 
@@ -143,7 +124,7 @@ class WarpSums<T, true> {
 
   template <bool TransposeA, bool TransposeB>
   __device__ void add_product(Block<T, TransposeA> a, Block<T, TransposeB> b) {
-    nvcuda::wmma::mma_sync(sums_, load_fragment<nvcuda::wmma::matrix_a>(a), load_fragment<nvcuda::wmma::matrix_b>(b),
+    nvcuda::wmma::mma_sync(sums_, fragment_of<nvcuda::wmma::matrix_a>(a), fragment_of<nvcuda::wmma::matrix_b>(b),
                            sums_);
   }
 

@@ -253,7 +253,7 @@ __global__ void __launch_bounds__(block_threads) weight_gradient_kernel(LoraDrop
     }
   }
 
-  float* const partial = at<float>(op.partials, 0, blockIdx.y * op.d_a.rows * x.cols);
+  auto* const partial = at<float>(op.partials, 0, blockIdx.y * op.d_a.rows * x.cols);
 #pragma unroll
   for (int module = 0; module < modules_max; ++module) {
     if (module >= op.masks.modules) continue;

@@ -142,14 +142,12 @@ __device__ void load_fragment(wmma::fragment<Use, 16, 16, 16, Bf16, Layout>& fra
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                   \
                : "r"(address), "r"(stride)                                            \
                : "memory")
-  if constexpr (std::is_same_v<Use, wmma::matrix_a>) {
-    static_assert(std::is_same_v<Layout, wmma::row_major>);
-    HONE_LOAD_FRAGMENT("a.sync.aligned.row");
-  } else if constexpr (std::is_same_v<Layout, wmma::row_major>) {
-    HONE_LOAD_FRAGMENT("b.sync.aligned.row");
-  } else {
-    HONE_LOAD_FRAGMENT("b.sync.aligned.col");
-  }
+  constexpr bool is_a = std::is_same_v<Use, wmma::matrix_a>;
+  constexpr bool by_rows = std::is_same_v<Layout, wmma::row_major>;
+  if constexpr (is_a && by_rows) HONE_LOAD_FRAGMENT("a.sync.aligned.row");
+  if constexpr (is_a && !by_rows) HONE_LOAD_FRAGMENT("a.sync.aligned.col");
+  if constexpr (!is_a && by_rows) HONE_LOAD_FRAGMENT("b.sync.aligned.row");
+  if constexpr (!is_a && !by_rows) HONE_LOAD_FRAGMENT("b.sync.aligned.col");
 #undef HONE_LOAD_FRAGMENT
   static_assert(sizeof(fragment.x) == sizeof to);
   memcpy(static_cast<void*>(fragment.x), &to, sizeof to);

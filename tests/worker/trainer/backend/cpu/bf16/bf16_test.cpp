@@ -19,8 +19,8 @@ using hone::testing::ScopedVariable;
 // Emulation runs anywhere, so every machine proves the results of at least one.
 std::vector<std::string> runnable_instructions() {
   std::vector<std::string> names{"emulated"};
-  if (cpu::avx512_bf16_kernels() != nullptr) names.push_back("avx512");
-  if (cpu::amx_kernels() != nullptr) names.push_back("amx");
+  if (cpu::avx512_bf16_kernels() != nullptr) names.emplace_back("avx512");
+  if (cpu::amx_kernels() != nullptr) names.emplace_back("amx");
   return names;
 }
 

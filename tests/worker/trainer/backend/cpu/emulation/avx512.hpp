@@ -16,6 +16,7 @@ using __m512 = float __attribute__((vector_size(64)));
 using __m512i = uint32_t __attribute__((vector_size(64)));
 using __m512bh = uint16_t __attribute__((vector_size(64)));
 using __m256i = uint16_t __attribute__((vector_size(32)));
+using __m256bh = int16_t __attribute__((vector_size(32)));
 using __mmask16 = uint16_t;
 
 inline constexpr int _MM_FROUND_TO_NEAREST_INT = 0;
@@ -196,8 +197,9 @@ inline __m512 _mm512_scalef_ps(__m512 a, __m512 b) {
 // The manual promises only a relative error below 2^-14, so the model is that far off.
 inline __m512 _mm512_rcp14_ps(__m512 a) { return (1 - 0x1p-14F) / a; }
 
-inline __m256i _mm512_cvtneps_pbh(__m512 a) {
-  return hone::x86::from_lanes<__m256i>([&](int i) { return hone::x86::round_to_bf16(a[i]); });
+inline __m256bh _mm512_cvtneps_pbh(__m512 a) {
+  return reinterpret_cast<__m256bh>(
+      hone::x86::from_lanes<__m256i>([&](int i) { return hone::x86::round_to_bf16(a[i]); }));
 }
 
 inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {

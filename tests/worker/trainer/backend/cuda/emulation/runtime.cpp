@@ -112,7 +112,7 @@ cudaError_t driver_status() {
 
 template <class T, class Value>
 cudaError_t answer(T* place, Value value) {
-  *place = value;
+  *place = std::move(value);
   return cudaSuccess;
 }
 

@@ -114,7 +114,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
   const Call call;
-  if (communicator->polls_left > 0 && --communicator->polls_left == 0) communicator->on_finish();
+  if (communicator->polls_left > 0) {
+    if (--communicator->polls_left == 0) communicator->on_finish();
+  }
   *state = communicator->polls_left > 0 ? ncclInProgress : communicator->broken ? ncclRemoteError : ncclSuccess;
   return ncclSuccess;
 }
