@@ -24,6 +24,7 @@ from pathlib import Path
 
 PEERS = {
     "fp32": "everything in fp32",
+    "fp32-compiled": "the same with torch.compile",
     "autocast": "a bf16 base with fp32 adapters under autocast, which is PEFT's default for such a base",
     "bf16": "the base and the adapters in bf16",
     "compiled": "the same with torch.compile",
@@ -39,11 +40,11 @@ def train_in_peft(job_path: Path, peer: str) -> None:
     device = job["resources"]["accelerator"]
     on_gpu = device == "cuda"
     base = transformers.AutoModelForCausalLM.from_pretrained(
-        job["model"], dtype=torch.float32 if peer == "fp32" else torch.bfloat16, use_cache=False
+        job["model"], dtype=torch.float32 if peer.startswith("fp32") else torch.bfloat16, use_cache=False
     )
     adapter = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
     model = peft.get_peft_model(base.to(device), adapter, autocast_adapter_dtype=peer == "autocast").train()
-    if peer == "compiled":
+    if peer.endswith("compiled"):
         base.loss_function = torch.compile(base.loss_function)
         for layer in base.model.layers:
             layer.compile()

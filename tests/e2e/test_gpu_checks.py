@@ -69,6 +69,14 @@ def test_the_archive_needs_only_glibc_from_its_host_and_has_its_own_fixtures(unp
     assert checks["families"]["status"] == "failed"
 
 
+@pytest.mark.full
+def test_the_archive_of_the_real_programs_is_under_50_mb(tmp_path):
+    if not (BUILD / "hone-trainer-cuda").exists():
+        pytest.skip("the archive of GPU checks, because the CUDA trainer is not built")
+    subprocess.run([SOURCE / "tests/gpu/pack.py", "--build", BUILD, "--output", tmp_path / "checks.tar.xz"], check=True)
+    assert (tmp_path / "checks.tar.xz").stat().st_size < 50e6
+
+
 def test_a_check_that_fails_or_hangs_keeps_its_log_and_does_not_lose_the_rest(tmp_path):
     """The stand-in for cuda_test fails at first, then passes, and then hangs."""
     program = tmp_path / "build/tests/cuda_test"

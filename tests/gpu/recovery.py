@@ -50,9 +50,10 @@ def repair(host: Host) -> None:
     shape, length = ("toy", 16) if host.toy else ("tinyllama-1.1b", 1024)
     rows = 8 if host.toy else min(16, host.gpu["memory_bytes"] // (length * 2_000_000))  # A token takes 0.9 MB.
     job = Job(shape, rows, length, 1).changed({"train.micro_batch_tokens": rows * length}, HONE_MEMORY_GIB="100000")
+    if host.toy:  # So little memory will be free that the check of the optimizations could not even open the GPU.
+        job = job.on_the_plain_path()
     undisturbed = train(host, job)
-    # These two runs also leave their verdicts in the cache, so the refusal meets the run's own allocation.
-    halved = train(host, job.changed({"train.micro_batch_tokens": rows * length // 2}))
+    halved = Run(host, job.changed({"train.micro_batch_tokens": rows * length // 2}))
     free_bytes = undisturbed.peak_bytes() - (undisturbed.predicted_bytes() - halved.predicted_bytes()) // 4
     run = Run(host, job.changed({}, **leave_free(host, free_bytes))).start()
     run.process.finish()
