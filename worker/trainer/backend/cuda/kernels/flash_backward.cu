@@ -36,13 +36,15 @@ __global__ void __launch_bounds__(block_threads)
                                               delta * shape.scale};
 }
 
-__device__ __forceinline__ float weight_of(const Walk& walk, float score, const QueryStatistics& query) {
+// This and the next function are unused below capability 8.0, where the kernels are empty.
+[[maybe_unused]] __device__ __forceinline__ float weight_of(const Walk& walk, float score,
+                                                            const QueryStatistics& query) {
   return ptx::exp2(fmaf(score, walk.log2_scale, -query.log2_sum));
 }
 
 // The gradient of a dot product. A soft cap would multiply this by its derivative, which follows from the score.
-__device__ __forceinline__ float dot_gradient(const Walk& walk, float weight, float d_weight,
-                                              const QueryStatistics& query) {
+[[maybe_unused]] __device__ __forceinline__ float dot_gradient(const Walk& walk, float weight, float d_weight,
+                                                               const QueryStatistics& query) {
   return weight * fmaf(d_weight, walk.shape.scale, -query.scaled_delta);
 }
 
