@@ -17,8 +17,6 @@ ALLOWED = [
     r"the CUDA operations on a GPU, because .*",
     r"the choice of cuDNN, which is only certain on capability 9",
     r"FP8, which this GPU lacks",
-    # The CPU is of another generation.
-    r".*\bCPU (lacks|has no|has neither|without) .*(AMX|AVX-?512|bf16).*",
     # A container's control groups may be read-only, even for root.
     r"the kernel's kill for memory, because this user may not make a control group",
     # The public data is not in the repository. Tests give these reasons only when the variable is not set.

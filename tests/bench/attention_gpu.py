@@ -9,6 +9,7 @@ hone's forward and backward passes together take over 1.3 times as long in any c
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -19,8 +20,10 @@ RATIO_MAX = 1.3
 
 
 def time_hone(program: Path) -> list[dict]:
-    command = [program, "--no-skip", "--test-case=benchmark: attention"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [program, "--test-case=benchmark: attention"]
+    done = subprocess.run(
+        command, env=os.environ | {"HONE_BENCHMARK": "1"}, capture_output=True, text=True, check=False
+    )
     cases = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     if done.returncode != 0 or not cases:
         raise SystemExit(f"{program} timed no attention:\n{done.stdout}{done.stderr}")

@@ -1,11 +1,13 @@
 // Times flash attention alone, and prints a line of JSON for each shape and length. tests/bench/attention_gpu.py runs
-// it, and compares the times with PyTorch's. On the emulator it only rehearses, at a toy size.
+// it with HONE_BENCHMARK set, and compares the times with PyTorch's. Otherwise it only rehearses, at a toy size.
 
 #include <algorithm>
 #include <cmath>
 #include <iostream>
 
+#include "common/environment.hpp"
 #include "common/json.hpp"
+#include "proto/hardware/support.hpp"
 #include "tests/worker/trainer/backend/cuda/operations/comparison.hpp"
 #include "worker/trainer/backend/cuda/cuda.hpp"
 
@@ -73,9 +75,11 @@ void time_flash(const Device& gpu, AttentionShape shape, int64_t tokens, int32_t
   CHECK(!backend->kernel_counts().contains("plain_attention"));
 }
 
-TEST_CASE("benchmark: attention" * doctest::skip()) {
+TEST_CASE("benchmark: attention") {
   const Device gpu = first_gpu();
-  if (gpu.name.starts_with("Emulated")) return time_flash(gpu, {2, 1, 64}, 32, 16);
+  if (!precision_support(gpu, "bf16").works())
+    return hone::testing::report_skip("flash attention, which this GPU lacks");
+  if (!variable("HONE_BENCHMARK")) return time_flash(gpu, {2, 1, 64}, 32, 16);
   // The heads of Llama-3-8B, TinyLlama and Gemma-3-4B.
   for (const AttentionShape& shape : {AttentionShape{32, 8, 128}, {32, 4, 64}, {8, 4, 256}})
     time_flash(gpu, shape, 32'768, 1024);
